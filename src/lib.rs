@@ -1,0 +1,1 @@
+//! Private set intersection against a PostgreSQL `psi` index.
