@@ -7,5 +7,7 @@ mod error;
 pub mod codec;
 #[doc(hidden)]
 pub mod host;
+#[doc(hidden)]
+pub mod key;
 
 pub use error::{Error, ErrorKind, Result};

@@ -1,0 +1,140 @@
+//! Decimal numbers: the canonical form of numeric keys, and exact sums.
+
+use std::fmt;
+
+use ethnum::I256;
+
+/// Leaves room in 256 bits to add a million of the largest values.
+const MAX_DIGITS: i64 = 70;
+
+/// An exact decimal number: `units` times ten to the power of `-scale`.
+///
+/// It prints as PostgreSQL prints a `numeric` of that scale.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Decimal {
+    /// The number's digits, as an integer.
+    pub units: I256,
+    /// How many of them follow the decimal point; may be negative.
+    pub scale: i16,
+}
+
+impl Decimal {
+    /// Reads decimal text, rounding half away from zero as `round()` does.
+    ///
+    /// Gives `None` for NaN, infinities, other text, and past 70 digits.
+    pub fn parse_rounded(text: &str, scale: i16) -> Option<Self> {
+        let number = Finite::parse(text)?;
+        let mut units = I256::ZERO;
+        let kept = number.digit_count() as i64 + number.exponent + i64::from(scale);
+        if number.digit_count() > 0 && kept >= 0 {
+            if kept > MAX_DIGITS {
+                return None;
+            }
+            let mut digits = number.digits();
+            for _ in 0..kept {
+                units = units * 10 + I256::from(digits.next().unwrap_or(0));
+            }
+            if digits.next().is_some_and(|digit| digit >= 5) {
+                units += 1;
+            }
+        }
+        let units = if number.negative { -units } else { units };
+        Some(Self { units, scale })
+    }
+}
+
+impl fmt::Display for Decimal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sign = if self.units < 0 { "-" } else { "" };
+        let digits = self.units.unsigned_abs().to_string();
+        let places = usize::from(self.scale.unsigned_abs());
+        if self.scale > 0 {
+            let padded = "0".repeat((places + 1).saturating_sub(digits.len())) + &digits;
+            let (whole, fraction) = padded.split_at(padded.len() - places);
+            write!(f, "{sign}{whole}.{fraction}")
+        } else if self.units == 0 {
+            f.write_str("0")
+        } else {
+            write!(f, "{sign}{digits}{}", "0".repeat(places))
+        }
+    }
+}
+
+/// Any value of `numeric`, in a form that equal values share.
+pub(super) enum Number<'a> {
+    Finite(Finite<'a>),
+    Infinite { negative: bool },
+    NaN,
+}
+
+impl<'a> Number<'a> {
+    pub(super) fn parse(text: &'a str) -> Option<Self> {
+        if let Some(finite) = Finite::parse(text) {
+            return Some(Self::Finite(finite));
+        }
+        let text = text.trim_ascii();
+        let (negative, word) = split_sign(text);
+        if word.eq_ignore_ascii_case("infinity") || word.eq_ignore_ascii_case("inf") {
+            return Some(Self::Infinite { negative });
+        }
+        text.eq_ignore_ascii_case("nan").then_some(Self::NaN)
+    }
+}
+
+/// Significant digits times ten to the power of `exponent`.
+///
+/// The digits have no zero at either end; zero has no digits and no sign.
+pub(super) struct Finite<'a> {
+    pub(super) negative: bool,
+    /// The digits, in the two runs that a decimal point may have left.
+    pub(super) runs: [&'a str; 2],
+    pub(super) exponent: i64,
+}
+
+impl<'a> Finite<'a> {
+    pub(super) fn parse(text: &'a str) -> Option<Self> {
+        let (negative, text) = split_sign(text.trim_ascii());
+        let (mantissa, exponent) = match text.split_once(['e', 'E']) {
+            Some((mantissa, exponent)) => (mantissa, exponent.parse::<i32>().ok()?),
+            None => (text, 0),
+        };
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        let all_digits = |run: &str| run.bytes().all(|byte| byte.is_ascii_digit());
+        if whole.len() + fraction.len() == 0 || !all_digits(whole) || !all_digits(fraction) {
+            return None;
+        }
+
+        let mut head = whole.trim_start_matches('0');
+        let mut tail = fraction.trim_end_matches('0');
+        let mut exponent = i64::from(exponent) - tail.len() as i64;
+        if tail.is_empty() {
+            let significant = head.trim_end_matches('0');
+            exponent += (head.len() - significant.len()) as i64;
+            head = significant;
+        } else if head.is_empty() {
+            tail = tail.trim_start_matches('0');
+        }
+        let is_zero = head.is_empty() && tail.is_empty();
+        Some(Self {
+            negative: negative && !is_zero,
+            runs: [head, tail],
+            exponent: if is_zero { 0 } else { exponent },
+        })
+    }
+
+    pub(super) fn digit_count(&self) -> usize {
+        self.runs[0].len() + self.runs[1].len()
+    }
+
+    fn digits(&self) -> impl Iterator<Item = u8> {
+        let runs = self.runs.into_iter();
+        runs.flat_map(str::bytes).map(|digit| digit - b'0')
+    }
+}
+
+fn split_sign(text: &str) -> (bool, &str) {
+    match text.strip_prefix('-') {
+        Some(rest) => (true, rest),
+        None => (false, text.strip_prefix('+').unwrap_or(text)),
+    }
+}
