@@ -19,7 +19,6 @@ fn main() {
     let libraries = ["lib", "lib64"].map(|name| seal.join(name));
     let libraries = libraries.iter().find(|path| path.is_dir()).expect("SEAL has no lib folder");
     let archive = find(libraries, |name| name.starts_with("libseal-4.") && name.ends_with(".a"));
-    let name = archive.file_stem().and_then(|stem| stem.to_str()).expect("matched above");
 
     cc::Build::new()
         .cpp(true)
@@ -30,8 +29,22 @@ fn main() {
         .flag(&headers)
         .file(watched("src/crypto/seal/bridge.cpp"))
         .compile("pgpsi_seal");
-    println!("cargo::rustc-link-search=native={}", libraries.display());
-    println!("cargo::rustc-link-lib=static={}", &name["lib".len()..]);
+    link_seal(&archive);
+}
+
+/// Links a copy of SEAL whose BLAKE2 functions are renamed: libsodium has
+/// functions of the same names, with a different state.
+fn link_seal(archive: &Path) {
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("set by cargo"));
+    let renames = ["", "_init", "_init_key", "_init_param", "_update", "_final"]
+        .map(|suffix| format!("--redefine-sym=blake2b{suffix}=seal_blake2b{suffix}"));
+    let status = Command::new(env::var_os("OBJCOPY").unwrap_or("objcopy".into()))
+        .args(renames)
+        .args([archive, &out.join("libseal.a")])
+        .status();
+    assert!(status.expect("cannot run objcopy").success(), "cannot copy SEAL's library");
+    println!("cargo::rustc-link-search=native={}", out.display());
+    println!("cargo::rustc-link-lib=static=seal");
 }
 
 fn watched(path: &str) -> &str {
