@@ -133,17 +133,18 @@ fn international(digits: &str) -> Option<String> {
 
 fn national(plan: &Metadata, digits: &str) -> Option<String> {
     // Some numbers begin with the digit that is also their trunk prefix.
-    let stripped = without_trunk_prefix(plan, digits).filter(|stripped| {
+    let plain = plan.national_prefix().and_then(|prefix| digits.strip_prefix(prefix));
+    let readings = [without_dialling_prefix(plan, digits), plain.map(Cow::from)];
+    let stripped = readings.into_iter().flatten().find(|stripped| {
         fits_length(plan, stripped) && (fits_pattern(plan, stripped) || !fits_pattern(plan, digits))
     });
     let number = stripped.as_deref().unwrap_or(digits);
     fits_length(plan, number).then(|| format!("+{}{number}", plan.country_code()))
 }
 
-fn without_trunk_prefix<'a>(plan: &Metadata, digits: &'a str) -> Option<Cow<'a, str>> {
-    let Some(pattern) = plan.national_prefix_for_parsing() else {
-        return digits.strip_prefix(plan.national_prefix()?).map(Cow::from);
-    };
+/// Takes off a trunk prefix and carrier code, in the plans that have rules for them.
+fn without_dialling_prefix<'a>(plan: &Metadata, digits: &'a str) -> Option<Cow<'a, str>> {
+    let pattern = plan.national_prefix_for_parsing()?;
     let groups = pattern.captures(digits)?;
     let prefix = groups.get(0).filter(|prefix| prefix.start() == 0)?;
     Some(match plan.national_prefix_transform_rule() {
