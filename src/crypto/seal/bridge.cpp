@@ -1,1 +1,279 @@
-// The C interface to Microsoft SEAL.
+// A C interface to Microsoft SEAL's BGV scheme: opaque handles, plain arrays, status codes.
+//
+// Polynomials cross it as coefficients, one prime after another, whatever form SEAL keeps
+// them in. SEAL's own serialisation is never used. The caller guarantees array sizes.
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <new>
+#include <optional>
+#include <stdexcept>
+#include <vector>
+
+#include <seal/seal.h>
+#include <seal/util/ntt.h>
+#include <seal/util/polyarithsmallmod.h>
+
+using seal::Ciphertext;
+using std::size_t;
+using std::uint32_t;
+using std::uint64_t;
+
+struct Context {
+    seal::SEALContext seal;
+    seal::Evaluator evaluator;
+    // Ours alone, so that its memory is returned when the last handle goes.
+    seal::MemoryPoolHandle pool = seal::MemoryPoolHandle::New();
+
+    Context(const seal::EncryptionParameters &parameters, bool chain)
+        : seal(parameters, chain, seal::sec_level_type::tc128), evaluator(seal) {}
+
+    const seal::SEALContext::ContextData &level(size_t primes) const {
+        for (auto data = seal.key_context_data(); data; data = data->next_context_data())
+            if (data->parms().coeff_modulus().size() == primes)
+                return *data;
+        throw std::invalid_argument("no such level");
+    }
+
+    size_t degree() const { return seal.key_context_data()->parms().poly_modulus_degree(); }
+};
+
+struct Secret {
+    seal::KeyGenerator generator;
+    seal::Encryptor encryptor;
+    seal::Decryptor decryptor;
+    std::optional<seal::RelinKeys> relin;
+
+    explicit Secret(const Context &context)
+        : generator(context.seal), encryptor(context.seal, generator.secret_key()),
+          decryptor(context.seal, generator.secret_key()) {}
+};
+
+struct PublicKeys {
+    std::optional<seal::Encryptor> encryptor;
+    seal::RelinKeys relin;
+};
+
+enum class Status : int { ok, out_of_memory, failed };
+enum class Operation : int { add, subtract, multiply };
+
+namespace {
+
+// BGV ciphertexts rest in coefficient form in SEAL 4.0, and in NTT form from 4.1 on.
+constexpr bool rests_in_ntt_form = SEAL_VERSION_MAJOR > 4 || SEAL_VERSION_MINOR > 0;
+
+template <typename Body> Status guarded(Body body) noexcept {
+    try {
+        body();
+        return Status::ok;
+    } catch (const std::bad_alloc &) {
+        return Status::out_of_memory;
+    } catch (...) {
+        return Status::failed;
+    }
+}
+
+void set_form(const Context &context, Ciphertext &ciphertext, bool ntt) {
+    if (ciphertext.is_ntt_form() == ntt)
+        return;
+    auto tables = context.level(ciphertext.coeff_modulus_size()).small_ntt_tables();
+    if (ntt)
+        seal::util::ntt_negacyclic_harvey(ciphertext, ciphertext.size(), tables);
+    else
+        seal::util::inverse_ntt_negacyclic_harvey(ciphertext, ciphertext.size(), tables);
+    ciphertext.is_ntt_form() = ntt;
+}
+
+Ciphertext import(const Context &context, size_t primes, size_t size, const uint64_t *data,
+                  bool ntt) {
+    Ciphertext ciphertext(context.pool);
+    ciphertext.resize(context.seal, context.level(primes).parms_id(), size);
+    std::copy_n(data, size * primes * context.degree(), ciphertext.data());
+    set_form(context, ciphertext, ntt);
+    return ciphertext;
+}
+
+seal::Plaintext plaintext(const Context &context, const uint32_t *coefficients, size_t count) {
+    seal::Plaintext plain(count, context.pool);
+    std::copy_n(coefficients, count, plain.data());
+    return plain;
+}
+
+// Writes the first half that has the same phase beside `mask` as (c0, c1): c0 + (c1 - mask) * s.
+void remask(const Context &context, const Secret &secret, Ciphertext ciphertext,
+            const uint64_t *mask, uint64_t *body) {
+    using namespace seal::util;
+    const size_t n = context.degree(), primes = ciphertext.coeff_modulus_size();
+    const auto &level = context.level(primes);
+    set_form(context, ciphertext, true);
+    std::copy_n(mask, primes * n, body);
+    for (size_t i = 0; i < primes; i++) {
+        const auto &modulus = level.parms().coeff_modulus()[i];
+        uint64_t *out = body + i * n;
+        ntt_negacyclic_harvey(out, level.small_ntt_tables()[i]);
+        sub_poly_coeffmod(ciphertext.data(1) + i * n, out, n, modulus, out);
+        dyadic_product_coeffmod(out, secret.generator.secret_key().data().data() + i * n, n,
+                                modulus, out);
+        add_poly_coeffmod(out, ciphertext.data(0) + i * n, n, modulus, out);
+        inverse_ntt_negacyclic_harvey(out, level.small_ntt_tables()[i]);
+    }
+}
+
+} // namespace
+
+extern "C" {
+
+void pgpsi_seal_context_free(Context *context) noexcept { delete context; }
+void pgpsi_seal_secret_free(Secret *secret) noexcept { delete secret; }
+void pgpsi_seal_public_free(PublicKeys *keys) noexcept { delete keys; }
+void pgpsi_seal_ciphertext_free(Ciphertext *ciphertext) noexcept { delete ciphertext; }
+
+// Fails unless SEAL rates the parameters at 128 bits of security.
+Status pgpsi_seal_context_new(size_t degree, const uint64_t *primes, size_t prime_count,
+                              uint64_t plain_modulus, bool chain, Context **out) noexcept {
+    return guarded([&] {
+        seal::EncryptionParameters parameters(seal::scheme_type::bgv);
+        parameters.set_poly_modulus_degree(degree);
+        parameters.set_coeff_modulus(std::vector<seal::Modulus>(primes, primes + prime_count));
+        parameters.set_plain_modulus(plain_modulus);
+        // The evaluator's constructor throws if the parameters were not accepted.
+        *out = new Context(parameters, chain);
+    });
+}
+
+Status pgpsi_seal_secret_new(const Context *context, Secret **out) noexcept {
+    return guarded([&] { *out = new Secret(*context); });
+}
+
+Status pgpsi_seal_encrypt_zero(const Context *context, const Secret *secret, size_t primes,
+                               const uint64_t *mask, uint64_t *body) noexcept {
+    return guarded([&] {
+        Ciphertext zero(context->pool);
+        secret->encryptor.encrypt_zero_symmetric(context->level(primes).parms_id(), zero,
+                                                 context->pool);
+        remask(*context, *secret, std::move(zero), mask, body);
+    });
+}
+
+Status pgpsi_seal_relin_key(const Context *context, Secret *secret, size_t position,
+                            const uint64_t *mask, uint64_t *body) noexcept {
+    return guarded([&] {
+        if (!secret->relin) {
+            seal::RelinKeys made;
+            secret->generator.create_relin_keys(made);
+            secret->relin = std::move(made);
+        }
+        remask(*context, *secret, secret->relin->key(2).at(position).data(), mask, body);
+    });
+}
+
+Status pgpsi_seal_decrypt(const Context *context, Secret *secret, const Ciphertext *ciphertext,
+                          uint32_t *coefficients, int *spare_bits) noexcept {
+    return guarded([&] {
+        seal::Plaintext plain(context->pool);
+        secret->decryptor.decrypt(*ciphertext, plain);
+        plain.resize(context->degree());
+        std::copy_n(plain.data(), context->degree(), coefficients);
+        *spare_bits = secret->decryptor.invariant_noise_budget(*ciphertext);
+    });
+}
+
+// `data` holds the public key and then one relinearisation key for each prime but the last.
+Status pgpsi_seal_public_new(const Context *context, const uint64_t *data,
+                             PublicKeys **out) noexcept {
+    return guarded([&] {
+        const size_t primes = context->seal.key_context_data()->parms().coeff_modulus().size();
+        std::vector<seal::PublicKey> all(primes);
+        for (size_t i = 0; i < primes; i++)
+            all[i].data() =
+                import(*context, primes, 2, data + i * 2 * primes * context->degree(), true);
+        auto keys = std::make_unique<PublicKeys>();
+        keys->encryptor.emplace(context->seal, all.front());
+        all.erase(all.begin());
+        keys->relin.data().push_back(std::move(all));
+        keys->relin.parms_id() = context->seal.key_parms_id();
+        *out = keys.release();
+    });
+}
+
+Status pgpsi_seal_public_zero(const Context *context, const PublicKeys *keys, size_t primes,
+                              Ciphertext **out) noexcept {
+    return guarded([&] {
+        Ciphertext zero(context->pool);
+        keys->encryptor->encrypt_zero(context->level(primes).parms_id(), zero, context->pool);
+        *out = new Ciphertext(std::move(zero));
+    });
+}
+
+Status pgpsi_seal_import(const Context *context, size_t primes, size_t size, const uint64_t *data,
+                         Ciphertext **out) noexcept {
+    return guarded(
+        [&] { *out = new Ciphertext(import(*context, primes, size, data, rests_in_ntt_form)); });
+}
+
+// Fails unless the ciphertext has `length` words and needs no correction factor.
+Status pgpsi_seal_export(const Context *context, Ciphertext *ciphertext, uint64_t *data,
+                         size_t length) noexcept {
+    return guarded([&] {
+        if (ciphertext->correction_factor() != 1 || ciphertext->dyn_array().size() != length)
+            throw std::logic_error("cannot export");
+        set_form(*context, *ciphertext, false);
+        std::copy_n(ciphertext->data(), length, data);
+    });
+}
+
+Status pgpsi_seal_copy(const Context *context, const Ciphertext *ciphertext,
+                       Ciphertext **out) noexcept {
+    return guarded([&] { *out = new Ciphertext(*ciphertext, context->pool); });
+}
+
+Status pgpsi_seal_combine(const Context *context, Operation operation, Ciphertext *left,
+                          const Ciphertext *right) noexcept {
+    return guarded([&] {
+        switch (operation) {
+        case Operation::add:
+            return context->evaluator.add_inplace(*left, *right);
+        case Operation::subtract:
+            return context->evaluator.sub_inplace(*left, *right);
+        case Operation::multiply:
+            return context->evaluator.multiply_inplace(*left, *right, context->pool);
+        }
+    });
+}
+
+Status pgpsi_seal_combine_plain(const Context *context, Operation operation, Ciphertext *left,
+                                const uint32_t *coefficients, size_t count) noexcept {
+    return guarded([&] {
+        auto right = plaintext(*context, coefficients, count);
+        switch (operation) {
+        case Operation::add:
+            return context->evaluator.add_plain_inplace(*left, right);
+        case Operation::subtract:
+            return context->evaluator.sub_plain_inplace(*left, right);
+        case Operation::multiply:
+            if (left->is_ntt_form())
+                context->evaluator.transform_to_ntt_inplace(right, left->parms_id(), context->pool);
+            return context->evaluator.multiply_plain_inplace(*left, right, context->pool);
+        }
+    });
+}
+
+// Products with plaintexts and sums of them are faster in NTT form; all else needs it undone.
+Status pgpsi_seal_prepare(const Context *context, Ciphertext *ciphertext,
+                          bool for_products) noexcept {
+    return guarded([&] { set_form(*context, *ciphertext, for_products || rests_in_ntt_form); });
+}
+
+Status pgpsi_seal_relinearize(const Context *context, const PublicKeys *keys,
+                              Ciphertext *ciphertext) noexcept {
+    return guarded(
+        [&] { context->evaluator.relinearize_inplace(*ciphertext, keys->relin, context->pool); });
+}
+
+Status pgpsi_seal_drop_prime(const Context *context, Ciphertext *ciphertext) noexcept {
+    return guarded(
+        [&] { context->evaluator.mod_switch_to_next_inplace(*ciphertext, context->pool); });
+}
+
+} // extern "C"

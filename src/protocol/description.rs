@@ -1,0 +1,97 @@
+//! What a partner is told about an index before it asks anything.
+
+use super::link::{WIRE_VERSION, check_version};
+use super::rights::Rights;
+use crate::codec::{Reader, Writer};
+use crate::crypto::hash::hash;
+use crate::error::Result;
+use crate::store::{BuildId, Index, Layout, Manifest, Shapes, Source};
+
+/// An index, as one role sees it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Description {
+    /// Qualified by its schema, and quoted where SQL needs it.
+    pub name: String,
+    /// Names the client's cache of this index. It outlasts rebuilds, and is the same on replicas.
+    pub identity: [u8; 16],
+    pub layout: Layout,
+    /// One for each of the layout's key columns.
+    pub key_columns: Vec<Column>,
+    /// One for each of the layout's INCLUDE columns, granted or not.
+    pub value_columns: Vec<Column>,
+    pub rights: Rights,
+    pub sizes: Sizes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Column {
+    pub name: String,
+    pub sql_type: String,
+}
+
+/// The index as of its last merge, for planning; a query learns the present sizes itself.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sizes {
+    pub keys: u64,
+    pub(crate) build: BuildId,
+    pub(crate) shapes: Shapes,
+}
+
+impl Sizes {
+    /// Reads one block.
+    pub fn read(index: &Index, source: &mut dyn Source) -> Result<Self> {
+        let Manifest { summary, shapes } = Manifest::read(index, source)?;
+        Ok(Self { keys: summary.keys, build: index.build, shapes })
+    }
+}
+
+impl Description {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut writer = Writer::new();
+        writer.u8(WIRE_VERSION).str(&self.name).raw(&self.identity);
+        self.encode_definition(&mut writer);
+        self.rights.encode(&mut writer);
+        self.sizes.shapes.encode(writer.varint(self.sizes.keys).raw(&self.sizes.build.0));
+        // A place for a later release to say more, which this one ignores.
+        writer.bytes(&[]);
+        writer.u32(crc32fast::hash(&writer.0));
+        writer.finish()
+    }
+
+    fn encode_definition(&self, writer: &mut Writer) {
+        self.layout.encode(writer);
+        for column in self.key_columns.iter().chain(&self.value_columns) {
+            writer.str(&column.name).str(&column.sql_type);
+        }
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let mut reader = Reader::message(bytes);
+        check_version(&mut reader)?;
+        let (name, identity) = (reader.str()?.into(), reader.array()?);
+        let layout = Layout::decode(&mut reader)?;
+        let mut columns = |count: usize| -> Result<Vec<Column>> {
+            let mut column =
+                || Ok(Column { name: reader.str()?.into(), sql_type: reader.str()?.into() });
+            (0..count).map(|_| column()).collect()
+        };
+        let key_columns = columns(layout.key.columns().len())?;
+        let value_columns = columns(layout.values.len())?;
+        let rights = Rights::decode(&mut reader)?;
+        let (keys, build) = (reader.count(1 << 40)? as u64, BuildId(reader.array()?));
+        let sizes = Sizes { keys, build, shapes: Shapes::decode(&mut reader, &layout)? };
+        reader.bytes()?;
+        let checksum = reader.u32()?;
+        reader.finish()?;
+        reader.require(checksum == crc32fast::hash(&bytes[..bytes.len() - 4]), "wrong checksum")?;
+        Ok(Self { name, identity, layout, key_columns, value_columns, rights, sizes })
+    }
+
+    /// Changes with whatever a client relies on when it prepares a request; a plain
+    /// rebuild leaves it alone.
+    pub(super) fn definition(&self) -> [u8; 16] {
+        let mut writer = Writer::new();
+        self.encode_definition(&mut writer);
+        hash("psi/v1/definition", &[&writer.0])
+    }
+}

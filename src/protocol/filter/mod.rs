@@ -1,0 +1,188 @@
+//! `filter`: Resende and Aranha's unbalanced PSI, over a cuckoo filter of tags.
+//!
+//! The client keeps a copy of the filter, gets the tags of its keys, and looks them up.
+//! The server learns how many keys there are, and roughly how stale the copy was. The
+//! client learns its answer and the index under pseudonyms; even if it cheats, it can
+//! tie a pseudonym only to a key whose tag it paid for.
+//!
+//! The copy is brought up to date before any tag is known, so nothing that the
+//! client sends depends on its answer. What travels is the present filter or its net
+//! difference from the copy, never a history.
+
+mod local;
+
+pub use local::Cache;
+pub(super) use local::LocalFilter;
+
+use super::description::Description;
+use super::link::unexpected;
+use super::query::{Outcome, QueryKind};
+use super::request::Request;
+use super::table::{Client, Cost, Serve, Spec};
+use super::tags::{self, TagServer};
+use crate::codec::{Reader, Writer};
+use crate::error::{Error, ErrorKind, Result};
+use crate::store::filter::sketch::{self, Cell, Sketch};
+use crate::store::filter::{FilterShape, Patch, Shard};
+use crate::store::{BuildId, Snapshot, Store};
+
+pub(super) const SPEC: Spec = Spec {
+    name: "filter",
+    answers: &[QueryKind::Intersect, QueryKind::Count],
+    reads: Some(Store::Filter),
+    shuffles: true,
+    estimate,
+    ask,
+    serve,
+};
+
+// Until the first blinded points, a message is one of these bytes and its arguments.
+/// Asks for the build id, the shape and the sketch's first cell.
+const HELLO: u8 = 0;
+/// Asks for a number of further cells.
+const CELLS: u8 = 1;
+/// Asks for the next [`SHARDS_PER_REPLY`] shards.
+const SHARDS: u8 = 2;
+
+const SHARDS_PER_REPLY: usize = 16;
+const FIRST_CELLS: usize = 256;
+/// The largest filter that a client takes: some 350 million keys.
+const MOST_FILTER_BYTES: usize = 2 << 30;
+
+fn estimate(description: &Description, request: &Request, cached: bool) -> Cost {
+    let bytes = description.sizes.shapes.filter.map_or(0, FilterShape::bytes) as f64;
+    let filter = if cached {
+        Cost { bytes: 0.0, seconds: bytes * 1e-9 }
+    } else {
+        Cost { bytes, seconds: bytes * 20e-9 }
+    };
+    filter + tags::cost(description.layout.curve, request.keys)
+}
+
+fn ask(mut client: Client) -> Result<Outcome> {
+    let filter = sync(&mut client)?;
+    let tags = tags::fetch(&mut client)?;
+    Ok(Outcome::of_matches(
+        client.request.kind,
+        tags.iter().map(|tag| filter.contains(tag)).collect(),
+    ))
+}
+
+/// The server's present filter, by the cheapest way to it.
+fn sync(client: &mut Client) -> Result<LocalFilter> {
+    let (build, shape, first) = client.link.exchange(&[HELLO], |reply| {
+        let (build, shape) = (BuildId(reply.array()?), FilterShape::decode(reply)?);
+        Ok((build, shape, sketch::decode_cells(reply, shape, 1)?))
+    })?;
+    let cached = client.cached.take().filter(|cached| cached.is_of(build, shape));
+    let filter = match cached {
+        Some(cached) if cached.difference(&first) == Some(Vec::new()) => return Ok(cached),
+        Some(cached) => catch_up(client, cached, shape, first)?,
+        None => None,
+    };
+    let mut filter = filter.map_or_else(|| download(client, build, shape), Ok)?;
+    if let Some(cache) = client.cache {
+        filter.save(cache, client.description, client.host)?;
+    }
+    Ok(filter)
+}
+
+/// Asks for twice as many cells each time, until the difference peels or they run out.
+fn catch_up(
+    client: &mut Client,
+    mut cached: LocalFilter,
+    shape: FilterShape,
+    mut cells: Vec<Cell>,
+) -> Result<Option<LocalFilter>> {
+    loop {
+        if let Some(difference) = cached.difference(&cells) {
+            cached.toggle(&difference);
+            return Ok(Some(cached));
+        }
+        let count = (2 * cells.len()).max(FIRST_CELLS).min(Sketch::cell_count(shape)) - cells.len();
+        if count == 0 {
+            return Ok(None);
+        }
+        let mut message = Writer::new();
+        message.u8(CELLS).count(count);
+        cells.extend(
+            client.link.exchange(&message.0, |reply| sketch::decode_cells(reply, shape, count))?,
+        );
+    }
+}
+
+fn download(client: &mut Client, build: BuildId, shape: FilterShape) -> Result<LocalFilter> {
+    const WINDOW_SHARDS: usize = 16 * SHARDS_PER_REPLY;
+    if shape.bytes() > MOST_FILTER_BYTES {
+        return Err(Error::new(ErrorKind::Limit, "the index's filter is too large to download")
+            .with_hint("Use another protocol."));
+    }
+    let mut shards = Vec::new();
+    while shards.len() < shape.shards {
+        let replies = (shape.shards - shards.len()).min(WINDOW_SHARDS).div_ceil(SHARDS_PER_REPLY);
+        (0..replies).try_for_each(|_| client.link.send(&[SHARDS]))?;
+        for _ in 0..replies {
+            client.link.receive(|reply| {
+                for number in shards.len()..shape.shards.min(shards.len() + SHARDS_PER_REPLY) {
+                    shards.push(Shard::decode(reply, shape, number)?);
+                }
+                Ok(())
+            })?;
+        }
+    }
+    Ok(LocalFilter::new(build, shape, shards))
+}
+
+struct FilterServer {
+    patch: Patch,
+    /// The cells not sent yet; `None` before the greeting.
+    cells: Option<std::vec::IntoIter<Cell>>,
+    next_shard: usize,
+    tags: TagServer,
+}
+
+fn serve(request: &Request, store: &mut Snapshot) -> Result<Box<dyn Serve>> {
+    let shape = store.manifest.shapes.filter.ok_or_else(|| Error::damaged("it has no filter"))?;
+    let patch = Patch::new(shape, store.updates);
+    Ok(Box::new(FilterServer { patch, cells: None, next_shard: 0, tags: TagServer::new(request) }))
+}
+
+impl Serve for FilterServer {
+    fn respond(
+        &mut self,
+        message: &mut Reader,
+        reply: &mut Writer,
+        store: &mut Snapshot,
+    ) -> Result<()> {
+        // Messages about tags are empty or whole points; the others are a few bytes.
+        if message.peek().len().is_multiple_of(32) {
+            return self.tags.respond(message, reply, store);
+        }
+        let shape = self.patch.shape;
+        match (message.u8()?, &mut self.cells) {
+            (HELLO, None) => {
+                let mut cells = self
+                    .patch
+                    .sketch(store.index, &mut store.source, store.host)?
+                    .cells
+                    .into_iter();
+                shape.encode(reply.raw(&store.index.build.0));
+                sketch::encode_cells(cells.next().as_slice(), shape, reply);
+                self.cells = Some(cells);
+            }
+            (CELLS, Some(cells)) if cells.len() > 0 => {
+                let count = message.count(cells.len())?;
+                sketch::encode_cells(&cells.take(count).collect::<Vec<_>>(), shape, reply);
+            }
+            (SHARDS, Some(_)) if self.next_shard < shape.shards => {
+                for number in (self.next_shard..shape.shards).take(SHARDS_PER_REPLY) {
+                    store.host.poll()?;
+                    self.patch.shard(store.index, &mut store.source, number)?.encode(reply);
+                }
+                self.next_shard += SHARDS_PER_REPLY;
+            }
+            _ => return Err(unexpected()),
+        }
+        Ok(())
+    }
+}

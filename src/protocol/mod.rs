@@ -1,0 +1,29 @@
+//! The protocols, and what they share: descriptions, grants, requests and the planner.
+//!
+//! Nothing here does I/O. A client drives a query over a [`Channel`]; a [`Server`]
+//! answers one message at a time, and reads storage through one trait.
+
+mod description;
+mod filter;
+mod link;
+mod pepsi;
+mod placement;
+mod plan;
+mod query;
+mod request;
+mod rights;
+mod server;
+mod table;
+mod tags;
+#[cfg(test)]
+mod testing;
+
+pub use description::{Column, Description, Sizes};
+pub use filter::Cache;
+pub use link::{Channel, MAX_MESSAGE_BYTES};
+pub use plan::{Choice, Plan, choices};
+pub use query::{Answer, JoinedRow, QueryKind, Question};
+pub use request::{MAX_KEYS, Request};
+pub use rights::Rights;
+pub use server::{Loopback, Server};
+pub use table::Protocol;

@@ -1,0 +1,173 @@
+//! The client's role.
+
+use std::ops::Range;
+
+use ethnum::U256;
+
+use super::params::{
+    BATCH_KEYS, BINS, BITS_PER_MESSAGE, Contents, LIMB_BITS, LIMB_PRIMES, Params, payload_limbs,
+};
+use crate::codec::Writer;
+use crate::crypto::ring::{Slots, encrypt};
+use crate::crypto::seal::{Ciphertext, Context, SecretKey};
+use crate::crypto::tag::Tag;
+use crate::error::{Error, Result};
+use crate::host::parallel;
+use crate::protocol::link::Verdict;
+use crate::protocol::placement::place;
+use crate::protocol::query::{JoinedRow, Outcome, QueryKind, rows_of_columns};
+use crate::protocol::table::Client;
+use crate::protocol::tags;
+use crate::store::payload::{self, Width};
+
+/// A client that has its tags and has sent its keys.
+pub(super) struct Asker<'a> {
+    client: Client<'a>,
+    pub params: Params,
+    pub secret: SecretKey,
+    pub slots: Slots,
+}
+
+/// The tag that each bin holds, and its position in the batch.
+pub(super) type Placed = Vec<Option<(usize, Tag)>>;
+
+pub(super) fn ask(client: Client) -> Result<Outcome> {
+    let (kind, asked) = (client.request.kind, client.request.keys);
+    let (mut asker, tags) = Asker::start(client)?;
+    let (mut matches, mut rows) = (Vec::new(), Vec::new());
+    let mut limb_sums = vec![0u64; asker.params.limbs()];
+    let mut verdict = Verdict::default();
+    for (batch, tags) in tags.chunks(BATCH_KEYS).enumerate() {
+        let placed = asker.send_words(tags, &mut verdict)?;
+        // For each key of the batch, its limbs; all but the first only if that shows a match.
+        let mut limbs = vec![Vec::new(); tags.len()];
+        for pass in asker.params.passes() {
+            for (limb, reply) in pass.clone().zip(asker.pass(&placed, batch, &pass)?) {
+                let Some(slots) = verdict.hold(asker.secret.decrypt(&reply)) else { continue };
+                for (slot, owner) in asker.slots.decode(slots).into_iter().zip(&placed) {
+                    limb_sums[limb] += u64::from(slot);
+                    if let Some((key, _)) = owner.filter(|_| kind.shows_matches())
+                        && limbs[key].first().is_none_or(|matched| *matched == 1)
+                    {
+                        limbs[key].push(slot);
+                    }
+                }
+            }
+        }
+        for (tag, limbs) in tags.iter().zip(limbs).filter(|_| kind.shows_matches()) {
+            matches.push(limbs.first() == Some(&1));
+            if kind == QueryKind::Join {
+                rows.extend(verdict.hold(joined_rows(&asker.params, tag, &limbs)));
+            }
+        }
+    }
+    verdict.release()?;
+    let mut totals = totals(&asker.params, &limb_sums);
+    Ok(match kind {
+        QueryKind::Intersect => Outcome::Matches(matches),
+        QueryKind::Join => Outcome::Rows(rows),
+        QueryKind::Count => {
+            let count = totals.pop().filter(|count| *count >= 0 && *count <= i128::from(asked));
+            Outcome::Count(
+                count.ok_or_else(|| Error::malformed("the count is out of range"))?.as_u64(),
+            )
+        }
+        QueryKind::Sum => Outcome::Sums(totals),
+    })
+}
+
+/// Each total, from the sums of its limbs over all bins, in which the masks cancel.
+fn totals(params: &Params, limb_sums: &[u64]) -> Vec<ethnum::I256> {
+    let Contents::Totals(totals) = &params.contents else { return Vec::new() };
+    let mut rest = limb_sums;
+    let total = |(_, count): &(_, usize)| {
+        let limbs = rest.split_off(..*count).expect("a sum for each limb").iter();
+        let total =
+            limbs.rfold(U256::ZERO, |high, limb| (high << LIMB_BITS).wrapping_add((*limb).into()));
+        let unused = 256 - LIMB_BITS * *count as u32;
+        (total << unused).as_i256() >> unused
+    };
+    totals.iter().map(total).collect()
+}
+
+fn joined_rows(params: &Params, tag: &Tag, limbs: &[u32]) -> Result<Vec<JoinedRow>> {
+    let (Contents::Matches(columns), [1, rest @ ..]) = (&params.contents, limbs) else {
+        return Ok(Vec::new());
+    };
+    let mut rest = rest;
+    let column = |(column, width): &(usize, Width)| {
+        let limbs = rest.split_off(..payload_limbs(*width)).unwrap_or_default();
+        let bytes = limbs.iter().flat_map(|limb| (*limb as u16).to_le_bytes());
+        payload::open(tag, *column, &bytes.take(width.sealed_bytes()).collect::<Vec<_>>())
+    };
+    rows_of_columns(columns.iter().map(column).collect::<Result<_>>()?)
+}
+
+impl<'a> Asker<'a> {
+    pub fn start(mut client: Client<'a>) -> Result<(Self, Vec<Tag>)> {
+        let (layout, request) = (&client.description.layout, client.request);
+        let params = client.link.exchange(&[], |reply| {
+            let (keys, nonce) = (reply.count(1 << 40)? as u64, reply.array()?);
+            let joined = request.columns().filter(|_| request.kind == QueryKind::Join);
+            let widths = joined.map(|_| Width::decode(reply)).collect::<Result<_>>()?;
+            Ok(Params::new(layout, request, keys, widths, nonce))
+        })?;
+        let tags = tags::fetch(&mut client)?;
+        let ring = &params.ring;
+        let mut secret = SecretKey::generate(&Context::new(ring, true)?)?;
+        if params.batches > 0 {
+            let (primes, mut keys) = (ring.primes.len(), Writer::new());
+            ring.write_fresh(primes, &mut keys, |mask| secret.encrypt_zero(mask))?;
+            for prime in 0..primes - 1 {
+                ring.write_fresh(primes, &mut keys, |mask| secret.relin_key(prime, mask))?;
+            }
+            client.link.send(&keys.0)?;
+        }
+        Ok((Self { client, slots: ring.slots(), params, secret }, tags))
+    }
+
+    fn send_encrypted(&mut self, plains: Vec<Vec<u32>>, primes: usize) -> Result<()> {
+        let (secret, slots) = (&self.secret, &self.slots);
+        let encrypted = parallel(self.client.host, plains, |plain| {
+            encrypt(secret, primes, &slots.encode(plain))
+        })?;
+        self.client.link.drain()?;
+        self.client.link.send(&encrypted.concat())
+    }
+
+    /// Places a batch's tags, and sends their words.
+    pub fn send_words(&mut self, tags: &[Tag], verdict: &mut Verdict) -> Result<Placed> {
+        let (choices, fingerprints): (Vec<_>, Vec<_>) =
+            tags.iter().map(|tag| self.params.locate(tag)).unzip();
+        let owners = verdict.hold(place(&choices, BINS)).unwrap_or_else(|| vec![None; BINS]);
+        let words =
+            owners.iter().enumerate().filter_map(|(bin, key)| Some((bin, fingerprints[(*key)?])));
+        for bits in self.params.code.spread(words).chunks(BITS_PER_MESSAGE) {
+            self.send_encrypted(bits.to_vec(), self.params.word_primes())?;
+        }
+        Ok(owners.into_iter().map(|owner| owner.map(|key| (key, tags[key]))).collect())
+    }
+
+    /// Sends a pass's pads, if the query has any, and returns its encrypted limbs.
+    pub fn pass(
+        &mut self,
+        placed: &Placed,
+        batch: usize,
+        pass: &Range<usize>,
+    ) -> Result<Vec<Ciphertext>> {
+        let mut pads = Vec::new();
+        if self.params.is_aggregate() {
+            pads.resize(pass.len(), vec![0; BINS]);
+            for (bin, owner) in placed.iter().enumerate() {
+                let own = owner.iter().flat_map(|(_, tag)| self.params.pads(tag, batch, bin, pass));
+                pads.iter_mut().zip(own).for_each(|(slots, pad)| slots[bin] = pad);
+            }
+        }
+        let pads = pads.into_iter().map(|slots| self.params.divide_by_factorial(slots)).collect();
+        self.send_encrypted(pads, LIMB_PRIMES)?;
+        let context = self.secret.context();
+        self.client.link.receive(|reply| {
+            pass.clone().map(|_| context.import(1, &context.ring().read(reply, 2, 1)?)).collect()
+        })
+    }
+}

@@ -1,0 +1,158 @@
+//! The client's side of a query: choosing a protocol, and running it on distinct keys.
+
+use super::description::Description;
+use super::filter::{Cache, LocalFilter};
+use super::link::{Channel, Link};
+use super::query::{Answer, Field, Outcome, Question};
+use super::request::Request;
+use super::table::{Client, Protocol};
+use crate::error::Result;
+use crate::host::Host;
+use crate::key::{Decimal, Digest};
+use crate::store::Store;
+
+/// A protocol that could answer a question, and what it would cost.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Choice {
+    /// The protocol.
+    pub protocol: Protocol,
+    /// Estimated traffic, both ways together.
+    pub bytes: u64,
+    /// Estimated time on one core a side, over a link of 100 Mbit/s.
+    pub seconds: f64,
+}
+
+/// A query that is ready to be opened.
+pub struct Plan<'a> {
+    description: &'a Description,
+    request: Request,
+    distinct: Vec<Digest>,
+    /// For each given key, one more than its position in `distinct`; 0 if it matches nothing.
+    positions: Vec<usize>,
+    cache: Option<&'a dyn Cache>,
+    cached: Option<LocalFilter>,
+}
+
+/// The protocols that may answer `question` for so many distinct keys, cheapest first.
+pub fn choices(
+    description: &Description,
+    question: &Question,
+    keys: u64,
+    cache: Option<&dyn Cache>,
+) -> Result<Vec<Choice>> {
+    let request = Request::new(description, question, Protocol::Filter, keys)?;
+    rank(description, &request, load(description, &request, None, cache).is_some())
+}
+
+/// The cached filter, if the query might use it.
+fn load(
+    description: &Description,
+    request: &Request,
+    named: Option<Protocol>,
+    cache: Option<&dyn Cache>,
+) -> Option<LocalFilter> {
+    let useful = named.is_none_or(|protocol| protocol == Protocol::Filter)
+        && description.layout.stores.contains(Store::Filter)
+        && description.rights.protocols_for(request.kind).contains(&Protocol::Filter);
+    LocalFilter::load(cache.filter(|_| useful)?, description)
+}
+
+fn rank(description: &Description, request: &Request, cached: bool) -> Result<Vec<Choice>> {
+    request.authorize_question(description)?;
+    let (mut choices, mut refusal) = (Vec::new(), Ok(()));
+    for protocol in description.rights.protocols_for(request.kind) {
+        let mut request = request.clone();
+        request.protocol = protocol;
+        match request.authorize(description) {
+            Ok(()) => {
+                let cost = (protocol.spec().estimate)(description, &request, cached);
+                choices.push(Choice {
+                    protocol,
+                    bytes: cost.bytes as u64,
+                    seconds: cost.total_seconds(),
+                });
+            }
+            Err(error) => refusal = Err(error),
+        }
+    }
+    if choices.is_empty() {
+        refusal?;
+    }
+    choices.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    Ok(choices)
+}
+
+impl<'a> Plan<'a> {
+    /// `keys` may repeat; `None` is a key that matches nothing. Without a `protocol`,
+    /// it takes the cheapest that the grant allows.
+    pub fn new(
+        description: &'a Description,
+        question: &Question,
+        keys: &[Option<Digest>],
+        protocol: Option<Protocol>,
+        cache: Option<&'a dyn Cache>,
+    ) -> Result<Self> {
+        let (distinct, positions) = distinct(keys);
+        let named = protocol.unwrap_or(Protocol::Filter);
+        let mut request = Request::new(description, question, named, distinct.len() as u64)?;
+        let cached = load(description, &request, protocol, cache);
+        if protocol.is_none() {
+            let cheapest = rank(description, &request, cached.is_some())?.into_iter().next();
+            request.protocol = cheapest.map_or(named, |choice| choice.protocol);
+        }
+        request.authorize(description)?;
+        Ok(Self { description, request, distinct, positions, cache, cached })
+    }
+
+    pub fn request(&self) -> &Request {
+        &self.request
+    }
+
+    /// Runs the query over a channel to a server that has opened [`Self::request`].
+    pub fn run(self, channel: &mut dyn Channel, host: &dyn Host) -> Result<Answer> {
+        let Self { description, request, distinct, positions, cache, cached } = self;
+        let link = Link::new(channel, request.id);
+        let client =
+            Client { description, request: &request, keys: &distinct, link, host, cache, cached };
+        Ok(match (request.protocol.spec().ask)(client)? {
+            Outcome::Matches(found) => {
+                Answer::Matches(positions.iter().map(|at| *at > 0 && found[at - 1]).collect())
+            }
+            Outcome::Rows(mut groups) => {
+                groups.insert(0, Vec::new());
+                Answer::Rows { group_of: positions, groups }
+            }
+            Outcome::Count(count) => Answer::Count(count),
+            Outcome::Sums(sums) => {
+                let scales = request.fields.iter().map(|field| match field {
+                    Field::Column(column) => {
+                        description.layout.values[*column].sum.map_or(0, |sum| sum.scale)
+                    }
+                    Field::Rows => 0,
+                });
+                Answer::Sums(
+                    sums.into_iter()
+                        .zip(scales)
+                        .map(|(units, scale)| Decimal { units, scale })
+                        .collect(),
+                )
+            }
+        })
+    }
+}
+
+fn distinct(keys: &[Option<Digest>]) -> (Vec<Digest>, Vec<usize>) {
+    let prefix = |digest: &Digest| u64::from_be_bytes(*digest.0.first_chunk().expect("32 bytes"));
+    let given = keys.iter().enumerate().filter_map(|(at, key)| Some((prefix(key.as_ref()?), at)));
+    let mut order: Vec<(u64, usize)> = given.collect();
+    order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| keys[a.1].cmp(&keys[b.1])));
+    let (mut distinct, mut positions) = (Vec::new(), vec![0; keys.len()]);
+    for (_, at) in order {
+        if distinct.last() != keys[at].as_ref() {
+            distinct.extend(keys[at]);
+        }
+        positions[at] = distinct.len();
+    }
+    (distinct, positions)
+}

@@ -1,0 +1,148 @@
+//! Questions and their answers.
+
+use std::fmt;
+use std::str::FromStr;
+
+use ethnum::I256;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::key::Decimal;
+
+/// A kind of question, and the right to ask it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum QueryKind {
+    /// Which keys match.
+    Intersect,
+    /// The matching keys' rows.
+    Join,
+    /// How many distinct keys match.
+    Count,
+    /// The totals of columns over the matching keys' rows.
+    Sum,
+}
+
+/// What a client wants to know about its keys.
+#[derive(Clone, Debug)]
+pub struct Question {
+    pub kind: QueryKind,
+    /// INCLUDE columns, for join and sum. In a sum, `*` counts the matching rows.
+    pub columns: Vec<String>,
+}
+
+/// One server row: for each column asked, its text (or a `bytea`'s bytes) or NULL.
+pub type JoinedRow = Vec<Option<Vec<u8>>>;
+
+/// An answer, by the positions of the keys as they were given.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    Matches(Vec<bool>),
+    /// `groups[group_of[i]]` are the server's rows for key `i`; group 0 is empty.
+    Rows {
+        group_of: Vec<usize>,
+        groups: Vec<Vec<JoinedRow>>,
+    },
+    Count(u64),
+    /// One for each column asked.
+    Sums(Vec<Decimal>),
+}
+
+/// An answer as a protocol gives it: by distinct key, and without scales.
+pub(crate) enum Outcome {
+    Matches(Vec<bool>),
+    Rows(Vec<Vec<JoinedRow>>),
+    Count(u64),
+    Sums(Vec<I256>),
+}
+
+/// What a sum adds up or a join returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Field {
+    /// An INCLUDE column, by position.
+    Column(usize),
+    /// The number of a key's rows.
+    Rows,
+}
+
+impl QueryKind {
+    #[doc(hidden)]
+    pub const ALL: [Self; 4] = [Self::Intersect, Self::Join, Self::Count, Self::Sum];
+
+    /// Whether the answer shows which keys match.
+    pub(crate) fn shows_matches(self) -> bool {
+        matches!(self, Self::Intersect | Self::Join)
+    }
+}
+
+impl Question {
+    pub fn new(kind: QueryKind, columns: &[&str]) -> Self {
+        Self { kind, columns: columns.iter().map(|name| (*name).into()).collect() }
+    }
+}
+
+impl Outcome {
+    /// For intersect, or for a count whose keys were shuffled.
+    pub fn of_matches(kind: QueryKind, matches: Vec<bool>) -> Self {
+        match kind {
+            QueryKind::Count => Self::Count(matches.iter().filter(|found| **found).count() as u64),
+            _ => Self::Matches(matches),
+        }
+    }
+}
+
+/// One key's rows, from the values of each column in turn.
+pub(crate) fn rows_of_columns(columns: Vec<Vec<Option<Vec<u8>>>>) -> Result<Vec<JoinedRow>> {
+    let mut rows = vec![Vec::new(); columns.first().map_or(0, Vec::len)];
+    for column in columns {
+        if column.len() != rows.len() || rows.is_empty() {
+            return Err(Error::malformed("a key's columns differ in their rows"));
+        }
+        rows.iter_mut().zip(column).for_each(|(row, value)| row.push(value));
+    }
+    Ok(rows)
+}
+
+impl fmt::Display for QueryKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Intersect => "intersect",
+            Self::Join => "join",
+            Self::Count => "count",
+            Self::Sum => "sum",
+        })
+    }
+}
+
+impl FromStr for QueryKind {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        parse_name(name, "query", &Self::ALL, &["weighted_sum"])
+    }
+}
+
+/// Finds `name` among the `known` choices. The `later` ones are refused as not there yet.
+pub(super) fn parse_name<T: Copy + fmt::Display>(
+    name: &str,
+    what: &str,
+    known: &[T],
+    later: &[&str],
+) -> Result<T> {
+    known.iter().copied().find(|choice| name.eq_ignore_ascii_case(&choice.to_string())).ok_or_else(
+        || {
+            if later.contains(&name) {
+                Error::new(
+                    ErrorKind::Unsupported,
+                    format!("{what} \"{name}\" is not supported yet"),
+                )
+            } else {
+                Error::new(ErrorKind::InvalidArgument, format!("unknown {what} \"{name}\""))
+            }
+            .with_hint(format!("The choices are: {}.", listed(known)))
+        },
+    )
+}
+
+pub(super) fn listed<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}

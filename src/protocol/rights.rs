@@ -1,0 +1,145 @@
+//! Grants: what a role may ask, and by which protocols.
+
+use super::query::{QueryKind, listed};
+use super::table::Protocol;
+use crate::codec::{Reader, Writer};
+use crate::error::{Error, ErrorKind, Result};
+use crate::store::Layout;
+
+/// One role's grant on one index.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rights {
+    pub queries: Vec<QueryKind>,
+    /// The INCLUDE columns that may be joined or summed.
+    pub columns: Vec<String>,
+    /// `None` allows the protocols that suit `queries`.
+    pub protocols: Option<Vec<Protocol>>,
+    pub min_count: u32,
+    pub keys_per_day: Option<u64>,
+}
+
+impl Rights {
+    /// Everything: the rights of the table's owner.
+    pub fn all(columns: Vec<String>) -> Self {
+        let (queries, protocols) = (QueryKind::ALL.into(), Some(Protocol::ALL.into()));
+        Self { queries, columns, protocols, min_count: 0, keys_per_day: None }
+    }
+
+    /// Refuses a grant that contradicts itself, or would promise more than the protocols keep.
+    pub fn validate(&self) -> Result<()> {
+        let invalid = |message: String| Error::new(ErrorKind::InvalidArgument, message);
+        for (given, option) in
+            [(self.min_count > 0, "min_count"), (self.keys_per_day.is_some(), "keys_per_day")]
+        {
+            if given {
+                return Err(Error::new(
+                    ErrorKind::Unsupported,
+                    format!("{option} is not supported yet"),
+                ));
+            }
+        }
+        if self.queries.is_empty() {
+            return Err(invalid("a grant needs at least one query".into())
+                .with_hint("Use psi.revoke to take a grant away."));
+        }
+        if let Some(kind) = self.queries.iter().find(|kind| self.protocols_for(**kind).is_empty()) {
+            let able = Protocol::ALL.into_iter().filter(|protocol| protocol.answers(*kind));
+            return Err(invalid(format!("none of the granted protocols answers {kind}"))
+                .with_hint(format!("These do: {}.", listed(able))));
+        }
+        if self
+            .usable()
+            .any(|protocol| self.counts_by_shuffling() == Some(!protocol.spec().shuffles))
+        {
+            return Err(invalid(
+                "cannot grant both shuffled and masked protocols for aggregates".into(),
+            )
+            .with_detail("A partner who may run both can tell which of its keys match.")
+            .with_hint("Name protocols of one kind, or grant intersect too."));
+        }
+        Ok(())
+    }
+
+    /// For a grant of aggregates only: whether it counts by shuffling. What a partner
+    /// learned under one kind unmasks the other, so a change of kind takes a `REINDEX`.
+    pub fn counts_by_shuffling(&self) -> Option<bool> {
+        (!self.shows_matches()).then(|| self.usable().any(|protocol| protocol.spec().shuffles))
+    }
+
+    /// The protocols by which this grant allows a kind of query.
+    pub fn protocols_for(&self, kind: QueryKind) -> Vec<Protocol> {
+        let granted = |protocol: &Protocol| match &self.protocols {
+            Some(named) => named.contains(protocol),
+            None => !protocol.spec().shuffles || self.shows_matches(),
+        };
+        let able = Protocol::ALL.into_iter().filter(|protocol| protocol.answers(kind));
+        able.filter(|protocol| self.queries.contains(&kind) && granted(protocol)).collect()
+    }
+
+    fn usable(&self) -> impl Iterator<Item = Protocol> {
+        self.queries.iter().flat_map(|kind| self.protocols_for(*kind))
+    }
+
+    fn shows_matches(&self) -> bool {
+        self.queries.iter().any(|kind| kind.shows_matches())
+    }
+
+    pub(super) fn encode(&self, writer: &mut Writer) {
+        writer.bytes(&self.queries.iter().map(|kind| *kind as u8).collect::<Vec<_>>());
+        writer.list(&self.columns, |writer, name| _ = writer.str(name));
+        writer.option(self.protocols.as_ref(), |writer, named| {
+            writer.bytes(&named.iter().map(|protocol| *protocol as u8).collect::<Vec<_>>());
+        });
+        writer.u32(self.min_count).option(self.keys_per_day, |writer, keys| _ = writer.u64(keys));
+    }
+
+    /// Leaves out the queries and protocols that only a later release knows.
+    pub(super) fn decode(reader: &mut Reader) -> Result<Self> {
+        let codes = reader.bytes()?;
+        Ok(Self {
+            queries: QueryKind::ALL
+                .into_iter()
+                .filter(|kind| codes.contains(&(*kind as u8)))
+                .collect(),
+            columns: reader.list(Layout::MAX_COLUMNS, |reader| reader.str().map(String::from))?,
+            protocols: reader.option(|reader| {
+                Ok(reader.bytes()?.iter().filter_map(|code| Protocol::from_code(*code)).collect())
+            })?,
+            min_count: reader.u32()?,
+            keys_per_day: reader.option(Reader::u64)?,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use QueryKind::{Count, Intersect, Sum};
+
+    fn rights(queries: &[QueryKind], protocols: Option<&[Protocol]>) -> Rights {
+        let protocols = protocols.map(Into::into);
+        Rights { queries: queries.into(), protocols, ..Rights::all(Vec::new()) }
+    }
+
+    #[test]
+    fn a_count_is_shuffled_only_beside_intersect_or_when_named() {
+        let shuffled = |rights: Rights| rights.protocols_for(Count).contains(&Protocol::Filter);
+        assert!(!shuffled(rights(&[Count, Sum], None)));
+        assert!(shuffled(rights(&[Count, Intersect], None)));
+        assert!(shuffled(rights(&[Count], Some(&[Protocol::Filter]))));
+    }
+
+    #[test]
+    fn aggregates_are_never_granted_by_both_kinds() {
+        let both = Some(&[Protocol::Filter, Protocol::Pepsi][..]);
+        assert!(rights(&[Count], both).validate().is_err());
+        assert!(rights(&[Count, Sum], both).validate().is_err());
+        assert!(rights(&[Count, Intersect], both).validate().is_ok());
+        assert!(rights(&[Count], Some(&[Protocol::Filter])).validate().is_ok());
+    }
+
+    #[test]
+    fn every_granted_query_needs_a_protocol() {
+        assert!(rights(&[Count, Sum], Some(&[Protocol::Filter])).validate().is_err());
+    }
+}

@@ -1,0 +1,126 @@
+//! The table of protocols. Adding one touches its own module and this file.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::description::Description;
+use super::filter::{self, LocalFilter};
+use super::link::Link;
+use super::query::{Outcome, QueryKind, parse_name};
+use super::request::Request;
+use super::{Cache, pepsi};
+use crate::codec::{Reader, Writer};
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::key::Digest;
+use crate::store::{Snapshot, Store};
+
+/// A way to answer a query.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Protocol {
+    /// A cached cuckoo filter: one download, then 64 bytes a key.
+    Filter = 0,
+    /// Constant-weight equality under homomorphic encryption; needs no stored tables.
+    Pepsi = 3,
+}
+
+/// What the rest of the crate knows of a protocol.
+pub(super) struct Spec {
+    pub name: &'static str,
+    pub answers: &'static [QueryKind],
+    /// What the index must store, besides entries.
+    pub reads: Option<Store>,
+    /// Whether it counts by shuffling tags, which a curious client can link across queries.
+    pub shuffles: bool,
+    /// The cost of a request, given whether the client holds this index's filter.
+    pub estimate: fn(&Description, &Request, bool) -> Cost,
+    pub ask: fn(Client) -> Result<Outcome>,
+    pub serve: fn(&Request, &mut Snapshot) -> Result<Box<dyn Serve>>,
+}
+
+/// All that the client's role works with.
+pub(super) struct Client<'a> {
+    pub description: &'a Description,
+    pub request: &'a Request,
+    /// Distinct, and as many as the request says.
+    pub keys: &'a [Digest],
+    pub link: Link<'a>,
+    pub host: &'a dyn Host,
+    pub cache: Option<&'a dyn Cache>,
+    pub cached: Option<LocalFilter>,
+}
+
+/// The server's role: one reply for each message.
+pub(super) trait Serve {
+    fn respond(
+        &mut self,
+        message: &mut Reader,
+        reply: &mut Writer,
+        store: &mut Snapshot,
+    ) -> Result<()>;
+}
+
+/// Traffic both ways, and both sides' time on one core each.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Cost {
+    pub bytes: f64,
+    pub seconds: f64,
+}
+
+impl Protocol {
+    #[doc(hidden)]
+    pub const ALL: [Self; 2] = [Self::Filter, Self::Pepsi];
+    const LATER: [&str; 7] = ["bins", "shares", "ot", "bloom", "garbled_bloom", "circuit", "dh"];
+
+    pub(super) fn spec(self) -> &'static Spec {
+        match self {
+            Self::Filter => &filter::SPEC,
+            Self::Pepsi => &pepsi::SPEC,
+        }
+    }
+
+    /// Whether it can answer this kind of query.
+    pub fn answers(self, kind: QueryKind) -> bool {
+        self.spec().answers.contains(&kind)
+    }
+
+    /// Reads a protocol's name; `auto` gives `None`.
+    #[doc(hidden)]
+    pub fn parse_choice(name: &str) -> Result<Option<Self>> {
+        if name.eq_ignore_ascii_case("auto") { Ok(None) } else { name.parse().map(Some) }
+    }
+
+    pub(super) fn from_code(code: u8) -> Option<Self> {
+        Self::ALL.into_iter().find(|protocol| *protocol as u8 == code)
+    }
+}
+
+impl Cost {
+    /// Traffic is priced at 100 Mbit/s.
+    pub fn total_seconds(self) -> f64 {
+        self.seconds + self.bytes / 12.5e6
+    }
+}
+
+impl std::ops::Add for Cost {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { bytes: self.bytes + other.bytes, seconds: self.seconds + other.seconds }
+    }
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.spec().name)
+    }
+}
+
+impl FromStr for Protocol {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        parse_name(name, "protocol", &Self::ALL, &Self::LATER)
+    }
+}

@@ -1,0 +1,226 @@
+//! How a client gets the tags of its keys: a blinded Diffie-Hellman exchange.
+//!
+//! The client sends `r · H(key)`, the server multiplies by its secret `k`, and
+//! `(1/r) · k · r · H(key) = k · H(key)` in a group of prime order. The server sees
+//! only random points, and evaluates exactly as many as the request declared.
+//!
+//! For a shuffled count one `r` blinds every key, and the server returns the points in a
+//! random order, so the client gets its set of tags but not which key has which.
+
+use super::link::unexpected;
+use super::query::QueryKind;
+use super::request::Request;
+use super::table::{Client, Cost};
+use crate::codec::{Reader, Writer};
+use crate::crypto::group::{Curve, Point, Scalar};
+use crate::crypto::random::Generator;
+use crate::crypto::tag::Tag;
+use crate::error::Result;
+use crate::host::parallel_chunks;
+use crate::key::Digest;
+use crate::store::Snapshot;
+use crate::store::sorter::{Sorted, Sorter};
+
+/// Points in a message: few enough that the two sides mostly work at the same time.
+const CHUNK_KEYS: usize = 512;
+const MOST_CHUNK_KEYS: usize = 1 << 16;
+/// Messages sent before their replies are read.
+const WINDOW_CHUNKS: usize = 256;
+const KEYS_PER_JOB: usize = 32;
+
+fn shuffled(request: &Request) -> bool {
+    request.kind == QueryKind::Count && request.protocol.spec().shuffles
+}
+
+pub(super) fn cost(curve: Curve, keys: u64) -> Cost {
+    let seconds_per_key = match curve {
+        Curve::Gls254 => 25e-6,
+        Curve::Ristretto255 => 150e-6,
+    };
+    Cost { bytes: 64.0 * keys as f64, seconds: seconds_per_key * keys as f64 }
+}
+
+/// The tags of the client's keys: in their order, unless the query is a shuffled count.
+pub(super) fn fetch(client: &mut Client) -> Result<Vec<Tag>> {
+    let (curve, keys) = (client.description.layout.curve, client.keys);
+    let mut generator = Generator::fresh();
+    let mut tags = Vec::with_capacity(keys.len());
+    if shuffled(client.request) {
+        let mut blind = [curve.random_scalar(&mut generator)];
+        for window in keys.chunks(WINDOW_CHUNKS * CHUNK_KEYS) {
+            client.link.drain()?;
+            send(client, window, blind.iter().cycle())?;
+        }
+        // The reply to the last message is empty like the rest; each further one fetches points.
+        client.link.drain()?;
+        curve.invert(&mut blind);
+        for window in keys.chunks(WINDOW_CHUNKS * CHUNK_KEYS) {
+            window.chunks(CHUNK_KEYS).try_for_each(|_| client.link.send(&[]))?;
+            receive(client, window.len(), blind.iter().cycle(), &mut tags)?;
+        }
+    } else {
+        for window in keys.chunks(WINDOW_CHUNKS * CHUNK_KEYS) {
+            let mut blinds: Vec<_> =
+                window.iter().map(|_| curve.random_scalar(&mut generator)).collect();
+            send(client, window, blinds.iter())?;
+            curve.invert(&mut blinds);
+            receive(client, window.len(), blinds.iter(), &mut tags)?;
+        }
+    }
+    Ok(tags)
+}
+
+fn send<'a>(
+    client: &mut Client,
+    keys: &[Digest],
+    mut blinds: impl Iterator<Item = &'a Scalar>,
+) -> Result<()> {
+    let curve = client.description.layout.curve;
+    for chunk in keys.chunks(CHUNK_KEYS) {
+        let pairs: Vec<_> = chunk.iter().zip(&mut blinds).collect();
+        let points = parallel_chunks(client.host, &pairs, KEYS_PER_JOB, |pairs| {
+            pairs.iter().map(|(key, blind)| curve.hash_and_multiply(&key.0, blind)).collect()
+        })?;
+        client.link.send(points.as_flattened())?;
+    }
+    Ok(())
+}
+
+fn receive<'a>(
+    client: &mut Client,
+    count: usize,
+    mut inverses: impl Iterator<Item = &'a Scalar>,
+    tags: &mut Vec<Tag>,
+) -> Result<()> {
+    let (curve, host) = (client.description.layout.curve, client.host);
+    for done in (0..count).step_by(CHUNK_KEYS) {
+        tags.extend(client.link.receive(|reply| {
+            let points: &[Point] = reply.take(32 * CHUNK_KEYS.min(count - done))?.as_chunks().0;
+            let pairs: Vec<_> = points.iter().zip(&mut inverses).collect();
+            parallel_chunks(host, &pairs, KEYS_PER_JOB, |pairs| {
+                let points = pairs.iter().map(|(point, inverse)| curve.multiply(point, inverse));
+                points.map(|point| Ok(Tag::of_point(&point?))).collect()
+            })
+        })?);
+    }
+    Ok(())
+}
+
+/// The server's part.
+pub(super) struct TagServer {
+    /// Points still to be evaluated.
+    allowance: u64,
+    shuffle: Shuffle,
+}
+
+enum Shuffle {
+    Off,
+    /// Sorting by random numbers shuffles any number of points in bounded memory.
+    Collecting(Sorter, Generator),
+    Returning(Sorted),
+}
+
+impl TagServer {
+    pub fn new(request: &Request) -> Self {
+        let shuffle = if shuffled(request) {
+            Shuffle::Collecting(Sorter::default(), Generator::fresh())
+        } else {
+            Shuffle::Off
+        };
+        Self { allowance: request.keys, shuffle }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.allowance == 0
+            && !matches!(&self.shuffle, Shuffle::Returning(points) if points.current().is_some())
+    }
+
+    pub fn respond(
+        &mut self,
+        message: &mut Reader,
+        reply: &mut Writer,
+        store: &Snapshot,
+    ) -> Result<()> {
+        if self.is_done() {
+            return Err(unexpected());
+        }
+        if let Shuffle::Returning(points) = &mut self.shuffle {
+            for _ in 0..CHUNK_KEYS {
+                let Some((_, point)) = points.current() else { break };
+                reply.raw(point);
+                points.advance()?;
+            }
+            return Ok(());
+        }
+        let count = (message.peek().len() / 32).clamp(1, MOST_CHUNK_KEYS);
+        message.require(count as u64 <= self.allowance, "more keys than the query declared")?;
+        self.allowance -= count as u64;
+        let (curve, secret) = (store.index.layout.curve, store.index.secret());
+        let points: &[Point] = message.take(32 * count)?.as_chunks().0;
+        let evaluated = parallel_chunks(store.host, points, KEYS_PER_JOB, |points| {
+            points.iter().map(|point| curve.multiply(point, secret)).collect()
+        })?;
+        let Shuffle::Collecting(sorter, generator) = &mut self.shuffle else {
+            reply.raw(evaluated.as_flattened());
+            return Ok(());
+        };
+        evaluated.iter().try_for_each(|point| sorter.push(generator.u64(), point, store.host))?;
+        if self.allowance == 0 {
+            self.shuffle = Shuffle::Returning(std::mem::take(sorter).finish(store.host)?);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::Protocol;
+    use crate::protocol::testing::{Fixture, digests};
+
+    fn fetched(kind: QueryKind) -> (Vec<Tag>, Vec<Tag>, Vec<Vec<u8>>) {
+        let (mut fixture, keys) = (Fixture::new(0..1), digests(0..700));
+        let expected = fixture.index.tags(&keys, &fixture.host).unwrap();
+        let (tags, transcript) =
+            fixture
+                .with_client(Protocol::Filter, kind, &[], &keys, |mut client| fetch(&mut client));
+        (tags.unwrap(), expected, transcript.sent)
+    }
+
+    #[test]
+    fn a_count_gets_its_tags_in_a_fresh_random_order() {
+        let (mut tags, mut expected, _) = fetched(QueryKind::Count);
+        let in_place = tags.iter().zip(&expected).filter(|(a, b)| a == b).count();
+        assert!(in_place < 15, "{in_place} tags kept their place");
+        let crossed = tags[..CHUNK_KEYS].iter().filter(|tag| expected[CHUNK_KEYS..].contains(tag));
+        assert!(crossed.count() > 50, "the shuffle stays within a message");
+        assert!(!tags.is_sorted());
+        tags.sort();
+        expected.sort();
+        assert_eq!(tags, expected);
+    }
+
+    #[test]
+    fn the_same_keys_never_look_the_same_to_the_server() {
+        for kind in [QueryKind::Intersect, QueryKind::Count] {
+            let longest = || fetched(kind).2.into_iter().max_by_key(Vec::len).unwrap();
+            let (first, second) = (longest(), longest());
+            let points = |message: &[u8]| message[13..].as_chunks::<32>().0.to_vec();
+            assert!(points(&first).iter().all(|point| !points(&second).contains(point)));
+        }
+    }
+
+    #[test]
+    fn no_more_keys_are_evaluated_than_were_declared() {
+        let (mut fixture, keys) = (Fixture::new(0..1), digests(0..3));
+        fixture.declared = Some(2);
+        let (result, _) = fixture.with_client(
+            Protocol::Filter,
+            QueryKind::Intersect,
+            &[],
+            &keys,
+            |mut client| fetch(&mut client),
+        );
+        assert!(result.unwrap_err().message().contains("more keys than the query declared"));
+    }
+}

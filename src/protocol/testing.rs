@@ -1,0 +1,111 @@
+//! A small index in memory, for tests that look inside a protocol.
+
+use std::ops::Range;
+
+use ethnum::I256;
+
+use super::link::Link;
+use super::table::Client;
+use super::*;
+use crate::error::Result;
+use crate::host::ProcessHost;
+use crate::key::{Digest, KeyColumn, KeySchema, KeyType, Part, Rule};
+use crate::store::{Amount, Builder, Cell, Index, Layout, MemoryStore, Sign, SumType, ValueColumn};
+
+/// Integer keys, each with itself as its column `value`.
+pub(super) struct Fixture {
+    pub index: Index,
+    pub store: MemoryStore,
+    pub host: ProcessHost,
+    /// The number of keys that a cheating client's request claims.
+    pub declared: Option<u64>,
+}
+
+/// Everything that crossed the channel.
+#[derive(Default)]
+pub(super) struct Transcript {
+    pub sent: Vec<Vec<u8>>,
+    pub received: Vec<Vec<u8>>,
+}
+
+struct Recorder<'a>(Loopback<'a>, Transcript);
+
+impl Channel for Recorder<'_> {
+    fn send(&mut self, message: &[u8]) -> Result<()> {
+        self.1.sent.push(message.to_vec());
+        self.0.send(message)
+    }
+
+    fn receive(&mut self) -> Result<Vec<u8>> {
+        self.0.receive().inspect(|reply| self.1.received.push(reply.clone()))
+    }
+}
+
+fn schema() -> KeySchema {
+    KeySchema::new(vec![KeyColumn { key_type: KeyType::Integer, rule: Rule::None }], None).unwrap()
+}
+
+pub(super) fn digests(keys: Range<i64>) -> Vec<Digest> {
+    let schema = schema();
+    keys.map(|key| schema.digest(&[Some(Part::Integer(key))]).unwrap()).collect()
+}
+
+impl Fixture {
+    pub fn new(keys: Range<i64>) -> Self {
+        Self::with_layout(keys, |_| {})
+    }
+
+    pub fn with_layout(keys: Range<i64>, adjust: impl FnOnce(&mut Layout)) -> Self {
+        let value = ValueColumn { sum: Some(SumType { scale: 0, digits: 10 }), binary: false };
+        let mut layout = Layout::new(schema(), vec![value]);
+        adjust(&mut layout);
+        let (index, host) = (Index::generate(layout), ProcessHost::new(2));
+        let (mut builder, mut store) = (Builder::new(&index, &host), MemoryStore::default());
+        for (key, digest) in keys.clone().zip(digests(keys)) {
+            let (text, mut change) = (key.to_string(), Vec::new());
+            let cell =
+                Cell { amount: Amount::Units(I256::from(key)), shown: Some(text.as_bytes()) };
+            index.layout.encode_change(Sign::Insert, Some(digest), &[cell], &mut change);
+            builder.push(&change).unwrap();
+        }
+        builder.finish(&mut store).unwrap();
+        Self { index, store, host, declared: None }
+    }
+
+    /// Opens a query, and lets `play` be its client.
+    pub fn with_client<T>(
+        &mut self,
+        protocol: Protocol,
+        kind: QueryKind,
+        columns: &[&str],
+        keys: &[Digest],
+        play: impl FnOnce(Client) -> Result<T>,
+    ) -> (Result<T>, Transcript) {
+        let column = |name: &str| vec![Column { name: name.into(), sql_type: "integer".into() }];
+        let description = Description {
+            name: "test".into(),
+            identity: [0; 16],
+            layout: self.index.layout.clone(),
+            key_columns: column("key"),
+            value_columns: column("value"),
+            rights: Rights::all(vec!["value".into()]),
+            sizes: Sizes::read(&self.index, &mut self.store).unwrap(),
+        };
+        let question = Question::new(kind, columns);
+        let declared = self.declared.unwrap_or(keys.len() as u64);
+        let request = Request::new(&description, &question, protocol, declared).unwrap();
+        let server = Server::new(request.clone(), &description, self.index.clone()).unwrap();
+        let mut recorder =
+            Recorder(Loopback::new(server, &mut self.store, &self.host), Transcript::default());
+        let result = play(Client {
+            description: &description,
+            request: &request,
+            keys,
+            link: Link::new(&mut recorder, request.id),
+            host: &self.host,
+            cache: None,
+            cached: None,
+        });
+        (result, recorder.1)
+    }
+}

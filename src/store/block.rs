@@ -1,0 +1,197 @@
+//! Blocks: the host's interface for keeping them, and the frame around each.
+//!
+//! A block is its body, a format version, and a CRC-32 that also covers the
+//! build id and the block's address, so a block out of place counts as damaged.
+
+use std::collections::BTreeMap;
+
+use super::layout::BuildId;
+use crate::error::{Error, Result};
+use crate::host::{Host, Scratch};
+
+const BLOCK_VERSION: u8 = 1;
+
+/// An index's blocks and log, as of one snapshot.
+pub trait Source {
+    /// The block of `part` with the greatest number up to `at_most`, and that number.
+    fn block(&mut self, part: u8, at_most: i64) -> Result<Option<(i64, Vec<u8>)>>;
+
+    /// Passes every row of the log to `each`, in any order.
+    fn log(&mut self, each: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
+}
+
+/// A [`Source`] that can be written, and reads its own writes.
+pub trait Sink: Source {
+    /// Inserts or replaces a block.
+    fn put(&mut self, part: u8, number: i64, bytes: &[u8]) -> Result<()>;
+
+    /// Removes a block that exists.
+    fn delete(&mut self, part: u8, number: i64) -> Result<()>;
+}
+
+/// What a block belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Part {
+    Manifest = 0,
+    Entries = 1,
+    Filter = 2,
+    Sketch = 3,
+}
+
+impl BuildId {
+    fn checksum(&self, part: Part, number: i64, bytes: &[u8]) -> [u8; 4] {
+        let mut hasher = crc32fast::Hasher::new();
+        for piece in [&self.0[..], &[part as u8], &number.to_le_bytes(), bytes] {
+            hasher.update(piece);
+        }
+        hasher.finalize().to_le_bytes()
+    }
+
+    /// The body and number of the last block up to `at_most`, which must exist.
+    pub(crate) fn read_floor(
+        &self,
+        source: &mut dyn Source,
+        part: Part,
+        at_most: i64,
+    ) -> Result<(i64, Vec<u8>)> {
+        let (number, mut bytes) =
+            source.block(part as u8, at_most)?.ok_or_else(|| missing(part))?;
+        let sound = bytes.split_last_chunk().is_some_and(|(framed, checksum)| {
+            *checksum == self.checksum(part, number, framed)
+                && framed.last() == Some(&BLOCK_VERSION)
+        });
+        if !sound {
+            return Err(Error::damaged(format!("a block of its {} is unreadable", name(part))));
+        }
+        bytes.truncate(bytes.len() - 5);
+        Ok((number, bytes))
+    }
+
+    /// The body of a block that must exist.
+    pub(crate) fn read(&self, source: &mut dyn Source, part: Part, number: i64) -> Result<Vec<u8>> {
+        let (found, body) = self.read_floor(source, part, number)?;
+        if found == number { Ok(body) } else { Err(missing(part)) }
+    }
+
+    pub(crate) fn write(
+        &self,
+        sink: &mut dyn Sink,
+        part: Part,
+        number: i64,
+        mut body: Vec<u8>,
+    ) -> Result<()> {
+        body.push(BLOCK_VERSION);
+        body.extend(self.checksum(part, number, &body));
+        sink.put(part as u8, number, &body)
+    }
+}
+
+/// Deletes every block of `part`.
+pub(crate) fn clear(sink: &mut dyn Sink, part: Part, host: &dyn Host) -> Result<()> {
+    let mut at_most = i64::MAX;
+    while let Some((number, _)) = sink.block(part as u8, at_most)? {
+        host.poll()?;
+        sink.delete(part as u8, number)?;
+        at_most = number - 1;
+    }
+    Ok(())
+}
+
+fn name(part: Part) -> String {
+    format!("{part:?}").to_lowercase()
+}
+
+pub(crate) fn missing(part: Part) -> Error {
+    Error::damaged(format!("a block of its {} is missing", name(part)))
+}
+
+/// Writes that stay private to one query, in a temporary file over the stored blocks.
+#[derive(Default)]
+pub(crate) struct Overlay {
+    file: Option<Box<dyn Scratch>>,
+    /// The offset and length of each written block; `None` hides a stored one.
+    blocks: BTreeMap<(u8, i64), Option<(u64, usize)>>,
+}
+
+/// An [`Overlay`] on its source.
+pub(crate) struct Layered<'a> {
+    pub overlay: &'a mut Overlay,
+    pub base: &'a mut dyn Source,
+    pub host: &'a dyn Host,
+}
+
+impl Source for Layered<'_> {
+    fn block(&mut self, part: u8, mut at_most: i64) -> Result<Option<(i64, Vec<u8>)>> {
+        let Overlay { file, blocks } = &mut *self.overlay;
+        while at_most >= 0 {
+            let written = blocks.range((part, 0)..=(part, at_most)).next_back();
+            let written = written.map(|((_, number), place)| (*number, *place));
+            if written.is_none_or(|(number, _)| number < at_most) {
+                let stored = self.base.block(part, at_most)?;
+                if stored.as_ref().map(|block| block.0) > written.map(|block| block.0) {
+                    return Ok(stored);
+                }
+            }
+            match (written, file.as_mut()) {
+                (Some((number, Some((offset, length)))), Some(file)) => {
+                    let mut bytes = vec![0; length];
+                    file.read_at(offset, &mut bytes)?;
+                    return Ok(Some((number, bytes)));
+                }
+                (Some((number, _)), _) => at_most = number - 1,
+                (None, _) => break,
+            }
+        }
+        Ok(None)
+    }
+
+    fn log(&mut self, each: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        self.base.log(each)
+    }
+}
+
+impl Sink for Layered<'_> {
+    fn put(&mut self, part: u8, number: i64, bytes: &[u8]) -> Result<()> {
+        let file = match &mut self.overlay.file {
+            Some(file) => file,
+            none => none.insert(self.host.scratch()?),
+        };
+        self.overlay.blocks.insert((part, number), Some((file.append(bytes)?, bytes.len())));
+        Ok(())
+    }
+
+    fn delete(&mut self, part: u8, number: i64) -> Result<()> {
+        self.overlay.blocks.insert((part, number), None);
+        Ok(())
+    }
+}
+
+/// Blocks and a log in memory, for tests and tools that have no database.
+#[derive(Clone, Default)]
+pub struct MemoryStore {
+    pub blocks: BTreeMap<(u8, i64), Vec<u8>>,
+    pub log: Vec<Vec<u8>>,
+}
+
+impl Source for MemoryStore {
+    fn block(&mut self, part: u8, at_most: i64) -> Result<Option<(i64, Vec<u8>)>> {
+        let last = self.blocks.range((part, i64::MIN)..=(part, at_most)).next_back();
+        Ok(last.map(|((_, number), bytes)| (*number, bytes.clone())))
+    }
+
+    fn log(&mut self, each: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        self.log.iter().try_for_each(|row| each(row))
+    }
+}
+
+impl Sink for MemoryStore {
+    fn put(&mut self, part: u8, number: i64, bytes: &[u8]) -> Result<()> {
+        self.blocks.insert((part, number), bytes.to_vec());
+        Ok(())
+    }
+
+    fn delete(&mut self, part: u8, number: i64) -> Result<()> {
+        let removed = self.blocks.remove(&(part, number));
+        removed.map(drop).ok_or_else(|| Error::damaged("a block to delete is missing"))
+    }
+}

@@ -1,0 +1,70 @@
+//! The stores that are derived from entries: when each is patched, and when built afresh.
+
+use super::block::{Sink, Source};
+use super::entries;
+use super::entry::{Entry, Update};
+use super::filter::{self, FilterShape};
+use super::layout::{Index, Store, Stores};
+use super::manifest::{Manifest, Summary};
+use super::sorter::{Records, Sorted, Sorter};
+use crate::error::Result;
+use crate::host::{Host, parallel};
+
+/// Whether so many changed keys are cheaper to patch in than to build afresh from `keys`.
+pub(super) fn worth_patching(updates: u64, keys: u64) -> bool {
+    updates <= keys / 8 + 1024
+}
+
+/// Whether the `wanted` stores' shapes still suit the manifest's counts.
+pub(super) fn shapes_fit(manifest: &Manifest, wanted: Stores) -> bool {
+    !wanted.contains(Store::Filter) || fitting_filter(manifest).is_some()
+}
+
+fn fitting_filter(manifest: &Manifest) -> Option<FilterShape> {
+    manifest.shapes.filter.filter(|shape| shape.fits(manifest.summary.keys))
+}
+
+/// Brings the `wanted` stores in line with entries that changed by `updates`, if those are known.
+pub(super) fn refresh(
+    index: &Index,
+    sink: &mut dyn Sink,
+    manifest: &mut Manifest,
+    updates: Option<&[Update]>,
+    wanted: Stores,
+    host: &dyn Host,
+) -> Result<()> {
+    let Summary { keys, .. } = manifest.summary;
+    if wanted.contains(Store::Filter) {
+        match (fitting_filter(manifest), updates) {
+            (Some(shape), Some(updates)) => filter::patch(index, sink, shape, updates, host)?,
+            (shape, _) => {
+                // A shape that still fits is kept, so that clients' caches stay good.
+                let bits = index.layout.false_match_bits;
+                let shape = shape.unwrap_or_else(|| FilterShape::for_keys(keys, bits));
+                filter::build(index, sink, shape, host)?;
+                manifest.shapes.filter = Some(shape);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Sorts the records that `route` makes of every stored entry.
+pub(super) fn route_entries(
+    index: &Index,
+    source: &mut dyn Source,
+    host: &dyn Host,
+    route: impl Fn(&Entry, &mut Records) + Sync,
+) -> Result<Sorted> {
+    let mut sorter = Sorter::default();
+    entries::scan(index, source, host, &mut |batch| {
+        let routed = parallel(host, batch.chunks(1024), |chunk| {
+            let mut records = Records::default();
+            chunk.iter().for_each(|entry| route(entry, &mut records));
+            Ok(records)
+        })?;
+        let mut records = routed.iter().flat_map(Records::iter);
+        records.try_for_each(|(key, record)| sorter.push(key, record, host))
+    })?;
+    sorter.finish(host)
+}

@@ -1,0 +1,232 @@
+//! The entries in storage: small blocks, each holding a range of digests in order.
+//!
+//! A block's number is the first 63-bit digest prefix of its range, and its body
+//! starts with the end of the range, so a missing block is always noticed.
+//! Blocks split and join locally, like the leaves of a B-tree.
+
+use super::block::{Part, Sink, Source, missing};
+use super::change::SortedChanges;
+use super::entry::{Entry, Update, Values};
+use super::layout::Index;
+use crate::codec::{Reader, Writer};
+use crate::crypto::tag::Tag;
+use crate::error::Result;
+use crate::host::{Host, Phase};
+use crate::key::Digest;
+
+/// Small enough for PostgreSQL to keep a block in line, four to a page.
+const BLOCK_BYTES: usize = 1940;
+/// A block with fewer entries than this joins the next.
+const FEW_ENTRIES: usize = 4;
+/// How much is rewritten at a time.
+const BATCH_BYTES: usize = 4 << 20;
+/// One past the last prefix.
+const END: u64 = 1 << 63;
+
+fn prefix(digest: &Digest) -> u64 {
+    u64::from_be_bytes(*digest.0.first_chunk().expect("32 bytes")) >> 1
+}
+
+/// The entries of one or more adjacent blocks.
+struct Span {
+    numbers: Vec<i64>,
+    end: u64,
+    entries: Vec<Entry>,
+}
+
+impl Span {
+    /// The block that covers `prefix`.
+    fn read(index: &Index, source: &mut dyn Source, prefix: u64) -> Result<Self> {
+        let (number, body) = index.build.read_floor(source, Part::Entries, prefix as i64)?;
+        let mut reader = Reader::stored(&body);
+        let end = reader.u64()?;
+        if end <= prefix || end > END {
+            return Err(missing(Part::Entries));
+        }
+        let mut entries = Vec::with_capacity(body.len() / 64);
+        while !reader.is_empty() {
+            entries.push(Entry::decode(&index.layout, &mut reader)?);
+        }
+        Ok(Self { numbers: vec![number], end, entries })
+    }
+
+    /// Writes the entries back, in blocks of about equal size.
+    fn write(self, index: &Index, sink: &mut dyn Sink) -> Result<()> {
+        let (mut all, mut ends) = (Writer::new(), Vec::with_capacity(self.entries.len()));
+        for entry in &self.entries {
+            entry.encode(&index.layout, &mut all);
+            ends.push(all.0.len());
+        }
+        for number in &self.numbers[1..] {
+            sink.delete(Part::Entries as u8, *number)?;
+        }
+        let even = all.0.len() / all.0.len().div_ceil(BLOCK_BYTES).max(1);
+        let (mut number, mut start) = (self.numbers[0], 0);
+        let mut put = |start: usize, stop: usize, end: u64| {
+            let body = [&end.to_le_bytes(), &all.0[start..stop]].concat();
+            index.build.write(sink, Part::Entries, std::mem::replace(&mut number, end as i64), body)
+        };
+        for (pair, ends) in self.entries.windows(2).zip(ends.windows(2)) {
+            let next = prefix(&pair[1].digest);
+            let full = ends[0] - start >= even || ends[1] - start > BLOCK_BYTES;
+            if full && next != prefix(&pair[0].digest) {
+                put(start, ends[0], next)?;
+                start = ends[0];
+            }
+        }
+        put(start, all.0.len(), self.end)
+    }
+}
+
+/// Writes the one block of an index without keys.
+pub(super) fn create(index: &Index, sink: &mut dyn Sink) -> Result<()> {
+    Span { numbers: vec![0], end: END, entries: Vec::new() }.write(index, sink)
+}
+
+/// Reads all entries in the order of their digests, some thousands at a time.
+pub(super) fn scan(
+    index: &Index,
+    source: &mut dyn Source,
+    host: &dyn Host,
+    each: &mut dyn FnMut(Vec<Entry>) -> Result<()>,
+) -> Result<()> {
+    let mut next = 0;
+    while next < END {
+        host.poll()?;
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        while next < END && bytes < BATCH_BYTES / 4 {
+            let span = Span::read(index, source, next)?;
+            next = span.end;
+            bytes += span.entries.iter().map(Entry::memory_bytes).sum::<usize>();
+            batch.extend(span.entries);
+        }
+        each(batch)?;
+    }
+    Ok(())
+}
+
+/// Applies the next key's changes to its entry. A new key has no tag yet.
+fn next_update(
+    index: &Index,
+    changes: &mut SortedChanges,
+    digest: Digest,
+    old: Option<Entry>,
+    host: &dyn Host,
+) -> Result<Update> {
+    let (tag, mut values) = match &old {
+        Some(old) => (old.tag, old.values.clone()),
+        None => (Tag::default(), Values::new(&index.layout)),
+    };
+    changes.apply(&mut values, &index.layout, host)?;
+    Ok(Update { old, new: values.settle()?.map(|values| Entry { digest, tag, values }) })
+}
+
+/// Passes on what `changes` would do to each key, and writes nothing. New keys have no tags.
+pub(super) fn preview(
+    index: &Index,
+    source: &mut dyn Source,
+    changes: &mut SortedChanges,
+    host: &dyn Host,
+    each: &mut dyn FnMut(Update) -> Result<()>,
+) -> Result<()> {
+    let mut span = Span { numbers: Vec::new(), end: 0, entries: Vec::new() };
+    while let Some(digest) = changes.next_digest() {
+        if prefix(&digest) >= span.end {
+            host.poll()?;
+            span = Span::read(index, source, prefix(&digest))?;
+        }
+        let old = span.entries.iter().find(|entry| entry.digest == digest).cloned();
+        let update = next_update(index, changes, digest, old, host)?;
+        if update.old != update.new {
+            each(update)?;
+        }
+    }
+    Ok(())
+}
+
+/// Gives the new keys among `updates` their tags.
+pub(super) fn assign_tags(index: &Index, updates: &mut [Update], host: &dyn Host) -> Result<()> {
+    let fresh = updates.iter_mut().filter(|update| update.old.is_none());
+    let fresh: Vec<&mut Entry> = fresh.filter_map(|update| update.new.as_mut()).collect();
+    let digests: Vec<Digest> = fresh.iter().map(|entry| entry.digest).collect();
+    fresh.into_iter().zip(index.tags(&digests, host)?).for_each(|(entry, tag)| entry.tag = tag);
+    Ok(())
+}
+
+/// Applies `changes` to the stored entries, and passes on what happened to each key.
+pub(super) fn rewrite(
+    index: &Index,
+    sink: &mut dyn Sink,
+    changes: &mut SortedChanges,
+    host: &dyn Host,
+    each: &mut dyn FnMut(Update),
+) -> Result<()> {
+    while changes.next_digest().is_some() {
+        let mut batch = Batch::default();
+        while let Some(digest) = changes.next_digest().filter(|_| batch.bytes < BATCH_BYTES) {
+            batch.add_span(index, sink, changes, prefix(&digest), host)?;
+        }
+        assign_tags(index, &mut batch.updates, host)?;
+        let mut updates = batch.updates.into_iter().peekable();
+        for mut span in batch.spans {
+            let within = |update: &Update| {
+                update.old.iter().chain(&update.new).all(|entry| prefix(&entry.digest) < span.end)
+            };
+            while let Some(update) = updates.next_if(within) {
+                span.entries.extend(update.new.clone());
+                each(update);
+            }
+            span.entries.sort_by_key(|entry| entry.digest);
+            span.write(index, sink)?;
+        }
+        host.progress(Phase::Entries, changes.done, changes.total);
+    }
+    Ok(())
+}
+
+/// Spans without the entries that changed, and the updates that replace those.
+#[derive(Default)]
+struct Batch {
+    spans: Vec<Span>,
+    updates: Vec<Update>,
+    bytes: usize,
+}
+
+impl Batch {
+    /// Takes the block at `first`, and the next ones for as long as few entries remain.
+    fn add_span(
+        &mut self,
+        index: &Index,
+        source: &mut dyn Source,
+        changes: &mut SortedChanges,
+        first: u64,
+        host: &dyn Host,
+    ) -> Result<()> {
+        let mut span = Span { numbers: Vec::new(), end: first, entries: Vec::new() };
+        let mut remaining = 0;
+        while remaining < FEW_ENTRIES && span.end < END && self.bytes < BATCH_BYTES {
+            let block = Span::read(index, source, span.end)?;
+            span.numbers.extend(block.numbers);
+            span.end = block.end;
+            self.bytes += block.entries.iter().map(Entry::memory_bytes).sum::<usize>();
+            let mut untouched = block.entries;
+            while let Some(digest) = changes.next_digest().filter(|next| prefix(next) < span.end) {
+                let position = untouched.iter().position(|entry| entry.digest == digest);
+                let old = position.map(|position| untouched.remove(position));
+                let update = next_update(index, changes, digest, old, host)?;
+                remaining += usize::from(update.new.is_some());
+                self.bytes += update.new.as_ref().map_or(0, Entry::memory_bytes);
+                if update.old.is_some() || update.new.is_some() {
+                    self.updates.push(update);
+                }
+                if self.bytes >= BATCH_BYTES {
+                    break;
+                }
+            }
+            remaining += untouched.len();
+            span.entries.extend(untouched);
+        }
+        self.spans.push(span);
+        Ok(())
+    }
+}

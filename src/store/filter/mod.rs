@@ -1,0 +1,258 @@
+//! The stored cuckoo filter of tags, and the sketch that clients catch up from.
+//!
+//! The filter is cut into shards, each a block and a small filter of its own, so that
+//! builds, patches and downloads handle one at a time. A stored shard's bytes depend
+//! only on its present fingerprints: they say nothing of keys that have left.
+
+mod shard;
+pub(crate) mod sketch;
+
+use std::collections::BTreeMap;
+
+pub(crate) use shard::{Fingerprint, Shard};
+use sketch::Sketch;
+
+use super::block::{Part, Sink, Source, clear};
+use super::derived::route_entries;
+use super::entry::Update;
+use super::layout::Index;
+use super::sorter::Sorted;
+use crate::codec::{Reader, Writer};
+use crate::crypto::hash::word;
+use crate::error::{Error, Result};
+use crate::host::{Host, Phase, parallel};
+
+const SLOTS_PER_BUCKET: usize = 4;
+const MOST_BUCKETS_PER_SHARD: usize = 4096;
+const SHARDS_PER_JOB: usize = 16;
+/// Percentages of the slots: a new filter's load, and the loads at which it is rebuilt.
+const BUILT_LOAD: u64 = 89;
+const MOST_LOAD: u64 = 95;
+/// Room for a small table to grow without a new shape, which costs clients a download.
+const SPARE_KEYS: u64 = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FilterShape {
+    pub shards: usize,
+    pub buckets_per_shard: usize,
+    pub fingerprint_bits: u32,
+}
+
+impl FilterShape {
+    pub fn for_keys(keys: u64, false_match_bits: u8) -> Self {
+        let slots = ((keys + SPARE_KEYS) * 100).div_ceil(BUILT_LOAD) as usize;
+        let buckets = slots.div_ceil(SLOTS_PER_BUCKET);
+        let shards = buckets.div_ceil(MOST_BUCKETS_PER_SHARD);
+        // A lookup meets two buckets: fewer than 2^3 fingerprints.
+        let fingerprint_bits = u32::from(false_match_bits) + 3;
+        Self { shards, buckets_per_shard: buckets.div_ceil(shards), fingerprint_bits }
+    }
+
+    /// Neither too full for `keys`, nor more than twice the size that they need.
+    pub fn fits(self, keys: u64) -> bool {
+        let slots = (self.buckets() * SLOTS_PER_BUCKET) as u64;
+        keys * 100 <= slots * MOST_LOAD && slots * BUILT_LOAD <= 2 * (keys + SPARE_KEYS) * 100
+    }
+
+    pub fn buckets(self) -> usize {
+        self.shards * self.buckets_per_shard
+    }
+
+    /// The size of a whole download.
+    pub fn bytes(self) -> usize {
+        self.shards * self.shard_bytes()
+    }
+
+    pub fn shard_bytes(self) -> usize {
+        crate::codec::packed_bytes(self.buckets_per_shard * SLOTS_PER_BUCKET, self.fingerprint_bits)
+    }
+
+    pub fn encode(self, writer: &mut Writer) {
+        writer.count(self.shards).count(self.buckets_per_shard).u8(self.fingerprint_bits as u8);
+    }
+
+    pub fn decode(reader: &mut Reader) -> Result<Self> {
+        let shape = Self {
+            shards: reader.count(u32::MAX as usize / MOST_BUCKETS_PER_SHARD)?,
+            buckets_per_shard: reader.count(MOST_BUCKETS_PER_SHARD)?,
+            fingerprint_bits: reader.u8()?.into(),
+        };
+        let sound = shape.shards > 0
+            && shape.buckets_per_shard >= 256
+            && (8..=63).contains(&shape.fingerprint_bits);
+        reader.require(sound, "the filter's shape is out of range").map(|()| shape)
+    }
+}
+
+/// Every stored entry's fingerprint, in order.
+fn sorted_fingerprints(
+    index: &Index,
+    source: &mut dyn Source,
+    shape: FilterShape,
+    host: &dyn Host,
+) -> Result<Sorted> {
+    route_entries(index, source, host, |entry, records| {
+        let Fingerprint { bucket, bits } = Fingerprint::of(&entry.tag, shape);
+        let top_bits = (bits << (64 - shape.fingerprint_bits)) >> 32;
+        records.push((u64::from(bucket) << 32) | top_bits, &bits.to_be_bytes());
+    })
+}
+
+/// Makes every block of the filter.
+fn derive(
+    mut sorted: Sorted,
+    shape: FilterShape,
+    host: &dyn Host,
+    emit: &mut dyn FnMut(Part, i64, Vec<u8>) -> Result<()>,
+) -> Result<()> {
+    let mut sketch = Sketch::new(shape);
+    let shards: Vec<usize> = (0..shape.shards).collect();
+    for round in shards.chunks(SHARDS_PER_JOB * host.threads()) {
+        let end = |shard: usize| (((shard + 1) * shape.buckets_per_shard) as u64) << 32;
+        let taken = round.iter().map(|shard| Ok((*shard, sorted.take_below(end(*shard))?)));
+        let taken = taken.collect::<Result<Vec<_>>>()?;
+        let jobs = parallel(host, taken.chunks(taken.len().div_ceil(host.threads())), |job| {
+            let (mut bodies, mut sketch) = (Vec::new(), Sketch::new(shape));
+            for (shard, records) in job {
+                let fingerprints = records.iter().map(|(key, bits)| Fingerprint {
+                    bucket: (key >> 32) as u32,
+                    bits: word(bits, 0).swap_bytes(),
+                });
+                let mut fingerprints: Vec<_> = fingerprints.collect();
+                bodies.push((*shard, Shard::build(shape, *shard, &fingerprints).into_bytes()));
+                fingerprints.dedup();
+                sketch.toggle_all(&fingerprints);
+            }
+            Ok((bodies, sketch))
+        })?;
+        for (bodies, part) in jobs {
+            sketch.combine(&part);
+            for (shard, body) in bodies {
+                emit(Part::Filter, shard as i64, body)?;
+                host.progress(Phase::Filter, shard as u64 + 1, shape.shards as u64);
+            }
+        }
+    }
+    emit(Part::Sketch, 0, sketch.to_bytes())
+}
+
+pub(super) fn build(
+    index: &Index,
+    sink: &mut dyn Sink,
+    shape: FilterShape,
+    host: &dyn Host,
+) -> Result<()> {
+    clear(sink, Part::Filter, host)?;
+    let sorted = sorted_fingerprints(index, sink, shape, host)?;
+    derive(sorted, shape, host, &mut |part, number, body| {
+        index.build.write(sink, part, number, body)
+    })
+}
+
+/// Fails unless the stored filter is exactly what the stored entries give.
+pub(super) fn check(
+    index: &Index,
+    source: &mut dyn Source,
+    shape: FilterShape,
+    host: &dyn Host,
+) -> Result<()> {
+    let sorted = sorted_fingerprints(index, source, shape, host)?;
+    derive(sorted, shape, host, &mut |part, number, body| {
+        if index.build.read(source, part, number)? == body { Ok(()) } else { Err(disagrees()) }
+    })
+}
+
+fn disagrees() -> Error {
+    Error::damaged("its filter does not agree with its entries")
+}
+
+pub(super) fn patch(
+    index: &Index,
+    sink: &mut dyn Sink,
+    shape: FilterShape,
+    updates: &[Update],
+    host: &dyn Host,
+) -> Result<()> {
+    let patch = Patch::new(shape, updates);
+    if patch.shards.is_empty() {
+        return Ok(());
+    }
+    let sketch = patch.sketch(index, sink, host)?;
+    for number in patch.shards.keys() {
+        host.poll()?;
+        let body = patch.shard(index, sink, *number)?.into_bytes();
+        index.build.write(sink, Part::Filter, *number as i64, body)?;
+    }
+    index.build.write(sink, Part::Sketch, 0, sketch.to_bytes())
+}
+
+/// The net change in the copies of each fingerprint, by shard.
+pub(crate) struct Patch {
+    pub shape: FilterShape,
+    shards: BTreeMap<usize, BTreeMap<Fingerprint, isize>>,
+}
+
+impl Patch {
+    pub fn new(shape: FilterShape, updates: &[Update]) -> Self {
+        let mut shards: BTreeMap<_, BTreeMap<_, _>> = BTreeMap::new();
+        for update in updates {
+            let (entry, change) = match (&update.old, &update.new) {
+                (Some(old), None) => (old, -1),
+                (None, Some(new)) => (new, 1),
+                _ => continue,
+            };
+            let fingerprint = Fingerprint::of(&entry.tag, shape);
+            *shards.entry(fingerprint.shard(shape)).or_default().entry(fingerprint).or_default() +=
+                change;
+        }
+        Self { shape, shards }
+    }
+
+    fn stored(&self, index: &Index, source: &mut dyn Source, number: usize) -> Result<Shard> {
+        let body = index.build.read(source, Part::Filter, number as i64)?;
+        let mut reader = Reader::stored(&body);
+        let shard = Shard::decode(&mut reader, self.shape, number)?;
+        reader.finish().map(|()| shard)
+    }
+
+    /// A shard with the changes applied.
+    pub fn shard(&self, index: &Index, source: &mut dyn Source, number: usize) -> Result<Shard> {
+        let mut shard = self.stored(index, source, number)?;
+        let Some(changes) = self.shards.get(&number) else { return Ok(shard) };
+        let mut added = Vec::new();
+        for (fingerprint, change) in changes {
+            // Two keys may share a fingerprint, so a deletion takes out one copy.
+            if !(*change..0).all(|_| shard.remove(*fingerprint)) {
+                return Err(disagrees());
+            }
+            added.extend((0..*change).map(|_| *fingerprint));
+        }
+        added.extend(shard.fingerprints());
+        added.sort_unstable();
+        Ok(Shard::build(self.shape, number, &added))
+    }
+
+    /// The sketch with the changes applied.
+    pub fn sketch(
+        &self,
+        index: &Index,
+        source: &mut dyn Source,
+        host: &dyn Host,
+    ) -> Result<Sketch> {
+        let body = index.build.read(source, Part::Sketch, 0)?;
+        let mut reader = Reader::stored(&body);
+        let mut sketch = Sketch::decode(&mut reader, self.shape)?;
+        reader.finish()?;
+        for (number, changes) in &self.shards {
+            host.poll()?;
+            let shard = self.stored(index, source, *number)?;
+            for (fingerprint, change) in changes {
+                let copies = shard.copies(*fingerprint) as isize;
+                if (copies == 0) != (copies + change == 0) {
+                    sketch.toggle_all(&[*fingerprint]);
+                }
+            }
+        }
+        Ok(sketch)
+    }
+}

@@ -1,0 +1,119 @@
+//! Payloads for `join`: all of a key's rows in one column, encrypted under its tag.
+//!
+//! Each row is a varint (1 for NULL, else its length plus 2) and its bytes; zeros
+//! pad the whole to a [`Width`]. Every column lists the rows in the same order.
+//! The nonce is a keyed hash of the content, as in SIV: a changed payload gets a new
+//! key stream, an unchanged one needs no stored state, and a wrong one is noticed.
+
+use super::entry::{Entry, Shown, Values, shown};
+use super::layout::{Index, Layout};
+use crate::codec::{Reader, Writer};
+use crate::crypto::hash::{hash, word};
+use crate::crypto::random::stream;
+use crate::crypto::tag::Tag;
+use crate::error::{Error, Result};
+
+const NONCE_BYTES: usize = 8;
+
+/// A padded size: a power of two, and two bytes for the length of a single value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Width(pub u8);
+
+impl Width {
+    /// Enough for twice the largest `max_join_bytes`, which rows of one byte each would take.
+    pub const COUNT: usize = 15;
+
+    pub fn all() -> impl DoubleEndedIterator<Item = Self> {
+        (0..Self::COUNT as u8).map(Self)
+    }
+
+    fn content_bytes(self) -> usize {
+        (1 << self.0) + 2
+    }
+
+    pub fn sealed_bytes(self) -> usize {
+        NONCE_BYTES + self.content_bytes()
+    }
+
+    pub fn decode(reader: &mut Reader) -> Result<Self> {
+        reader.count(Self::COUNT - 1).map(|log| Self(log as u8))
+    }
+
+    /// The least width for a key's rows in `column`; `None` if they outgrew `max_join_bytes`.
+    pub fn of(layout: &Layout, values: &Values, column: usize) -> Option<Self> {
+        let (mut counted, mut encoded) = (0usize, 0usize);
+        for (row, count) in values.kept_rows()? {
+            let length = match shown(row, column) {
+                Shown::Null => 0,
+                Shown::TooLong => return None,
+                Shown::Bytes(bytes) => bytes.len(),
+            };
+            let prefix = if length + 2 < 0x80 { 1 } else { 2 };
+            counted = counted.saturating_add(length.max(1).saturating_mul(count as usize));
+            encoded = encoded.saturating_add((prefix + length).saturating_mul(count as usize));
+        }
+        let fits = counted <= layout.max_join_bytes.into();
+        Self::all().find(|width| fits && encoded <= width.content_bytes())
+    }
+}
+
+/// Encrypts a key's rows in `column`, which must fit `width`.
+pub(crate) fn seal(index: &Index, entry: &Entry, column: usize, width: Width) -> Vec<u8> {
+    let mut rows: Vec<_> = entry.values.kept_rows().into_iter().flatten().collect();
+    if rows.len() > 1 {
+        // The stored order would tell of columns that the partner may not see.
+        rows.sort_by_cached_key(|(row, _)| index.row_order(&entry.tag, row));
+    }
+    let mut content = Writer(Vec::with_capacity(width.sealed_bytes()));
+    for (row, count) in rows {
+        for _ in 0..count {
+            match shown(row, column) {
+                Shown::Bytes(bytes) => content.count(bytes.len() + 2).raw(bytes),
+                Shown::Null | Shown::TooLong => content.u8(1),
+            };
+        }
+    }
+    let mut sealed = content.finish();
+    sealed.resize(width.content_bytes(), 0);
+    let keys = Keys::new(&entry.tag, column);
+    let nonce = keys.nonce(&sealed);
+    keys.apply(nonce, &mut sealed);
+    sealed.extend(nonce.to_le_bytes());
+    sealed
+}
+
+/// Decrypts what [`seal`] made: a value or NULL for each row.
+pub(crate) fn open(tag: &Tag, column: usize, sealed: &[u8]) -> Result<Vec<Option<Vec<u8>>>> {
+    let wrong = || Error::malformed("a joined value does not decrypt");
+    let (content, nonce) = sealed.split_last_chunk().ok_or_else(wrong)?;
+    let (mut content, nonce) = (content.to_vec(), u64::from_le_bytes(*nonce));
+    let keys = Keys::new(tag, column);
+    keys.apply(nonce, &mut content);
+    if keys.nonce(&content) != nonce {
+        return Err(wrong());
+    }
+    let (mut reader, mut rows) = (Reader::message(&content), Vec::new());
+    while reader.peek().first().is_some_and(|byte| *byte != 0) {
+        let length = reader.count(usize::MAX)?.checked_sub(2);
+        rows.push(length.map(|length| reader.take(length).map(<[u8]>::to_vec)).transpose()?);
+    }
+    Ok(rows)
+}
+
+/// A key for the nonce and a key for the stream.
+struct Keys([u8; 64]);
+
+impl Keys {
+    fn new(tag: &Tag, column: usize) -> Self {
+        Self(hash("psi/v1/payload-keys", &[&tag.0, &(column as u16).to_le_bytes()]))
+    }
+
+    fn nonce(&self, content: &[u8]) -> u64 {
+        word(&hash::<16>("psi/v1/payload-nonce", &[&self.0[..32], content]), 0)
+    }
+
+    fn apply(&self, nonce: u64, content: &mut [u8]) {
+        let pad = stream(self.0.last_chunk().expect("64 bytes"), nonce, content.len());
+        content.iter_mut().zip(pad).for_each(|(byte, pad)| *byte ^= pad);
+    }
+}

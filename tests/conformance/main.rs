@@ -1,0 +1,7 @@
+//! Every protocol against plain set arithmetic, with no database in between.
+
+mod cache;
+mod cases;
+mod changes;
+mod faults;
+mod table;
