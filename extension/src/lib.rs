@@ -1,1 +1,85 @@
-//! The `pg_psi` extension.
+//! The `pg_psi` extension: an index access method whose data answers private queries.
+//!
+//! ```text
+//! write -> log (trigger) -> psi.log --merge--> psi.blocks <- build
+//!                               \                 /
+//!                        storage, at one snapshot -> serve (partners), query (the owner)
+//! ```
+//!
+//! `docs/sql.md` gives the reasons for this shape. `pg` wraps PostgreSQL's C interface; the rest
+//! is safe code, and the cryptography is all in the `pgpsi` crate.
+
+mod access;
+mod build;
+mod changes;
+mod ddl;
+mod definition;
+mod errors;
+mod grants;
+mod host;
+mod index;
+mod inspect;
+mod keys;
+mod log;
+mod merge;
+mod options;
+mod pg;
+mod query;
+mod restore;
+mod schema;
+mod serve;
+mod storage;
+
+use pg::hooks::{Module, ObjectChange, Stage};
+
+/// Enough to speed a build up well without taking over a shared server.
+const DEFAULT_MOST_THREADS: usize = 4;
+
+struct PgPsi;
+
+impl Module for PgPsi {
+    fn load() {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        pg::session::define_settings(cores.min(DEFAULT_MOST_THREADS));
+    }
+
+    fn object_changed(change: ObjectChange) {
+        ddl::object_changed(change);
+    }
+
+    fn transaction_ending(stage: Stage) -> pgpsi::Result<()> {
+        serve::transaction_ending(stage);
+        merge::transaction_ending(stage);
+        ddl::transaction_ending(stage)
+    }
+}
+
+pg::hooks::export_module!(PgPsi);
+pg::worker::export_worker!(merge::merge_in_background);
+pg::call::sql_functions! {
+    value "psi_handler" => build::handler;
+    value "psi_log_change" => log::log_change;
+    value "psi_before_ddl" => ddl::before;
+    value "psi_after_ddl" => ddl::after;
+    value "psi_role_ref_in" => restore::read_role;
+    value "psi_table_ref_in" => restore::read_table;
+    value "psi_screen_grant" => restore::screen_grant;
+    value "psi_screen_storage" => restore::screen_storage;
+    value "psi_grant" => grants::grant;
+    value "psi_revoke" => grants::revoke;
+    value "psi_merge" => merge::merge_now;
+    rows "psi_verify" => inspect::verify;
+    value "psi_normalize" => inspect::normalize;
+    rows "psi_index_options" => inspect::options;
+    value "psi_index_keys" => inspect::keys;
+    value "psi_index_skipped" => inspect::skipped;
+    value "psi_index_pending" => inspect::pending;
+    value "psi_index_bytes" => inspect::bytes;
+    rows "psi_intersect" => query::intersect;
+    rows "psi_join" => query::join;
+    value "psi_count" => query::count;
+    value "psi_sum" => query::sum;
+    value "psi_describe" => serve::describe;
+    value "psi_open" => serve::open;
+    value "psi_exchange" => serve::exchange;
+}

@@ -1,0 +1,22 @@
+//! Compiles the C shim against the server's headers, for any processor.
+
+use std::env;
+use std::process::Command;
+
+const SHIM: &str = "src/pg/shim.c";
+
+fn main() {
+    println!("cargo::rerun-if-changed={SHIM}");
+    println!("cargo::rerun-if-env-changed=PGRX_PG_CONFIG_PATH");
+    let pg_config = env::var_os("PGRX_PG_CONFIG_PATH").unwrap_or_else(|| "pg_config".into());
+    let output = Command::new(pg_config).arg("--includedir-server").output();
+    let headers = String::from_utf8(output.expect("cannot run pg_config").stdout);
+    cc::Build::new()
+        .inherit_rustflags(false)
+        .define("_GNU_SOURCE", None)
+        .flag("-fno-strict-aliasing")
+        .flag("-isystem")
+        .flag(headers.expect("pg_config printed no path").trim())
+        .file(SHIM)
+        .compile("pg_psi_shim");
+}

@@ -1,0 +1,155 @@
+//! Finding the index that a caller names, and describing it as far as the caller may know it.
+
+use libsodium_rs::crypto_generichash::generichash;
+use pgpsi::codec::Writer;
+use pgpsi::protocol::{Column, Description, Rights, Sizes};
+use pgpsi::store::Index;
+use pgpsi::{Error, ErrorKind, Result};
+
+use crate::errors::State;
+use crate::grants;
+use crate::index::{self, OpenIndex};
+use crate::pg::{Lock, Oid, Snapshot, catalog, session};
+use crate::schema::Schema;
+
+/// An index, by what outlasts `REINDEX CONCURRENTLY` and `ALTER COLUMN TYPE`: not its OID.
+pub struct Target {
+    table: Oid,
+    name: String,
+}
+
+/// An index that is locked and fit to answer.
+pub struct Ready {
+    pub open: OpenIndex,
+    pub index: Index,
+}
+
+/// Where the keys of a query are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Caller {
+    /// With a partner, who needs a grant.
+    Remote,
+    /// In this backend, which only the table's owner may trust with them.
+    Local,
+}
+
+impl Target {
+    /// Looks in every schema, among the indexes that the current user may ask. It takes no lock,
+    /// and its errors tell no more than the catalogs do.
+    pub fn resolve(text: &str, caller: Caller) -> Result<Self> {
+        let schema = Schema::get()?;
+        let mut parts = catalog::split_name(text).unwrap_or_default();
+        let name = parts.pop().filter(|_| parts.len() <= 1).ok_or_else(|| {
+            State::InvalidName.error(format!("invalid index name \"{text}\"")).with_hint(
+                "Write it as in SQL: with its schema or without, in double quotes where needed.",
+            )
+        })?;
+        let mut found = catalog::relations_named(&name);
+        found.retain(|relation| {
+            parts.iter().all(|given| *given == catalog::schema_name(relation.schema))
+        });
+        if found.is_empty() {
+            return Err(missing(&name));
+        }
+        found.retain(|relation| schema.is_psi_index(relation.oid));
+        if found.is_empty() {
+            return Err(index::not_a_psi_index(&name));
+        }
+        let mut allowed: Vec<_> = found
+            .iter()
+            .filter_map(|index| Some((index, catalog::table_of_index(index.oid)?)))
+            .filter(|(index, table)| {
+                session::has_privileges_of(index.owner)
+                    || caller == Caller::Remote && grants::is_held(schema, *table, &name)
+            })
+            .map(|(index, table)| (qualified(index.schema, &name), table))
+            .collect();
+        allowed.sort_by(|a, b| a.0.cmp(&b.0));
+        match allowed[..] {
+            [] => Err(denied(&name, caller)),
+            [(_, table)] => Ok(Self { table, name }),
+            _ => {
+                let names: Vec<_> = allowed.into_iter().map(|(name, _)| name).collect();
+                Err(State::AmbiguousName
+                    .error(format!("index name \"{name}\" is ambiguous"))
+                    .with_detail(format!("It could be any of: {}.", names.join(", ")))
+                    .with_hint("Qualify it with its schema."))
+            }
+        }
+    }
+
+    /// Locks the table, and only then looks for the index, so that any rebuild has finished.
+    pub fn lock(&self) -> Result<Ready> {
+        let schema = Schema::get()?;
+        Lock::AccessShare.acquire(self.table);
+        loop {
+            let open = catalog::relation(self.table)
+                .and_then(|table| catalog::relation_in(table.schema, &self.name))
+                .filter(|&index| catalog::table_of_index(index) == Some(self.table))
+                .and_then(|index| OpenIndex::lock(schema, index))
+                .ok_or_else(|| missing(&self.name))?;
+            match open.ready_for_queries() {
+                // REINDEX CONCURRENTLY has just put another in its place.
+                Err(_) if open.relation.name() != self.name => {}
+                ready => return ready.map(|index| Ready { open, index }),
+            }
+        }
+    }
+
+    /// The index as the current user sees it, under the grant that it has now.
+    pub fn describe(&self, ready: &Ready, snapshot: &Snapshot) -> Result<Description> {
+        let Ready { open, index } = ready;
+        let included = open.included_names();
+        let rights = match session::has_privileges_of(open.table.owner()) {
+            true => Some(Rights::all(included)),
+            false => grants::held(open.schema, self.table, &self.name, &included)?,
+        };
+        let rights = rights.ok_or_else(|| denied(&self.name, Caller::Remote))?;
+        open.check_snapshot(index, snapshot)?;
+        let columns = open.relation.index_columns().into_iter();
+        let mut key_columns: Vec<_> = columns
+            .map(|column| Column { name: column.name, sql_type: column.ty.name() })
+            .collect();
+        let value_columns = key_columns.split_off(open.relation.key_count());
+        Ok(Description {
+            name: qualified(open.table.schema(), &self.name),
+            identity: self.identity(),
+            layout: index.layout.clone(),
+            key_columns,
+            value_columns,
+            rights,
+            sizes: Sizes::read(index, &mut open.storage(snapshot))?,
+        })
+    }
+
+    fn identity(&self) -> [u8; 16] {
+        let (cluster, database) = session::cluster_and_database();
+        let mut writer = Writer::new();
+        writer.str("psi/v1/index-identity").u64(cluster).u32(database.to_u32());
+        writer.u32(self.table.to_u32()).str(&self.name);
+        let hash = generichash(&writer.finish(), None, 16).expect("a valid BLAKE2b length");
+        hash.try_into().expect("the length asked for")
+    }
+}
+
+fn qualified(schema: Oid, name: &str) -> String {
+    format!("{}.{}", catalog::quoted(&catalog::schema_name(schema)), catalog::quoted(name))
+}
+
+fn missing(name: &str) -> Error {
+    State::UndefinedObject.error(format!("psi index \"{name}\" does not exist"))
+}
+
+fn denied(name: &str, caller: Caller) -> Error {
+    let error =
+        Error::new(ErrorKind::Denied, format!("permission denied for psi index \"{name}\""));
+    match caller {
+        Caller::Remote => error.with_hint("The table's owner can allow queries with psi.grant."),
+        Caller::Local => error
+            .with_detail(
+                "A query without a server would show your keys to this server, so only the \
+                 table's owner may run one.",
+            )
+            .with_hint("Ask with the pgpsi command, once the owner has allowed it with psi.grant."),
+    }
+}

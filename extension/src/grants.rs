@@ -1,0 +1,251 @@
+//! Grants, as rows of `psi.rights`.
+//!
+//! A row names its index by table and name, because a restore loads the rows before it builds
+//! the indexes, and its columns by their place in the INCLUDE list, which no rename changes.
+
+use std::str::FromStr;
+
+use pgpsi::protocol::{QueryKind, Rights};
+use pgpsi::{Error, ErrorKind, Result};
+
+use crate::errors::State;
+use crate::index::OpenIndex;
+use crate::pg::relation::{Activity, ActivityLock};
+use crate::pg::table::{Row, Where};
+use crate::pg::{Call, Oid, Snapshot, Value, call, catalog, session};
+use crate::schema::Schema;
+
+pub const TABLE: i16 = 1;
+const INDEX_NAME: i16 = 2;
+pub const ROLE: i16 = 3;
+const QUERIES: i16 = 4;
+const COLUMNS: i16 = 5;
+const PROTOCOLS: i16 = 6;
+const MIN_COUNT: i16 = 7;
+const KEYS_PER_DAY: i16 = 8;
+
+/// `psi.grant`
+pub fn grant(call: &Call) -> Result<Option<Value>> {
+    let (open, role) = lock_for_change(call)?;
+    let included = open.included_names();
+    let columns = match call.argument(3) {
+        Some(list) => strings(list, "columns")?,
+        None => included.clone(),
+    };
+    if let Some(unknown) = columns.iter().find(|column| !included.contains(column)) {
+        let message =
+            format!("index \"{}\" does not include a column \"{unknown}\"", open.relation.name());
+        return Err(Error::new(ErrorKind::UnknownColumn, message)
+            .with_hint("Only the columns of its INCLUDE list can be granted."));
+    }
+    let keys_per_day = call.argument(6);
+    let rights = Rights {
+        queries: choices(call.required(2, "queries")?, "queries")?,
+        columns,
+        protocols: call.argument(4).map(|list| choices(list, "protocols")).transpose()?,
+        min_count: not_negative(call.required(5, "min_count")?, "min_count")?,
+        keys_per_day: keys_per_day.map(|keys| not_negative(keys, "keys_per_day")).transpose()?,
+    };
+    rights.validate()?;
+
+    let (table, name) = (open.table.oid(), open.relation.name());
+    let stored = open.schema.rights().write();
+    let replaced = stored.last(&Snapshot::latest(), &of_role(table, &name, role), |row| {
+        let old = read(row, &included);
+        row.delete();
+        old
+    });
+    let counting = |rights: &Rights| rights.counts_by_shuffling();
+    if let Some((old, new)) = replaced.and_then(|old| counting(&old.ok()?)).zip(counting(&rights))
+        && old != new
+    {
+        let warning =
+            Error::remote("01000", "the grant changes between shuffled and masked counting")
+                .with_detail(
+                    "What the role learned under one kind can show it the matches under the other.",
+                )
+                .with_hint("REINDEX the index, so that it has a new secret.");
+        call::warn(&warning);
+    }
+    let places = (1..).zip(&included).filter(|(_, name)| rights.columns.contains(name));
+    stored.insert(&[
+        Some(table.into()),
+        Some(Value::name(&name)),
+        Some(role.into()),
+        Some(Value::text_array(&rights.queries)),
+        Some(Value::int2_array(places.map(|(place, _)| place))),
+        rights.protocols.as_ref().map(Value::text_array),
+        Some((rights.min_count as i32).into()),
+        keys_per_day,
+    ]);
+    session::next_command();
+    Ok(Some(Value::void()))
+}
+
+/// `psi.revoke`
+pub fn revoke(call: &Call) -> Result<Option<Value>> {
+    let (open, role) = lock_for_change(call)?;
+    let grant = of_role(open.table.oid(), &open.relation.name(), role);
+    open.schema.rights().write().delete(&Snapshot::latest(), &grant);
+    session::next_command();
+    Ok(Some(Value::void()))
+}
+
+/// Whether the current user has or inherits a grant on the index, as of now.
+pub fn is_held(schema: Schema, table: Oid, index: &str) -> bool {
+    let roles =
+        schema.rights().read().collect(&Snapshot::latest(), &of_index(table, index), role_of);
+    roles.into_iter().any(session::has_privileges_of)
+}
+
+/// What the current user's grants on the index allow, as of now.
+///
+/// A query runs under one grant: the user's own, or else the widest that it inherits, with every
+/// other that can be added to it without allowing more than the two do.
+pub fn held(
+    schema: Schema,
+    table: Oid,
+    index: &str,
+    included: &[String],
+) -> Result<Option<Rights>> {
+    let all = schema.rights().read().collect(&Snapshot::latest(), &of_index(table, index), |row| {
+        session::has_privileges_of(role_of(row)).then(|| Ok((role_of(row), read(row, included)?)))
+    });
+    let mut held = all.into_iter().flatten().collect::<Result<Vec<_>>>()?;
+    held.sort_by_key(|(role, rights)| {
+        std::cmp::Reverse((*role == session::user(), rights.queries.len(), rights.columns.len()))
+    });
+    Ok(held.into_iter().map(|(_, rights)| rights).reduce(combine))
+}
+
+pub fn rename_index(schema: Schema, table: Oid, old: &str, new: &str) {
+    change_lock(table).acquire();
+    let (stored, snapshot) = (schema.rights().write(), Snapshot::latest());
+    if old != new {
+        // Left by a restore that never built an index of that name.
+        stored.delete(&snapshot, &of_index(table, new));
+        stored
+            .collect(&snapshot, &of_index(table, old), |row| row.set(INDEX_NAME, Value::name(new)));
+        session::next_command();
+    }
+}
+
+/// Removes a dropped index's grants, unless it was only replaced by one of the same name.
+pub fn forget_index(schema: Schema, table: Oid, name: &str) {
+    let successor =
+        catalog::relation(table).and_then(|table| catalog::relation_in(table.schema, name));
+    if successor.and_then(catalog::table_of_index) != Some(table) {
+        schema.rights().write().delete(&Snapshot::latest(), &of_index(table, name));
+        session::next_command();
+    }
+}
+
+/// The index and the role that a call's first two arguments name.
+fn lock_for_change(call: &Call) -> Result<(OpenIndex, Oid)> {
+    let open = OpenIndex::lock_as_owner(call.required(0, "index")?.oid())?;
+    session::require_writable(c"a change of psi grants");
+    let name = call.required(1, "role")?;
+    let role = catalog::role(&name.text()).ok_or_else(|| {
+        State::UndefinedObject.error(format!("role \"{}\" does not exist", name.text()))
+    })?;
+    change_lock(open.table.oid()).acquire();
+    if !open.relation.is_valid() {
+        return Err(open.needs_reindex("A concurrent build or drop has not finished."));
+    }
+    // No event trigger hears of DROP ROLE, so a dropped role's rows, which nobody holds, go now.
+    let of_table = [Where::Equal(TABLE, open.table.oid().into())];
+    open.schema.rights().write().for_each(&Snapshot::latest(), &of_table, |row| {
+        if !catalog::role_exists(role_of(row)) {
+            row.delete();
+        }
+        Ok(())
+    })?;
+    session::next_command();
+    Ok((open, role))
+}
+
+/// Orders the changes to the grants on a table's indexes.
+fn change_lock(table: Oid) -> ActivityLock {
+    ActivityLock { relation: table, activity: Activity::ChangingGrants }
+}
+
+fn combine(mut first: Rights, other: Rights) -> Rights {
+    let is_plain = |rights: &Rights| {
+        rights.protocols.is_none() && rights.min_count == 0 && rights.keys_per_day.is_none()
+    };
+    let uses_columns = |rights: &Rights| {
+        rights.queries.iter().any(|kind| !matches!(kind, QueryKind::Intersect | QueryKind::Count))
+    };
+    if !is_plain(&first) || !is_plain(&other) {
+        return first;
+    }
+    if !uses_columns(&first) {
+        first.columns = other.columns;
+    } else if uses_columns(&other) && first.columns != other.columns {
+        return first;
+    }
+    first.queries.extend(other.queries);
+    first.queries.sort();
+    first.queries.dedup();
+    first
+}
+
+fn read(row: &Row, included: &[String]) -> Result<Rights> {
+    let places = row.value(COLUMNS).elements();
+    let name = |place: Option<Value>| included.get(usize::try_from(place?.integer() - 1).ok()?);
+    Ok(Rights {
+        queries: choices(row.value(QUERIES), "queries")?,
+        columns: places.into_iter().filter_map(name).cloned().collect(),
+        protocols: row.get(PROTOCOLS).map(|list| choices(list, "protocols")).transpose()?,
+        min_count: not_negative(row.value(MIN_COUNT), "min_count")?,
+        keys_per_day: row
+            .get(KEYS_PER_DAY)
+            .map(|keys| not_negative(keys, "keys_per_day"))
+            .transpose()?,
+    })
+}
+
+fn role_of(row: &Row) -> Oid {
+    row.value(ROLE).oid()
+}
+
+fn of_index(table: Oid, index: &str) -> [Where; 2] {
+    [Where::Equal(TABLE, table.into()), Where::Equal(INDEX_NAME, Value::name(index))]
+}
+
+fn of_role(table: Oid, index: &str, role: Oid) -> [Where; 3] {
+    let [table, index] = of_index(table, index);
+    [table, index, Where::Equal(ROLE, role.into())]
+}
+
+/// The elements of a `text[]` argument.
+pub fn strings(list: Value, argument: &str) -> Result<Vec<String>> {
+    let strings = list.elements().into_iter().map(|item| Some(item?.text().into_owned()));
+    strings.collect::<Option<_>>().ok_or_else(|| {
+        Error::new(
+            ErrorKind::InvalidArgument,
+            format!("argument \"{argument}\" must not contain nulls"),
+        )
+    })
+}
+
+/// The distinct choices that a `text[]` names, in its order.
+fn choices<T: FromStr<Err = Error> + PartialEq>(list: Value, argument: &str) -> Result<Vec<T>> {
+    let mut choices = Vec::new();
+    for name in strings(list, argument)? {
+        let choice = name.parse()?;
+        if !choices.contains(&choice) {
+            choices.push(choice);
+        }
+    }
+    Ok(choices)
+}
+
+fn not_negative<T: TryFrom<i64>>(number: Value, argument: &str) -> Result<T> {
+    number.integer().try_into().map_err(|_| {
+        Error::new(
+            ErrorKind::InvalidArgument,
+            format!("argument \"{argument}\" must not be negative"),
+        )
+    })
+}

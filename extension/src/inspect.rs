@@ -1,0 +1,124 @@
+//! What an owner can learn of an index: `psi.verify`, `psi.indexes` and `psi.normalize`.
+
+use pgpsi::key::{self, Rule};
+use pgpsi::store::{self, Index, Verifier};
+use pgpsi::{ErrorKind, Result};
+
+use crate::build;
+use crate::definition::Definition;
+use crate::host::Work;
+use crate::index::{self, Metadata, OpenIndex};
+use crate::pg::call::Row;
+use crate::pg::{Call, Snapshot, Value, catalog, encoding};
+use crate::storage::Storage;
+
+/// `psi.verify`
+pub fn verify(call: &Call) -> Result<Vec<Row>> {
+    let open = OpenIndex::lock_as_owner(call.required(0, "index")?.oid())?;
+    index::require_settled(&open.table)?;
+    let fault = |kind: &str, detail: &str| vec![Some(kind.into()), Some(detail.into())];
+    let (index, snapshot) = match readable(&open) {
+        Ok(readable) => readable,
+        Err(error) if error.kind() == ErrorKind::Changed => return Err(error),
+        Err(error) => {
+            return Ok(vec![fault("unusable", error.detail().unwrap_or(error.message()))]);
+        }
+    };
+    let mut verifier = Verifier::new(&index, &Work::Maintenance);
+    build::scan(&open.table, &open.relation, &index.layout, &snapshot, |_, row| {
+        verifier.push(row)
+    })?;
+    let found = verifier.finish(&mut open.storage(&snapshot))?;
+    let defect = open.defect(&index).map(|defect| fault("unusable", defect));
+    Ok(defect
+        .into_iter()
+        .chain(found.iter().map(|found| fault(found.kind, &found.detail)))
+        .collect())
+}
+
+/// `psi.index_options`: the options in force, and whether a rebuild would change anything.
+pub fn options(call: &Call) -> Result<Vec<Row>> {
+    let Some(open) = listed_index(call)? else { return Ok(Vec::new()) };
+    let Ok(Metadata { index, scale }) = open.metadata() else {
+        return Ok(vec![[&[None; 7][..], &[Some(true.into())]].concat()]);
+    };
+    let layout = &index.layout;
+    let is_current = open.defect(&index).is_none()
+        && open
+            .check_snapshot(&index, &Snapshot::latest())
+            .err()
+            .is_none_or(|e| e.kind() == ErrorKind::Changed)
+        && Definition::of(&open.relation)
+            .is_ok_and(|now| now.layout == *layout && now.scale == scale);
+    let rules: Vec<_> = layout.key.columns().iter().map(|column| column.rule.to_string()).collect();
+    Ok(vec![vec![
+        Some(rules.join(",").as_str().into()),
+        layout.key.phone_region().map(Value::from),
+        Some(layout.stores.to_string().as_str().into()),
+        Some(layout.curve.to_string().as_str().into()),
+        Some(i32::from(layout.false_match_bits).into()),
+        Some(i32::from(layout.max_join_bytes).into()),
+        scale.map(|scale| i32::from(scale).into()),
+        Some((!is_current).into()),
+    ]])
+}
+
+/// `psi.index_keys`
+pub fn keys(call: &Call) -> Result<Option<Value>> {
+    figure(call, |index, storage| Ok(store::current_summary(index, storage, &Work::Query)?.keys))
+}
+
+/// `psi.index_skipped`
+pub fn skipped(call: &Call) -> Result<Option<Value>> {
+    figure(call, |index, storage| Ok(store::current_summary(index, storage, &Work::Query)?.skipped))
+}
+
+/// `psi.index_pending`
+pub fn pending(call: &Call) -> Result<Option<Value>> {
+    figure(call, |_, storage| storage.pending())
+}
+
+/// `psi.index_bytes`
+pub fn bytes(call: &Call) -> Result<Option<Value>> {
+    figure(call, |_, storage| storage.bytes())
+}
+
+/// `psi.normalize`
+pub fn normalize(call: &Call) -> Result<Option<Value>> {
+    let Some(rule) = call.argument(1) else { return Ok(None) };
+    let rule: Rule = rule.text().parse()?;
+    let (value, region) = (call.argument(0), call.argument(2));
+    let Some(Ok(value)) = value.as_ref().map(|value| encoding::to_utf8(value.bytes())) else {
+        return Ok(None);
+    };
+    let key = key::normalize(&value, rule, region.as_ref().map(Value::text).as_deref())?;
+    Ok(key.as_deref().map(Value::from))
+}
+
+/// A column of `psi.indexes`. It is NULL where the storage cannot be read, so that one broken
+/// index does not hide the others.
+fn figure(
+    call: &Call,
+    count: impl FnOnce(&Index, &mut Storage) -> Result<u64>,
+) -> Result<Option<Value>> {
+    let Some(open) = listed_index(call)? else { return Ok(None) };
+    let Ok((index, snapshot)) = readable(&open) else { return Ok(None) };
+    match count(&index, &mut open.storage(&snapshot)) {
+        Err(error) if error.kind() == ErrorKind::Damaged => Ok(None),
+        counted => Ok(Some((counted? as i64).into())),
+    }
+}
+
+/// `None` if the index was dropped after the view listed it.
+fn listed_index(call: &Call) -> Result<Option<OpenIndex>> {
+    let index = call.required(0, "index")?.oid();
+    match OpenIndex::lock_as_owner(index) {
+        Err(_) if catalog::relation(index).is_none() => Ok(None),
+        open => open.map(Some),
+    }
+}
+
+fn readable(open: &OpenIndex) -> Result<(Index, Snapshot)> {
+    let index = open.metadata()?.index;
+    open.statement_snapshot(&index).map(|snapshot| (index, snapshot))
+}

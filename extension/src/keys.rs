@@ -1,0 +1,97 @@
+//! The keys of a query, given as a SQL array.
+
+use std::collections::HashSet;
+
+use pgpsi::key::{Digest, KeySchema, KeyType};
+use pgpsi::protocol::Description;
+use pgpsi::{Error, ErrorKind, Result};
+
+use crate::pg::text_form::Printer;
+use crate::pg::{Arena, Class, Type, Value, encoding, session};
+use crate::{changes, definition};
+
+/// The distinct keys that could match, in the order given.
+#[derive(Default)]
+pub struct Keys {
+    pub given: Vec<Value>,
+    /// One for each of `given`. Two spellings of a key have the same one.
+    pub digests: Vec<Option<Digest>>,
+}
+
+impl Keys {
+    /// A NULL array has no keys, as in `key = ANY (NULL)`.
+    pub fn read(array: Option<Value>, description: &Description) -> Result<Self> {
+        let (mut keys, mut seen, arena) = (Self::default(), HashSet::new(), Arena::new());
+        let elements: Vec<Value> = array.into_iter().flat_map(Value::elements).flatten().collect();
+        let are_rows = elements.first().is_some_and(|first| first.ty().is_row());
+        for element in elements {
+            session::check_for_interrupts();
+            let identity = arena.scope(|| -> Result<_> {
+                let parts = if are_rows { element.fields() } else { vec![Some(element)] };
+                Ok(digest(&parts, description)?.map(|digest| (digest, spelling(&parts))))
+            })?;
+            if let Some((digest, spelling)) = identity
+                && seen.insert((digest, spelling))
+            {
+                keys.given.push(element);
+                keys.digests.push(Some(digest));
+            }
+        }
+        Ok(keys)
+    }
+}
+
+fn digest(parts: &[Option<Value>], description: &Description) -> Result<Option<Digest>> {
+    let schema = &description.layout.key;
+    if parts.len() != schema.columns().len() {
+        let (given, wanted, index) = (parts.len(), schema.columns().len(), &description.name);
+        let message =
+            format!("a key has {given} part(s), but index {index} has {wanted} key column(s)");
+        return Err(Error::new(ErrorKind::WrongType, message)
+            .with_hint("Give composite keys as an array of rows."));
+    }
+    let mut needs_reading = false;
+    for ((part, column), named) in parts.iter().zip(schema.columns()).zip(&description.key_columns)
+    {
+        let Some(ty) = part.map(Value::ty) else { continue };
+        let is_comparable = comparable(ty, column.key_type);
+        if !is_comparable && !ty.class().is_text() {
+            let message =
+                format!("cannot match a key of type {} with column \"{}\"", ty.name(), named.name);
+            return Err(Error::new(ErrorKind::WrongType, message)
+                .with_detail(format!("The column is of type {}.", named.sql_type))
+                .with_hint("Cast the keys to that type, or to text."));
+        }
+        needs_reading |= !is_comparable || ty.class() == Class::Char;
+    }
+    if needs_reading { digest_as_text(parts, schema) } else { Ok(changes::digest(schema, parts)) }
+}
+
+fn comparable(ty: Type, column: KeyType) -> bool {
+    let family = |key_type| match key_type {
+        KeyType::Char => KeyType::Text,
+        KeyType::Integer => KeyType::Numeric,
+        other => other,
+    };
+    definition::key_type(ty).map(family) == Some(family(column))
+}
+
+/// Reads text as the index's types, as the driver does with a file.
+fn digest_as_text(parts: &[Option<Value>], schema: &KeySchema) -> Result<Option<Digest>> {
+    let text = |part: &Option<Value>| {
+        let value = part.as_ref()?;
+        Some(match value.ty().class() {
+            Class::Char => encoding::to_utf8(value.bytes()).ok()?.trim_end_matches(' ').into(),
+            class if class.is_text() => encoding::to_utf8(value.bytes()).ok()?.into_owned(),
+            _ => Printer::new(value.ty()).print(value).into_owned(),
+        })
+    };
+    let texts: Vec<Option<String>> = parts.iter().map(text).collect();
+    schema.digest_text(&texts.iter().map(Option::as_deref).collect::<Vec<_>>())
+}
+
+/// What tells apart two keys that have one digest: their text, with a zero after each part.
+fn spelling(parts: &[Option<Value>]) -> Vec<u8> {
+    let texts = parts.iter().flatten().filter(|part| part.ty().class().is_text());
+    texts.flat_map(|part| part.bytes().iter().copied().chain([0])).collect()
+}

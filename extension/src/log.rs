@@ -1,0 +1,93 @@
+//! The trigger that logs every write to an indexed table.
+//!
+//! It waits for nobody and does no curve arithmetic, and what it logs does not depend on the
+//! secret, so it also serves an index whose concurrent build is still to come.
+
+use pgpsi::store::Layout;
+use pgpsi::{Error, ErrorKind, Result};
+
+use crate::changes::Encoder;
+use crate::definition::Definition;
+use crate::index::Metadata;
+use crate::pg::trigger::{self, Firing};
+use crate::pg::{Call, Lock, Oid, Relation, Value};
+use crate::schema::{Schema, TableId};
+use crate::{merge, storage};
+
+/// What one statement needs to log its writes to one table.
+struct Logger {
+    log: TableId,
+    indexes: Vec<(Oid, Encoder)>,
+}
+
+/// `psi.log_change`
+pub fn log_change(call: &Call) -> Result<Option<Value>> {
+    let firing = Firing::of(call)?;
+    if !firing.is_internal() {
+        let message = "psi.log_change can only be called by the trigger that CREATE INDEX makes";
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
+    let Some(logger) = firing.statement_state(|| Logger::new(firing.table())) else {
+        return Ok(None);
+    };
+    let (old, new) = firing.old_and_new();
+    let mut changes = Vec::with_capacity(256);
+    for (index, encoder) in &logger.indexes {
+        changes.clear();
+        let count = encoder.encode(old, new, &mut changes);
+        if count > 0 {
+            storage::append_to_log(&logger.log.write(), *index, &changes);
+            merge::count_changes(*index, count);
+        }
+    }
+    Ok(None)
+}
+
+/// Makes sure that the table has the trigger, and that it fires.
+pub fn attach_trigger(schema: Schema, table: &Relation) {
+    let function = schema.log_change();
+    if trigger::find(table, function).is_some_and(|trigger| trigger.fires_always) {
+        return;
+    }
+    Lock::ShareRowExclusive.acquire(table.oid());
+    match trigger::find(table, function) {
+        Some(trigger) => trigger.enable_always(table),
+        None => trigger::create(table, function),
+    }
+}
+
+/// Removes the trigger from a table that has no psi index.
+///
+/// `DROP INDEX CONCURRENTLY` promises not to block others, so if they are using the table the
+/// trigger stays, with nothing to do.
+pub fn detach_trigger(schema: Schema, table: &Relation) {
+    let idle = || {
+        trigger::find(table, schema.log_change()).filter(|_| schema.indexes_of(table).is_empty())
+    };
+    if idle().is_some()
+        && Lock::AccessExclusive.try_acquire(table.oid())
+        && let Some(trigger) = idle()
+    {
+        trigger.remove();
+    }
+}
+
+impl Logger {
+    fn new(table: &Relation) -> Option<Self> {
+        let schema = Schema::find()?;
+        let indexes = schema.indexes_of(table).into_iter().filter_map(|oid| {
+            let index = Relation::open(oid, Lock::RowExclusive)?;
+            Some((oid, Encoder::new(&index, layout(&index)?)))
+        });
+        Some(Self { log: schema.log(), indexes: indexes.collect() })
+    }
+}
+
+/// The layout in force, or that of the coming build. An index with neither answers no query
+/// until it is rebuilt, and must not stop the table's writers meanwhile.
+fn layout(index: &Relation) -> Option<Layout> {
+    match Metadata::read(index).ok()? {
+        Some(metadata) => Some(metadata.index.layout),
+        None => Definition::of(index).ok().map(|definition| definition.layout),
+    }
+}

@@ -1,0 +1,97 @@
+//! The `WITH (...)` options of an index.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use pgpsi::key::{self, Rule};
+use pgpsi::store::{Curve, Layout, Stores};
+use pgpsi::{Error, ErrorKind, Result};
+
+const SCALES: RangeInclusive<i16> = 0..=30;
+
+/// Each option as it is declared, or its default. They are in force from the next build on.
+pub struct Options {
+    /// One rule for every text column of the key, or one for each of its columns.
+    pub normalize: Vec<Rule>,
+    pub phone_region: Option<String>,
+    pub stores: Stores,
+    pub curve: Curve,
+    pub false_match_bits: u8,
+    pub max_join_bytes: u16,
+    pub scale: Option<i16>,
+}
+
+impl Options {
+    /// Reads a list of `name=value`.
+    pub fn parse(list: &[String]) -> Result<Self> {
+        let mut options = Self {
+            normalize: vec![Rule::None],
+            phone_region: None,
+            stores: Stores::default(),
+            curve: Curve::default(),
+            false_match_bits: Layout::DEFAULT_FALSE_MATCH_BITS,
+            max_join_bytes: Layout::DEFAULT_MAX_JOIN_BYTES,
+            scale: None,
+        };
+        let mut seen = Vec::new();
+        for (name, value) in list.iter().map(|item| item.split_once('=').unwrap_or((item, ""))) {
+            if seen.contains(&name) {
+                return Err(invalid(format!("parameter \"{name}\" specified more than once")));
+            }
+            seen.push(name);
+            options.set(name, value)?;
+        }
+        Ok(options)
+    }
+
+    fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        match name {
+            "normalize" => {
+                self.normalize =
+                    value.split(',').map(|rule| rule.trim().parse()).collect::<Result<_>>()?;
+            }
+            "phone_region" => {
+                // Normalising anything at all checks the region.
+                key::normalize("", Rule::Phone, Some(value))?;
+                self.phone_region = Some(value.into());
+            }
+            "store" => self.stores = value.parse()?,
+            "curve" => self.curve = value.parse()?,
+            "false_match_bits" => {
+                self.false_match_bits = number(name, value, Layout::FALSE_MATCH_BITS)?
+            }
+            "max_join_bytes" => self.max_join_bytes = number(name, value, Layout::MAX_JOIN_BYTES)?,
+            "scale" => self.scale = Some(number(name, value, SCALES)?),
+            "bin_encoding" => {
+                return Err(Error::new(
+                    ErrorKind::Unsupported,
+                    "parameter \"bin_encoding\" is not supported yet",
+                ));
+            }
+            _ => {
+                return Err(invalid(format!("unrecognized parameter \"{name}\"")).with_hint(
+                    "A psi index takes normalize, phone_region, store, curve, false_match_bits, \
+                     max_join_bytes and scale.",
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn number<T: FromStr + PartialOrd + Display>(
+    name: &str,
+    value: &str,
+    range: RangeInclusive<T>,
+) -> Result<T> {
+    value.trim().parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
+        let (least, most) = (range.start(), range.end());
+        invalid(format!("invalid value for parameter \"{name}\": {value}"))
+            .with_detail(format!("Valid values are the integers from {least} to {most}."))
+    })
+}
+
+fn invalid(message: String) -> Error {
+    Error::new(ErrorKind::InvalidArgument, message)
+}

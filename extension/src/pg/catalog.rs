@@ -1,0 +1,174 @@
+//! Look-ups in PostgreSQL's catalogs that take no lock on the object in question.
+
+use std::ptr;
+
+use pgrx::pg_sys::SysCacheIdentifier::{self as Cache};
+use pgrx::pg_sys::{self, Datum, Oid};
+
+use super::table::{Table, Where};
+use super::{Lock, Snapshot, Type, Value, cells, encoding};
+
+/// A relation's row in `pg_class`.
+pub struct RelationInfo {
+    pub oid: Oid,
+    pub name: String,
+    pub schema: Oid,
+    pub owner: Oid,
+    pub row_type: Oid,
+}
+
+pub fn relation(oid: Oid) -> Option<RelationInfo> {
+    // SAFETY: that cache holds rows of pg_class, and a name ends in a zero.
+    unsafe {
+        cached(Cache::RELOID, oid, |row: &pg_sys::FormData_pg_class| RelationInfo {
+            oid,
+            name: encoding::from_c_string(row.relname.data.as_ptr()),
+            schema: row.relnamespace,
+            owner: row.relowner,
+            row_type: row.reltype,
+        })
+    }
+}
+
+/// The access method of a relation; invalid if it has none or does not exist.
+pub fn access_method_of(relation: Oid) -> Oid {
+    // SAFETY: that cache holds rows of pg_class.
+    unsafe { cached(Cache::RELOID, relation, |row: &pg_sys::FormData_pg_class| row.relam) }
+        .unwrap_or(Oid::INVALID)
+}
+
+/// The relations of that name, in every schema.
+pub fn relations_named(name: &str) -> Vec<RelationInfo> {
+    let by_name = Some(pg_sys::ClassNameNspIndexId.into());
+    let classes = Table::open(pg_sys::RelationRelationId, by_name, Lock::AccessShare);
+    let named = Where::Equal(pg_sys::Anum_pg_class_relname as i16, Value::name(name));
+    let oid = pg_sys::Anum_pg_class_oid as i16;
+    let oids = classes.collect(&Snapshot::latest(), &[named], |row| row.value(oid).oid());
+    oids.into_iter().filter_map(relation).collect()
+}
+
+pub fn relation_in(schema: Oid, name: &str) -> Option<Oid> {
+    // SAFETY: a look-up by a C string.
+    valid(unsafe { pg_sys::get_relname_relid(encoding::c_string(name), schema) })
+}
+
+/// The relation that the name means under the search path.
+pub fn visible_relation(name: &str) -> Option<Oid> {
+    // SAFETY: a look-up by a C string.
+    valid(unsafe { pg_sys::RelnameGetRelid(encoding::c_string(name)) })
+}
+
+pub fn table_of_index(index: Oid) -> Option<Oid> {
+    // SAFETY: a look-up that tolerates a missing index.
+    valid(unsafe { pg_sys::IndexGetRelation(index, true) })
+}
+
+pub fn table_of_trigger(trigger: Oid) -> Option<Oid> {
+    let by_oid = Some(pg_sys::TriggerOidIndexId.into());
+    let triggers = Table::open(pg_sys::TriggerRelationId, by_oid, Lock::AccessShare);
+    let same = Where::Equal(pg_sys::Anum_pg_trigger_oid as i16, trigger.into());
+    let table = pg_sys::Anum_pg_trigger_tgrelid as i16;
+    triggers.last(&Snapshot::latest(), &[same], |row| row.value(table).oid())
+}
+
+pub fn column_types(index: Oid) -> Vec<Type> {
+    // SAFETY: a look-up that tolerates a missing column.
+    let types = (1..).map_while(|column| valid(unsafe { pg_sys::get_atttype(index, column) }));
+    types.map(|ty| Type::new(ty, -1)).collect()
+}
+
+/// An access method, and the schema of its handler.
+pub fn access_method(name: &std::ffi::CStr) -> Option<(Oid, Oid)> {
+    // SAFETY: that cache holds rows of pg_am; the other look-ups tolerate what is missing.
+    unsafe {
+        let method = valid(pg_sys::get_am_oid(name.as_ptr(), true))?;
+        let handler = cached(Cache::AMOID, method, |row: &pg_sys::FormData_pg_am| row.amhandler)?;
+        Some((method, valid(pg_sys::get_func_namespace(handler))?))
+    }
+}
+
+/// A function that takes no arguments.
+pub fn function_in(schema: Oid, name: &str) -> Option<Oid> {
+    // SAFETY: the cache's three keys are a name, a vector of argument types and a schema.
+    valid(unsafe {
+        pg_sys::GetSysCacheOid(
+            Cache::PROCNAMEARGSNSP as i32,
+            pg_sys::Anum_pg_proc_oid as i16,
+            Value::name(name).datum,
+            pg_sys::buildoidvector(ptr::null(), 0).into(),
+            schema.into(),
+            Datum::null(),
+        )
+    })
+}
+
+pub fn schema(name: &str) -> Option<Oid> {
+    // SAFETY: a look-up by a C string.
+    valid(unsafe { pg_sys::get_namespace_oid(encoding::c_string(name), true) })
+}
+
+pub fn schema_name(schema: Oid) -> String {
+    // SAFETY: returns a C string, or null if the schema is gone.
+    unsafe { pg_sys::get_namespace_name(schema).as_ref().map(|name| encoding::from_c_string(name)) }
+        .unwrap_or_default()
+}
+
+/// The name as it must be written in SQL.
+pub fn quoted(name: &str) -> String {
+    // SAFETY: takes and returns a C string.
+    unsafe { encoding::from_c_string(pg_sys::quote_identifier(encoding::c_string(name))) }
+}
+
+/// The parts of a dotted name that is written as in SQL; `None` if it is not.
+pub fn split_name(name: &str) -> Option<Vec<String>> {
+    let mut parts = ptr::null_mut();
+    // SAFETY: splits a private copy in place, into a list of C strings.
+    unsafe {
+        pg_sys::SplitIdentifierString(encoding::c_string(name), b'.' as _, &mut parts).then(|| {
+            cells(parts).iter().map(|cell| encoding::from_c_string(cell.ptr_value.cast())).collect()
+        })
+    }
+}
+
+pub fn role(name: &str) -> Option<Oid> {
+    // SAFETY: a look-up by a C string.
+    valid(unsafe { pg_sys::get_role_oid(encoding::c_string(name), true) })
+}
+
+pub fn role_exists(role: Oid) -> bool {
+    // SAFETY: nothing is read from the row.
+    unsafe { cached(Cache::AUTHOID, role, |_: &()| ()) }.is_some()
+}
+
+/// `citext` has no fixed OID, but only a superuser can make a base type of that name.
+pub(super) fn is_citext(ty: Oid) -> bool {
+    // SAFETY: that cache holds rows of pg_type, and a name ends in a zero.
+    unsafe {
+        cached(Cache::TYPEOID, ty, |row: &pg_sys::FormData_pg_type| {
+            std::ffi::CStr::from_ptr(row.typname.data.as_ptr()) == c"citext"
+                && row.typtype as u8 == pg_sys::TYPTYPE_BASE
+                && row.typlen == -1
+        })
+    }
+    .unwrap_or(false)
+}
+
+fn valid(oid: Oid) -> Option<Oid> {
+    (oid != Oid::INVALID).then_some(oid)
+}
+
+/// # Safety
+/// The cache must be keyed by one OID, and its rows must start with a `Form`.
+unsafe fn cached<Form, T>(
+    cache: Cache::Type,
+    oid: Oid,
+    read: impl FnOnce(&Form) -> T,
+) -> Option<T> {
+    // SAFETY: the row is pinned until it is released.
+    unsafe {
+        let tuple = ptr::NonNull::new(pg_sys::SearchSysCache1(cache as i32, oid.into()))?.as_ptr();
+        let result = read(&*pg_sys::heap_tuple_get_struct(tuple));
+        pg_sys::ReleaseSysCache(tuple);
+        Some(result)
+    }
+}

@@ -1,0 +1,119 @@
+//! Thin wrappers over PostgreSQL's C interface: the only home of `unsafe` in this crate.
+//!
+//! Three things hold throughout, and the `SAFETY` comments take them as read:
+//!
+//! - Everything runs on the backend's main thread, inside a transaction, below [`call::enter`].
+//! - Any call may unwind. Destructors then leave locks, pins and settings to the abort.
+//! - What PostgreSQL allocates lives until the current memory context is reset. A [`Value`] is
+//!   therefore never kept past the SQL call, or the row of a scan, that produced it.
+
+#![allow(unsafe_code)]
+
+pub mod access_method;
+pub mod call;
+pub mod catalog;
+pub mod encoding;
+pub mod hooks;
+pub mod metapage;
+pub mod projection;
+pub mod relation;
+pub mod session;
+pub mod snapshot;
+pub mod table;
+pub mod temp_file;
+pub mod text_form;
+pub mod trigger;
+pub mod types;
+pub mod value;
+pub mod worker;
+
+use std::ffi::c_void;
+
+use pgrx::pg_sys;
+pub use pgrx::pg_sys::Oid;
+
+pub use call::Call;
+pub use relation::{Lock, Relation};
+pub use snapshot::Snapshot;
+pub use types::{Class, Type};
+pub use value::Value;
+
+/// The cells of a `List`, which may be NIL.
+///
+/// # Safety
+/// The list must outlive the slice, unchanged.
+unsafe fn cells<'a>(list: *const pg_sys::List) -> &'a [pg_sys::ListCell] {
+    // SAFETY: a list that is not NIL has `length` initialised elements.
+    unsafe {
+        list.as_ref().map_or(&[], |l| std::slice::from_raw_parts(l.elements, l.length as usize))
+    }
+}
+
+/// Runs `body` with another memory context as the current one.
+///
+/// # Safety
+/// The context must be alive until `body` returns.
+unsafe fn in_context<T>(context: pg_sys::MemoryContext, body: impl FnOnce() -> T) -> T {
+    // SAFETY: the caller vouches for the context; after an error the abort picks its own.
+    unsafe {
+        let outer = pg_sys::MemoryContextSwitchTo(context);
+        let result = body();
+        pg_sys::MemoryContextSwitchTo(outer);
+        result
+    }
+}
+
+/// Hands `value` to a memory context, which drops it when it is reset or deleted.
+///
+/// # Safety
+/// The context must be alive.
+unsafe fn give_to_context<T: 'static>(context: pg_sys::MemoryContext, value: T) -> *mut c_void {
+    pgrx::PgMemoryContexts::For(context).leak_and_drop_on_delete(value).cast()
+}
+
+/// A memory context for the work on one row or block, so that long loops stay flat.
+pub struct Arena(pg_sys::MemoryContext);
+
+impl Arena {
+    pub fn new() -> Self {
+        // SAFETY: the name is static, and the parent outlives the arena or deletes it on abort.
+        Self(unsafe {
+            pg_sys::AllocSetContextCreateInternal(
+                pg_sys::CurrentMemoryContext,
+                c"pg_psi row".as_ptr(),
+                pg_sys::ALLOCSET_DEFAULT_MINSIZE as usize,
+                pg_sys::ALLOCSET_DEFAULT_INITSIZE as usize,
+                pg_sys::ALLOCSET_DEFAULT_MAXSIZE as usize,
+            )
+        })
+    }
+
+    /// Frees whatever `body` allocates.
+    pub fn scope<T>(&self, body: impl FnOnce() -> T) -> T {
+        // SAFETY: the arena owns its context, which is not current when it is reset.
+        unsafe {
+            let result = in_context(self.0, body);
+            pg_sys::MemoryContextReset(self.0);
+            result
+        }
+    }
+
+    /// Frees whatever `body` allocates but the variable-length value that it returns.
+    pub fn keep(&self, body: impl FnOnce() -> Value) -> Value {
+        // SAFETY: as in `scope`; the value is copied out before the reset.
+        unsafe {
+            let value = in_context(self.0, body).copy();
+            pg_sys::MemoryContextReset(self.0);
+            value
+        }
+    }
+}
+
+impl Drop for Arena {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            // SAFETY: the arena owns its context, and no scope is running.
+            unsafe { pg_sys::MemoryContextDelete(self.0) }
+        }
+    }
+}

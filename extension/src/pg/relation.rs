@@ -1,0 +1,249 @@
+//! Open tables and indexes, and their locks.
+
+use std::mem::ManuallyDrop;
+
+use pgrx::PgTupleDesc;
+use pgrx::pg_sys::{self, Oid};
+
+use super::{Snapshot, Type, cells, encoding};
+
+/// PostgreSQL's table-level lock modes. A lock is held until the transaction ends.
+#[derive(Clone, Copy)]
+#[repr(i32)]
+pub enum Lock {
+    AccessShare = pg_sys::AccessShareLock as i32,
+    RowExclusive = pg_sys::RowExclusiveLock as i32,
+    ShareUpdateExclusive = pg_sys::ShareUpdateExclusiveLock as i32,
+    ShareRowExclusive = pg_sys::ShareRowExclusiveLock as i32,
+    AccessExclusive = pg_sys::AccessExclusiveLock as i32,
+}
+
+impl Lock {
+    pub fn acquire(self, relation: Oid) {
+        // SAFETY: any OID may be locked.
+        unsafe { pg_sys::LockRelationOid(relation, self as i32) }
+    }
+
+    /// Takes the lock unless that means waiting.
+    pub fn try_acquire(self, relation: Oid) -> bool {
+        // SAFETY: any OID may be locked.
+        unsafe { pg_sys::ConditionalLockRelationOid(relation, self as i32) }
+    }
+}
+
+/// What only one backend at a time may do for a relation.
+#[derive(Clone, Copy)]
+pub enum Activity {
+    WritingBlocks = 1,
+    WaitingToMerge = 2,
+    ChangingGrants = 3,
+}
+
+/// An exclusive lock that conflicts with no table-level lock.
+#[derive(Clone, Copy)]
+pub struct ActivityLock {
+    pub relation: Oid,
+    pub activity: Activity,
+}
+
+impl ActivityLock {
+    /// Until the transaction ends.
+    pub fn acquire(self) {
+        self.request(false, true);
+    }
+
+    /// Until the transaction ends, unless that means waiting.
+    pub fn try_acquire(self) -> bool {
+        self.request(false, false)
+    }
+
+    /// Until [`ActivityLock::release_for_session`], unless that means waiting.
+    pub fn try_acquire_for_session(self) -> bool {
+        self.request(true, false)
+    }
+
+    pub fn release_for_session(self) {
+        // SAFETY: releasing a lock that is not held only warns.
+        unsafe { pg_sys::LockRelease(&self.tag(), pg_sys::ExclusiveLock as i32, true) };
+    }
+
+    fn request(self, for_session: bool, wait: bool) -> bool {
+        // SAFETY: the tag is well formed.
+        unsafe {
+            let outcome =
+                pg_sys::LockAcquire(&self.tag(), pg_sys::ExclusiveLock as i32, for_session, !wait);
+            pg_sys::AcceptInvalidationMessages();
+            outcome != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
+        }
+    }
+
+    fn tag(self) -> pg_sys::LOCKTAG {
+        pg_sys::LOCKTAG {
+            // SAFETY: set once, when the backend connects.
+            locktag_field1: unsafe { pg_sys::MyDatabaseId }.to_u32(),
+            locktag_field2: pg_sys::RelationRelationId.to_u32(),
+            locktag_field3: self.relation.to_u32(),
+            locktag_field4: self.activity as u16,
+            locktag_type: pg_sys::LockTagType::LOCKTAG_OBJECT as u8,
+            locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
+        }
+    }
+}
+
+/// An open table or index.
+pub struct Relation(pub(super) pg_sys::Relation);
+
+/// A key or INCLUDE column of an index.
+pub struct IndexColumn {
+    /// The table column's present name, or for an expression the index's name for it.
+    pub name: String,
+    pub ty: Type,
+    pub collation_is_deterministic: bool,
+}
+
+impl Relation {
+    /// `None` if, once the lock is held, there is no such relation.
+    pub fn open(oid: Oid, lock: Lock) -> Option<Self> {
+        // SAFETY: returns a pinned cache entry or null.
+        let relation = unsafe { pg_sys::try_relation_open(oid, lock as i32) };
+        (!relation.is_null()).then(|| Self(relation))
+    }
+
+    /// # Safety
+    /// Someone else must keep the relation open for as long as the result is used.
+    pub(super) unsafe fn borrowed(relation: pg_sys::Relation) -> ManuallyDrop<Self> {
+        ManuallyDrop::new(Self(relation))
+    }
+
+    pub fn oid(&self) -> Oid {
+        self.entry().rd_id
+    }
+
+    pub fn name(&self) -> String {
+        // SAFETY: a name ends in a zero.
+        unsafe { encoding::from_c_string(self.class().relname.data.as_ptr()) }
+    }
+
+    pub fn schema(&self) -> Oid {
+        self.class().relnamespace
+    }
+
+    pub fn owner(&self) -> Oid {
+        self.class().relowner
+    }
+
+    pub fn forces_row_security(&self) -> bool {
+        self.class().relforcerowsecurity
+    }
+
+    pub fn block_count(&self) -> u32 {
+        // SAFETY: the relation is open.
+        unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.0, pg_sys::ForkNumber::MAIN_FORKNUM) }
+    }
+
+    /// What the relation is, in the plural, unless it is an ordinary permanent table.
+    pub fn unusual_kind(&self) -> Option<&'static str> {
+        match (self.class().relkind as u8, self.class().relpersistence as u8) {
+            (pg_sys::RELKIND_RELATION, pg_sys::RELPERSISTENCE_PERMANENT) => None,
+            (pg_sys::RELKIND_RELATION, pg_sys::RELPERSISTENCE_TEMP) => Some("temporary tables"),
+            (pg_sys::RELKIND_RELATION, _) => Some("unlogged tables"),
+            (pg_sys::RELKIND_PARTITIONED_TABLE, _) => Some("partitioned tables"),
+            (pg_sys::RELKIND_MATVIEW, _) => Some("materialized views"),
+            _ => Some("relations other than tables"),
+        }
+    }
+
+    /// A table's indexes, with those that are still being built or are being dropped.
+    pub fn indexes(&self) -> Vec<Oid> {
+        // SAFETY: the relation is open, and the result is a private list of OIDs.
+        unsafe {
+            cells(pg_sys::RelationGetIndexList(self.0)).iter().map(|cell| cell.oid_value).collect()
+        }
+    }
+
+    /// Whether an index's build, if concurrent, has finished and its drop has not begun.
+    pub fn is_valid(&self) -> bool {
+        self.index().indisvalid
+    }
+
+    pub fn key_count(&self) -> usize {
+        self.index().indnkeyatts as usize
+    }
+
+    /// An index's key columns, and then its INCLUDE columns.
+    pub fn index_columns(&self) -> Vec<IndexColumn> {
+        let table = self.index().indrelid;
+        let column = |(position, (ty, source)): (usize, (Type, i16))| {
+            let is_key = position < self.key_count();
+            // SAFETY: an index has a collation for each key column, and both attributes exist.
+            unsafe {
+                let collation =
+                    if is_key { *self.entry().rd_indcollation.add(position) } else { Oid::INVALID };
+                let name = match source {
+                    0 => pg_sys::get_attname(self.oid(), position as i16 + 1, false),
+                    _ => pg_sys::get_attname(table, source, false),
+                };
+                let collation_is_deterministic =
+                    collation == Oid::INVALID || pg_sys::get_collation_isdeterministic(collation);
+                IndexColumn { name: encoding::from_c_string(name), ty, collation_is_deterministic }
+            }
+        };
+        self.column_sources().enumerate().map(column).collect()
+    }
+
+    /// Each index column's type and its number in the table, which for an expression is 0.
+    pub(super) fn column_sources(&self) -> impl Iterator<Item = (Type, i16)> {
+        // SAFETY: an index has `indnatts` attributes and as many sources.
+        let (shape, sources) = unsafe {
+            let sources = (&raw const (*self.entry().rd_index).indkey.values).cast::<i16>();
+            let sources = std::slice::from_raw_parts(sources, self.index().indnatts as usize);
+            (PgTupleDesc::from_pg_unchecked(self.entry().rd_att), sources.to_vec())
+        };
+        sources.into_iter().enumerate().map(move |(position, source)| {
+            let attribute = shape.get(position).expect("an attribute for each source");
+            (Type::new(attribute.atttypid, attribute.atttypmod), source)
+        })
+    }
+
+    /// Rebuilds an index, whoever the current user is. It must not be open.
+    pub fn reindex(index: Oid) {
+        let snapshot = Snapshot::of_statement();
+        let persistence = pg_sys::RELPERSISTENCE_PERMANENT as std::ffi::c_char;
+        let mut options = pg_sys::ReindexParams {
+            options: pg_sys::REINDEXOPT_MISSING_OK,
+            tablespaceOid: Oid::INVALID,
+        };
+        // SAFETY: takes its own locks. Index expressions may need an active snapshot.
+        unsafe {
+            pg_sys::PushActiveSnapshot(snapshot.0);
+            pg_sys::reindex_index(index, false, persistence, &mut options);
+            pg_sys::PopActiveSnapshot();
+            pg_sys::CommandCounterIncrement();
+        }
+    }
+
+    pub(super) fn entry(&self) -> &pg_sys::RelationData {
+        // SAFETY: an open relation's entry stays where it is. Callers copy what they need
+        // before they call anything that could rebuild it.
+        unsafe { &*self.0 }
+    }
+
+    fn class(&self) -> &pg_sys::FormData_pg_class {
+        // SAFETY: every entry has its pg_class row.
+        unsafe { &*self.entry().rd_rel }
+    }
+
+    fn index(&self) -> &pg_sys::FormData_pg_index {
+        // SAFETY: the pointer is the pg_index row, or null.
+        unsafe { self.entry().rd_index.as_ref() }.expect("an index")
+    }
+}
+
+impl Drop for Relation {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            // SAFETY: opened by `open`, and closed once.
+            unsafe { pg_sys::relation_close(self.0, pg_sys::NoLock as i32) }
+        }
+    }
+}

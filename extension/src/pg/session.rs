@@ -1,0 +1,157 @@
+//! The current user, transaction and settings.
+
+use std::ffi::{CStr, c_int};
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use pgrx::pg_sys::{self, Oid};
+
+static THREADS: AtomicI32 = AtomicI32::new(1);
+
+pub fn user() -> Oid {
+    // SAFETY: reads the session's state.
+    unsafe { pg_sys::GetUserId() }
+}
+
+/// Whether the current user is that role, inherits from it, or is a superuser.
+pub fn has_privileges_of(role: Oid) -> bool {
+    // SAFETY: catalog look-ups.
+    unsafe { pg_sys::has_privs_of_role(user(), role) }
+}
+
+pub fn is_superuser() -> bool {
+    // SAFETY: a catalog look-up.
+    unsafe { pg_sys::superuser() }
+}
+
+/// The cluster's system identifier, which its standbys share, and this database.
+pub fn cluster_and_database() -> (u64, Oid) {
+    // SAFETY: both are set before a backend serves anyone.
+    unsafe { (pg_sys::GetSystemIdentifier(), pg_sys::MyDatabaseId) }
+}
+
+/// Runs `body` as `role`, as a security-restricted operation whose settings do not outlast it.
+pub fn as_user<T>(role: Oid, body: impl FnOnce() -> T) -> T {
+    let (mut caller, mut flags) = (Oid::INVALID, 0);
+    // SAFETY: all is restored below, or by the abort.
+    unsafe {
+        pg_sys::GetUserIdAndSecContext(&mut caller, &mut flags);
+        pg_sys::SetUserIdAndSecContext(
+            role,
+            flags | pg_sys::SECURITY_RESTRICTED_OPERATION as c_int,
+        );
+        let level = pg_sys::NewGUCNestLevel();
+        let result = body();
+        pg_sys::AtEOXact_GUC(false, level);
+        pg_sys::SetUserIdAndSecContext(caller, flags);
+        result
+    }
+}
+
+/// Whether the isolation level is REPEATABLE READ or higher.
+pub fn keeps_one_snapshot() -> bool {
+    // SAFETY: reads the transaction's state.
+    unsafe { pg_sys::XactIsoLevel >= pg_sys::XACT_REPEATABLE_READ as c_int }
+}
+
+pub fn in_subtransaction() -> bool {
+    // SAFETY: reads the transaction's state.
+    unsafe { pg_sys::IsSubTransaction() }
+}
+
+/// A subtransaction, or the top-level transaction.
+#[derive(Clone, Copy)]
+pub struct Subtransaction(pg_sys::SubTransactionId);
+
+impl Subtransaction {
+    pub fn current() -> Self {
+        // SAFETY: reads the transaction's state.
+        Self(unsafe { pg_sys::GetCurrentSubTransactionId() })
+    }
+
+    pub fn is_active(self) -> bool {
+        // SAFETY: reads the transaction's state.
+        unsafe { pg_sys::SubTransactionIsActive(self.0) }
+    }
+}
+
+/// The top-level transaction's 64-bit id, which this assigns if need be.
+pub fn assign_transaction_id() -> i64 {
+    // SAFETY: raises an error where no id can be assigned.
+    unsafe { pg_sys::GetTopFullTransactionId().value as i64 }
+}
+
+pub fn is_own_transaction(id: i64) -> bool {
+    // SAFETY: reads the transaction's state.
+    unsafe { pg_sys::GetTopFullTransactionIdIfAny().value as i64 == id }
+}
+
+/// When the client's latest message arrived.
+pub fn statement_start() -> i64 {
+    // SAFETY: reads the session's state.
+    unsafe { pg_sys::GetCurrentStatementStartTimestamp() }
+}
+
+/// The [`statement_start`] of the statement that began this transaction.
+pub fn transaction_start() -> i64 {
+    // SAFETY: reads the transaction's state.
+    unsafe { pg_sys::GetCurrentTransactionStartTimestamp() }
+}
+
+/// Makes this transaction's writes so far visible to its later snapshots.
+pub fn next_command() {
+    // SAFETY: allowed anywhere outside parallel mode, where it raises an error.
+    unsafe { pg_sys::CommandCounterIncrement() }
+}
+
+/// Raises an error in a read-only transaction, and so on a standby.
+pub fn require_writable(command: &CStr) {
+    // SAFETY: takes a C string.
+    unsafe { pg_sys::PreventCommandIfReadOnly(command.as_ptr()) }
+}
+
+pub fn check_for_interrupts() {
+    pgrx::check_for_interrupts!();
+}
+
+/// Whether `pg_upgrade` is restoring the schema, before it moves the old files in.
+pub fn is_binary_upgrade() -> bool {
+    // SAFETY: set once, at start.
+    unsafe { pg_sys::IsBinaryUpgrade }
+}
+
+pub fn is_applying_subscription() -> bool {
+    // SAFETY: reads the process's state.
+    unsafe { pg_sys::IsLogicalWorker() }
+}
+
+pub fn maintenance_memory_bytes() -> usize {
+    // SAFETY: reads a setting.
+    unsafe { pg_sys::maintenance_work_mem as usize * 1024 }
+}
+
+/// The setting `psi.threads`.
+pub fn threads() -> usize {
+    THREADS.load(Ordering::Relaxed) as usize
+}
+
+pub fn define_settings(default_threads: usize) {
+    // SAFETY: the strings and the variable are static.
+    unsafe {
+        pg_sys::DefineCustomIntVariable(
+            c"psi.threads".as_ptr(),
+            c"Sets the most threads that one backend uses for a psi build, merge or query."
+                .as_ptr(),
+            std::ptr::null(),
+            THREADS.as_ptr(),
+            default_threads as c_int,
+            1,
+            256,
+            pg_sys::GucContext::PGC_SUSET,
+            0,
+            None,
+            None,
+            None,
+        );
+        pg_sys::MarkGUCPrefixReserved(c"psi".as_ptr());
+    }
+}

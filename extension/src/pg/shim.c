@@ -1,0 +1,52 @@
+// What Rust cannot do for itself: run before the processor is known to suit the build, raise an
+// error with any SQLSTATE, and use PostgreSQL's macros.
+
+#include "postgres.h"
+
+#include "access/detoast.h"
+#include "access/table.h"
+#include "access/tableam.h"
+#include "access/toast_internals.h"
+#include "fmgr.h"
+
+// Only Rust can export a symbol from the library, so it forwards the real name to this one.
+#define Pg_magic_func psi_module_magic
+PG_MODULE_MAGIC;
+
+const char *pgpsi_missing_cpu_feature(void);
+
+void psi_require_cpu(void) {
+    const char *missing = pgpsi_missing_cpu_feature();
+
+    if (missing != NULL)
+        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                errmsg("this build of pg_psi cannot run on this processor"),
+                errdetail("The processor lacks the %s instructions.", missing),
+                errhint("Build pg_psi with \"make PORTABLE=1\"."));
+}
+
+void psi_report(int level, const char *state, const char *message, const char *detail,
+                const char *hint) {
+    ereport(level, errcode(MAKE_SQLSTATE(state[0], state[1], state[2], state[3], state[4])),
+            errmsg_internal("%s", message), detail ? errdetail_internal("%s", detail) : 0,
+            hint ? errhint("%s", hint) : 0);
+}
+
+// Copies the contents of a varlena that is stored out of line and uncompressed to just after the
+// header of `result`, which is left alone. Returns false for any other varlena.
+bool psi_fetch_external(struct varlena *value, struct varlena *result) {
+    struct varatt_external pointer;
+    Relation chunks;
+    int32 size;
+
+    if (!VARATT_IS_EXTERNAL_ONDISK(value))
+        return false;
+    VARATT_EXTERNAL_GET_POINTER(pointer, value);
+    if (VARATT_EXTERNAL_IS_COMPRESSED(pointer))
+        return false;
+    size = VARATT_EXTERNAL_GET_EXTSIZE(pointer);
+    chunks = table_open(pointer.va_toastrelid, AccessShareLock);
+    table_relation_fetch_toast_slice(chunks, pointer.va_valueid, size, 0, size, result);
+    table_close(chunks, AccessShareLock);
+    return true;
+}

@@ -1,0 +1,104 @@
+//! Dynamic background workers, which need no preloaded library.
+
+use std::ffi::{CStr, c_char};
+use std::time::Duration;
+
+use pgpsi::Result;
+use pgrx::pg_sys::{self, Datum, Oid};
+
+use super::call::enter;
+
+/// Exports `fn(Oid) -> Result<()>` as what the workers of [`launch`] run.
+macro_rules! export_worker {
+    ($main:path) => {
+        #[allow(unsafe_code)]
+        const _: () = {
+            #[unsafe(no_mangle)]
+            extern "C-unwind" fn psi_worker_main(argument: pgrx::pg_sys::Datum) {
+                $crate::pg::worker::run(argument, $main);
+            }
+        };
+    };
+}
+pub(crate) use export_worker;
+
+/// Starts a worker in this database, if a slot is free. Safe to call after a commit.
+pub fn launch(name: &CStr, argument: Oid) {
+    let mut worker = pg_sys::BackgroundWorker {
+        bgw_flags: (pg_sys::BGWORKER_SHMEM_ACCESS | pg_sys::BGWORKER_BACKEND_DATABASE_CONNECTION)
+            as i32,
+        bgw_start_time: pg_sys::BgWorkerStartTime::BgWorkerStart_RecoveryFinished,
+        bgw_restart_time: pg_sys::BGW_NEVER_RESTART,
+        bgw_main_arg: argument.into(),
+        ..Default::default()
+    };
+    fill(&mut worker.bgw_name, name.to_bytes());
+    fill(&mut worker.bgw_type, name.to_bytes());
+    fill(&mut worker.bgw_library_name, b"$libdir/pg_psi");
+    fill(&mut worker.bgw_function_name, b"psi_worker_main");
+    // SAFETY: the description is complete, and is copied.
+    unsafe {
+        fill(&mut worker.bgw_extra, &pg_sys::MyDatabaseId.to_u32().to_ne_bytes());
+        pg_sys::RegisterDynamicBackgroundWorker(&mut worker, std::ptr::null_mut());
+    }
+}
+
+/// Connects as the bootstrap superuser, and calls `main` outside any transaction.
+pub fn run(argument: Datum, main: fn(Oid) -> Result<()>) {
+    unsafe extern "C-unwind" {
+        fn die(signal: i32);
+    }
+    enter(|| {
+        // SAFETY: the start of a worker that `launch` described. The default handler of SIGTERM
+        // exits on the spot, which is not safe inside a transaction.
+        unsafe {
+            let extra = (*pg_sys::MyBgworkerEntry).bgw_extra;
+            let database = u32::from_ne_bytes(std::array::from_fn(|i| extra[i] as u8));
+            pg_sys::pqsignal(pg_sys::SIGTERM as i32, Some(die));
+            pg_sys::BackgroundWorkerUnblockSignals();
+            pg_sys::BackgroundWorkerInitializeConnectionByOid(database.into(), Oid::INVALID, 0);
+            for (name, value) in [
+                (c"default_transaction_isolation", c"read committed"),
+                (c"default_transaction_read_only", c"off"),
+                // A lost merge loses nothing, so it need not wait for a standby.
+                (c"synchronous_commit", c"local"),
+            ] {
+                let (context, source) =
+                    (pg_sys::GucContext::PGC_SUSET, pg_sys::GucSource::PGC_S_OVERRIDE);
+                pg_sys::SetConfigOption(name.as_ptr(), value.as_ptr(), context, source);
+            }
+        }
+        main(Oid::from(argument.value() as u32))
+    });
+}
+
+/// Runs `body` in a transaction of a worker's own. An `Err` must end the worker.
+pub fn transaction<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    // SAFETY: no transaction is open, and the worker's exit aborts one that is left so.
+    unsafe {
+        pg_sys::SetCurrentStatementStartTimestamp();
+        pg_sys::StartTransactionCommand();
+        pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
+        let result = body()?;
+        pg_sys::PopActiveSnapshot();
+        pg_sys::CommitTransactionCommand();
+        Ok(result)
+    }
+}
+
+/// Waits, unless the worker is told to stop.
+pub fn sleep(duration: Duration) {
+    let events = pg_sys::WL_LATCH_SET | pg_sys::WL_TIMEOUT | pg_sys::WL_EXIT_ON_PM_DEATH;
+    // SAFETY: waits on the process's own latch.
+    unsafe {
+        let milliseconds = duration.as_millis() as _;
+        pg_sys::WaitLatch(pg_sys::MyLatch, events as i32, milliseconds, pg_sys::PG_WAIT_EXTENSION);
+        pg_sys::ResetLatch(pg_sys::MyLatch);
+    }
+    super::session::check_for_interrupts();
+}
+
+/// The field starts out zeroed, and is longer than the bytes.
+fn fill(field: &mut [c_char], bytes: &[u8]) {
+    field.iter_mut().zip(bytes).for_each(|(to, &from)| *to = from as c_char);
+}

@@ -1,0 +1,91 @@
+//! The objects of the install script, found in the current database.
+
+use std::ffi::CStr;
+
+use pgpsi::Result;
+
+use crate::errors::State;
+use crate::pg::table::Table;
+use crate::pg::{Lock, Oid, Relation, catalog};
+
+pub const ACCESS_METHOD: &CStr = c"psi";
+
+/// The installed extension.
+#[derive(Clone, Copy)]
+pub struct Schema {
+    oid: Oid,
+    access_method: Oid,
+}
+
+/// One of the extension's tables.
+#[derive(Clone, Copy)]
+pub struct TableId {
+    table: Oid,
+    primary_key: Option<Oid>,
+}
+
+impl Schema {
+    /// `None` in a database without the extension, where the library may still be loaded.
+    pub fn find() -> Option<Self> {
+        catalog::access_method(ACCESS_METHOD)
+            .map(|(access_method, oid)| Self { oid, access_method })
+    }
+
+    pub fn get() -> Result<Self> {
+        Self::find()
+            .ok_or_else(|| State::UndefinedObject.error("extension \"pg_psi\" is not installed"))
+    }
+
+    pub fn is_psi_index(self, relation: Oid) -> bool {
+        catalog::access_method_of(relation) == self.access_method
+    }
+
+    /// A table's psi indexes, valid or not.
+    pub fn indexes_of(self, table: &Relation) -> Vec<Oid> {
+        let mut indexes = table.indexes();
+        indexes.retain(|&index| self.is_psi_index(index));
+        indexes
+    }
+
+    /// The function of the trigger on indexed tables.
+    pub fn log_change(self) -> Oid {
+        catalog::function_in(self.oid, "log_change").expect("psi.log_change is missing")
+    }
+
+    pub fn builds(self) -> TableId {
+        self.table("builds", Some("builds_pkey"))
+    }
+
+    pub fn blocks(self) -> TableId {
+        self.table("blocks", Some("blocks_pkey"))
+    }
+
+    pub fn log(self) -> TableId {
+        self.table("log", None)
+    }
+
+    pub fn rights(self) -> TableId {
+        self.table("rights", Some("rights_pkey"))
+    }
+
+    fn table(self, name: &str, primary_key: Option<&str>) -> TableId {
+        let find = |name| {
+            catalog::relation_in(self.oid, name).unwrap_or_else(|| panic!("psi.{name} is missing"))
+        };
+        TableId { table: find(name), primary_key: primary_key.map(find) }
+    }
+}
+
+impl TableId {
+    pub fn read(self) -> Table {
+        self.open(Lock::AccessShare)
+    }
+
+    pub fn write(self) -> Table {
+        self.open(Lock::RowExclusive)
+    }
+
+    pub fn open(self, lock: Lock) -> Table {
+        Table::open(self.table, self.primary_key, lock)
+    }
+}
