@@ -1,0 +1,85 @@
+//! `pgpsi describe`: an index as the connected role sees it.
+
+use std::io::{self, Write};
+
+use pgpsi::key::Rule;
+use pgpsi::{Column, Index, Protocol, QueryKind};
+
+/// With `only`, the costs of other protocols are left out.
+pub fn write(
+    out: &mut impl Write,
+    index: &Index,
+    keys: u64,
+    only: Option<Protocol>,
+) -> io::Result<()> {
+    let description = index.description();
+    let (layout, rights) = (&description.layout, &description.rights);
+    let key = index.key_columns().iter().zip(layout.key.columns()).map(|(column, key)| {
+        match (key.rule, layout.key.phone_region()) {
+            (Rule::None, _) => typed(column),
+            (Rule::Phone, Some(region)) => format!("{} (phone, region {region})", typed(column)),
+            (rule, _) => format!("{} ({rule})", typed(column)),
+        }
+    });
+    let facts = [
+        ("index", index.name().into()),
+        ("key", listed(key)),
+        ("columns", listed(index.columns().map(typed))),
+        ("keys", format!("{}, as of the last merge", description.sizes.keys)),
+        ("store", layout.stores.to_string()),
+        ("curve", layout.curve.to_string()),
+        ("false_match_bits", layout.false_match_bits.to_string()),
+        ("queries", listed(index.queries().iter().map(QueryKind::to_string))),
+        (
+            "min_count",
+            Some(rights.min_count)
+                .filter(|least| *least > 0)
+                .map_or(String::new(), |n| n.to_string()),
+        ),
+        ("keys_per_day", rights.keys_per_day.map_or(String::new(), |keys| keys.to_string())),
+    ];
+    for (name, value) in facts.iter().filter(|(_, value)| !value.is_empty()) {
+        writeln!(out, "{name:<18}{value}")?;
+    }
+
+    writeln!(out, "\nEstimates for {keys} keys at 100 Mbit/s, cheapest first:\n")?;
+    writeln!(out, "{:<11}{:<10}{:>14}{:>10}  columns", "query", "protocol", "bytes", "seconds")?;
+    for &kind in index.queries() {
+        let columns = example_columns(index, kind);
+        let mut choices = match index.choices(kind, keys, &columns) {
+            Ok(choices) => choices,
+            Err(refusal) => {
+                writeln!(out, "{kind:<11}({refusal})")?;
+                continue;
+            }
+        };
+        choices.retain(|choice| only.is_none_or(|protocol| protocol == choice.protocol));
+        for choice in choices {
+            let (protocol, bytes, seconds) = (choice.protocol, choice.bytes, choice.seconds);
+            let columns = columns.join(",");
+            let line = format!("{kind:<11}{protocol:<10}{bytes:>14}{seconds:>10.2}  {columns}");
+            writeln!(out, "{}", line.trim_end())?;
+        }
+    }
+    Ok(())
+}
+
+/// All granted columns for a join, and for a sum the first that can be summed.
+fn example_columns<'a>(index: &'a Index, kind: QueryKind) -> Vec<&'a str> {
+    let mut granted = index.columns().map(|column| column.name.as_str());
+    match kind {
+        QueryKind::Join => granted.collect(),
+        QueryKind::Sum => {
+            vec![granted.find(|name| index.choices(kind, 0, &[name]).is_ok()).unwrap_or("*")]
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn typed(column: &Column) -> String {
+    format!("{} {}", column.name, column.sql_type)
+}
+
+fn listed(items: impl Iterator<Item = String>) -> String {
+    items.collect::<Vec<_>>().join(", ")
+}

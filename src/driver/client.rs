@@ -1,0 +1,239 @@
+//! The public client, and its handle on one index.
+
+use std::fmt::Write;
+use std::io;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::thread::available_parallelism;
+
+use super::cache::DiskCache;
+use super::keys::Key;
+use super::libpq::{Libpq, wait_in_poll};
+use super::transport::{Traffic, Transport, Wire};
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::ProcessHost;
+use crate::key::Decimal;
+use crate::protocol::{
+    self, Answer, Choice, Column, Description, Plan, Protocol, QueryKind, Question,
+};
+
+/// A connection to a database that has `psi` indexes.
+///
+/// It is idle between queries, also after one has failed.
+pub struct Client {
+    wire: Wire,
+    cache: DiskCache,
+    host: ProcessHost,
+    last_protocol: Option<Protocol>,
+}
+
+/// An index that the connected role may ask.
+///
+/// Every query sees the table as it is then, but the handle remembers the
+/// index's definition and the grant. If the definition changes, one query
+/// fails with [`ErrorKind::Changed`] and the next uses the new one.
+pub struct Index<'c> {
+    client: &'c mut Client,
+    description: Description,
+    is_stale: bool,
+    protocol: Option<Protocol>,
+}
+
+/// A row of the owner's table: each column asked for, as PostgreSQL prints it, or NULL.
+pub type Row = Vec<Option<String>>;
+
+impl Client {
+    /// Connects with a libpq connection string, URI or database name.
+    ///
+    /// What it leaves out comes from the `PG*` variables, service files and `.pgpass`.
+    pub fn connect(conninfo: &str) -> Result<Self> {
+        Ok(Self::over(Libpq::connect(conninfo, wait_in_poll)?))
+    }
+
+    #[doc(hidden)]
+    pub fn over(transport: impl Transport + Send + 'static) -> Self {
+        Self {
+            wire: Wire::new(Box::new(transport)),
+            cache: DiskCache::of_user(),
+            host: ProcessHost::new(available_parallelism().map_or(1, NonZeroUsize::get)),
+            last_protocol: None,
+        }
+    }
+
+    /// Computes on at most this many threads, rather than one a core.
+    #[must_use]
+    pub fn with_threads(mut self, threads: NonZeroUsize) -> Self {
+        self.host.threads = threads.get();
+        self
+    }
+
+    /// Keeps downloaded filters here, or nowhere, rather than in `$XDG_CACHE_HOME/pgpsi`.
+    #[must_use]
+    pub fn with_cache_dir(mut self, directory: Option<PathBuf>) -> Self {
+        self.cache.directory = directory;
+        self
+    }
+
+    /// Looks up an index by its SQL name, which may have a schema.
+    pub fn index(&mut self, name: &str) -> Result<Index<'_>> {
+        let description = self.describe(name)?;
+        Ok(Index { client: self, description, is_stale: false, protocol: None })
+    }
+
+    /// All that the connection has carried so far.
+    pub fn traffic(&self) -> Traffic {
+        self.wire.traffic()
+    }
+
+    /// The protocol of the latest query that reached the server.
+    pub fn last_protocol(&self) -> Option<Protocol> {
+        self.last_protocol
+    }
+
+    /// Why the latest filter could not be kept on disk, which fails no query.
+    pub fn take_cache_error(&mut self) -> Option<io::Error> {
+        self.cache.failure.take()
+    }
+
+    fn describe(&mut self, name: &str) -> Result<Description> {
+        Description::decode(&self.wire.describe(name)?)
+    }
+}
+
+impl Index<'_> {
+    /// Uses this protocol; with `None`, as at first, the cheapest that the grant allows.
+    #[must_use]
+    pub fn with_protocol(mut self, protocol: Option<Protocol>) -> Self {
+        self.protocol = protocol;
+        self
+    }
+
+    /// The given keys that match, in their order and with their repeats.
+    pub fn intersect<'k, K: Key>(&mut self, keys: &'k [K]) -> Result<Vec<&'k K>> {
+        let Answer::Matches(found) = self.ask(QueryKind::Intersect, keys, &[])? else {
+            unreachable!("an answer is of its question's kind");
+        };
+        Ok(keys.iter().zip(found).filter_map(|(key, found)| found.then_some(key)).collect())
+    }
+
+    /// The inner join: each given key in order, once with each row that it matches.
+    pub fn join<'k, K: Key>(
+        &mut self,
+        keys: &'k [K],
+        columns: &[&str],
+    ) -> Result<Vec<(&'k K, Row)>> {
+        let Answer::Rows { group_of, groups } = self.ask(QueryKind::Join, keys, columns)? else {
+            unreachable!("an answer is of its question's kind");
+        };
+        let binary: Vec<bool> = columns.iter().map(|name| self.is_binary(name)).collect();
+        let mut joined = Vec::new();
+        for (key, group) in keys.iter().zip(group_of) {
+            for row in &groups[group] {
+                let values = row.iter().zip(&binary).map(|(value, &binary)| {
+                    value.as_deref().map(|bytes| printed(bytes, binary)).transpose()
+                });
+                joined.push((key, values.collect::<Result<_>>()?));
+            }
+        }
+        Ok(joined)
+    }
+
+    /// How many distinct keys match.
+    pub fn count<K: Key>(&mut self, keys: &[K]) -> Result<u64> {
+        let Answer::Count(count) = self.ask(QueryKind::Count, keys, &[])? else {
+            unreachable!("an answer is of its question's kind");
+        };
+        Ok(count)
+    }
+
+    /// Each column's exact total over the rows that match; `"*"` counts those rows.
+    pub fn sum<K: Key>(&mut self, keys: &[K], columns: &[&str]) -> Result<Vec<Decimal>> {
+        let Answer::Sums(sums) = self.ask(QueryKind::Sum, keys, columns)? else {
+            unreachable!("an answer is of its question's kind");
+        };
+        Ok(sums)
+    }
+
+    /// The protocols that could answer for so many distinct keys, cheapest first.
+    pub fn choices(&self, kind: QueryKind, keys: u64, columns: &[&str]) -> Result<Vec<Choice>> {
+        let question = Question::new(kind, columns);
+        protocol::choices(&self.description, &question, keys, Some(&self.client.cache))
+    }
+
+    /// The index's name, with its schema.
+    pub fn name(&self) -> &str {
+        &self.description.name
+    }
+
+    /// The columns of a key, in order.
+    pub fn key_columns(&self) -> &[Column] {
+        &self.description.key_columns
+    }
+
+    /// The columns that the role may join or sum.
+    pub fn columns(&self) -> impl Iterator<Item = &Column> {
+        let Description { value_columns, rights, .. } = &self.description;
+        value_columns.iter().filter(|column| rights.columns.contains(&column.name))
+    }
+
+    /// The queries that the role may ask.
+    pub fn queries(&self) -> &[QueryKind] {
+        &self.description.rights.queries
+    }
+
+    #[doc(hidden)]
+    pub fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn is_binary(&self, name: &str) -> bool {
+        let Description { value_columns, layout, .. } = &self.description;
+        let mut columns = value_columns.iter().zip(&layout.values);
+        columns.any(|(column, value)| column.name == name && value.binary)
+    }
+
+    fn ask<K: Key>(&mut self, kind: QueryKind, keys: &[K], columns: &[&str]) -> Result<Answer> {
+        if self.is_stale {
+            self.description = self.client.describe(&self.description.name)?;
+            self.is_stale = false;
+        }
+        let Self { client, description, .. } = self;
+        let schema = &description.layout.key;
+        if !schema.rules_are_current() {
+            return Err(other_rules(&description.name));
+        }
+        let digests = keys.iter().enumerate().map(|(position, key)| {
+            key.digest(schema)
+                .map_err(|error| error.with_detail(format!("Its position is {position}.")))
+        });
+        let digests = digests.collect::<Result<Vec<_>>>()?;
+        let question = Question::new(kind, columns);
+        let plan = Plan::new(description, &question, &digests, self.protocol, Some(&client.cache))?;
+        drop(digests);
+
+        client.last_protocol = Some(plan.request().protocol);
+        let request = plan.request().encode();
+        let answer =
+            client.wire.query(&description.name, &request, |wire| plan.run(wire, &client.host));
+        // Never retried here: a server that can provoke a retry can learn from it.
+        self.is_stale = answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::Changed);
+        answer
+    }
+}
+
+fn printed(bytes: &[u8], binary: bool) -> Result<String> {
+    if !binary {
+        return String::from_utf8(bytes.into())
+            .map_err(|_| Error::malformed("a value is not UTF-8"));
+    }
+    let mut text = String::from("\\x");
+    bytes.iter().for_each(|byte| write!(text, "{byte:02x}").expect("a string takes any text"));
+    Ok(text)
+}
+
+fn other_rules(index: &str) -> Error {
+    let message = format!("index {index} normalizes keys by other rules than this client has");
+    Error::new(ErrorKind::Unsupported, message)
+        .with_detail("They were built with different Unicode or telephone tables.")
+        .with_hint("Build the client as the server was built, or ask the table's owner to REINDEX.")
+}

@@ -1,0 +1,263 @@
+//! The libpq transport, in pipeline mode.
+//!
+//! No libpq call blocks once the connection is made. Every wait goes through
+//! one function, which a host with interrupts of its own can replace.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::os::fd::BorrowedFd;
+use std::ptr::{self, NonNull};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use pq_sys::{ConnStatusType, ExecStatusType, PGconn, PGresult};
+
+use super::transport::{Statement, Transport};
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::MAX_MESSAGE_BYTES;
+
+const BINARY: c_int = 1;
+
+/// Waits until the socket can be read, or written if `writing`; it may return early.
+pub type Wait = fn(socket: BorrowedFd, writing: bool) -> Result<()>;
+
+/// A libpq connection.
+pub struct Libpq {
+    connection: NonNull<PGconn>,
+    wait: Wait,
+    /// Set once results can no longer be paired with their statements.
+    broken: Option<Error>,
+}
+
+// SAFETY: libpq lets any thread use a connection, one at a time, and every use takes `&mut self`
+// or happens within a method that does.
+unsafe impl Send for Libpq {}
+
+impl Libpq {
+    /// Connects as `psql -d conninfo` would, but never prompts.
+    pub fn connect(conninfo: &str, wait: Wait) -> Result<Self> {
+        let conninfo = CString::new(conninfo).map_err(|_| {
+            Error::new(ErrorKind::InvalidArgument, "connection string contains a zero byte")
+        })?;
+        // Settings after dbname override those that it expands to.
+        let keywords = [c"dbname", c"client_encoding", c"fallback_application_name"];
+        let values = [conninfo.as_c_str(), c"UTF8", c"pgpsi"];
+        let [keywords, values] =
+            [keywords, values].map(|[a, b, c]| [a.as_ptr(), b.as_ptr(), c.as_ptr(), ptr::null()]);
+        // SAFETY: both arrays end in a null pointer, and their strings outlive the call.
+        let connection =
+            unsafe { pq_sys::PQconnectdbParams(keywords.as_ptr(), values.as_ptr(), 1) };
+        let connection = NonNull::new(connection)
+            .ok_or_else(|| Error::new(ErrorKind::Connection, "out of memory for a connection"))?;
+        let this = Self { connection, wait, broken: None };
+        // SAFETY: the connection is valid until `this` is dropped.
+        this.require(unsafe {
+            pq_sys::PQstatus(this.raw()) == ConnStatusType::CONNECTION_OK
+                && pq_sys::PQsetnonblocking(this.raw(), 1) == 0
+                && pq_sys::PQenterPipelineMode(this.raw()) == 1
+        })?;
+        Ok(this)
+    }
+
+    fn raw(&self) -> *mut PGconn {
+        self.connection.as_ptr()
+    }
+
+    /// Fails with libpq's own message unless a call `succeeded`.
+    fn require(&self, succeeded: bool) -> Result<()> {
+        if succeeded {
+            return Ok(());
+        }
+        // SAFETY: the connection is valid, and the message is copied before the next call.
+        let message = unsafe { text(pq_sys::PQerrorMessage(self.raw())) };
+        Err(Error::new(ErrorKind::Connection, message.unwrap_or_default()))
+    }
+
+    /// Runs `step` on a sound connection; if it fails, so does every later one.
+    fn guarded<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if let Some(error) = &self.broken {
+            return Err(error.clone());
+        }
+        step(self).inspect_err(|error| self.broken = Some(error.clone()))
+    }
+
+    fn wait_and_read(&mut self, writing: bool) -> Result<()> {
+        // SAFETY: the connection is valid.
+        let socket = unsafe { pq_sys::PQsocket(self.raw()) };
+        self.require(socket >= 0)?;
+        // SAFETY: the socket stays open until the next call into libpq.
+        (self.wait)(unsafe { BorrowedFd::borrow_raw(socket) }, writing)?;
+        // SAFETY: the connection is valid.
+        self.require(unsafe { pq_sys::PQconsumeInput(self.raw()) } == 1)
+    }
+
+    fn queue(&mut self, statement: Statement) -> Result<()> {
+        let sql = CString::new(statement.sql).expect("our SQL has no zero byte");
+        let parameters = statement.parameters.iter();
+        let values: Vec<*const c_char> = parameters.clone().map(|p| p.as_ptr().cast()).collect();
+        let lengths: Vec<c_int> = parameters
+            .map(|parameter| parameter.len().try_into())
+            .collect::<Result<_, _>>()
+            .map_err(|_| Error::new(ErrorKind::Limit, "message is too large to send"))?;
+        let formats = vec![BINARY; values.len()];
+        // SAFETY: the three arrays have one entry a parameter, and libpq copies what they point to.
+        self.require(unsafe {
+            pq_sys::PQsendQueryParams(
+                self.raw(),
+                sql.as_ptr(),
+                values.len() as c_int,
+                ptr::null(),
+                values.as_ptr(),
+                lengths.as_ptr(),
+                formats.as_ptr(),
+                BINARY,
+            ) == 1
+                && pq_sys::PQpipelineSync(self.raw()) == 1
+        })
+    }
+
+    /// Hands all queued bytes to the system, so that the server works while we do.
+    fn flush(&mut self) -> Result<()> {
+        loop {
+            // SAFETY: the connection is valid.
+            match unsafe { pq_sys::PQflush(self.raw()) } {
+                // Reading too, since the server may be stuck writing an earlier reply.
+                1 => self.wait_and_read(true)?,
+                status => return self.require(status == 0),
+            }
+        }
+    }
+
+    fn next_outcome(&mut self) -> Result<Option<Outcome>> {
+        // SAFETY: the connection is valid.
+        while unsafe { pq_sys::PQisBusy(self.raw()) } == 1 {
+            self.wait_and_read(false)?;
+        }
+        // SAFETY: the connection is valid, and the result is ours to clear.
+        Ok(NonNull::new(unsafe { pq_sys::PQgetResult(self.raw()) }).map(Outcome))
+    }
+
+    /// Reads up to the statement's sync point. The inner error is the statement's own.
+    fn read_statement(&mut self) -> Result<Result<Vec<u8>>> {
+        // Row by row, so that a server cannot make libpq gather rows without end.
+        // SAFETY: the connection is valid.
+        unsafe { pq_sys::PQsetSingleRowMode(self.raw()) };
+        let mut value = None;
+        while let Some(outcome) = self.next_outcome()? {
+            match outcome.status() {
+                ExecStatusType::PGRES_SINGLE_TUPLE if value.is_none() => {
+                    value = Some(outcome.value()?);
+                }
+                ExecStatusType::PGRES_TUPLES_OK | ExecStatusType::PGRES_COMMAND_OK => {}
+                ExecStatusType::PGRES_FATAL_ERROR => {
+                    // If the server has hung up, its last words say more than libpq's.
+                    let error = outcome.error();
+                    let synced = matches!(self.next_outcome(), Ok(None)) && self.sync().is_ok();
+                    return if synced { Ok(Err(error)) } else { Err(error) };
+                }
+                _ => return Err(Error::malformed("unexpected kind of result")),
+            }
+        }
+        self.sync()?;
+        Ok(Ok(value.unwrap_or_default()))
+    }
+
+    fn sync(&mut self) -> Result<()> {
+        match self.next_outcome()? {
+            Some(outcome) if outcome.status() == ExecStatusType::PGRES_PIPELINE_SYNC => Ok(()),
+            Some(outcome) if outcome.status() == ExecStatusType::PGRES_FATAL_ERROR => {
+                Err(outcome.error())
+            }
+            _ => Err(Error::malformed("results are out of order")),
+        }
+    }
+}
+
+impl Transport for Libpq {
+    fn send(&mut self, statement: Statement) -> Result<()> {
+        self.guarded(|this| this.queue(statement).and_then(|()| this.flush()))
+    }
+
+    fn receive(&mut self) -> Result<Vec<u8>> {
+        self.guarded(Self::read_statement)?
+    }
+}
+
+impl Drop for Libpq {
+    fn drop(&mut self) {
+        // SAFETY: the connection is valid and never used again.
+        unsafe { pq_sys::PQfinish(self.raw()) }
+    }
+}
+
+/// The [`Wait`] of an ordinary process.
+pub fn wait_in_poll(socket: BorrowedFd, writing: bool) -> Result<()> {
+    let events = if writing { PollFlags::POLLIN | PollFlags::POLLOUT } else { PollFlags::POLLIN };
+    match poll(&mut [PollFd::new(socket, events)], PollTimeout::NONE) {
+        Ok(_) | Err(Errno::EINTR) => Ok(()),
+        Err(errno) => Err(Error::new(
+            ErrorKind::Connection,
+            format!("could not wait for the server: {errno}"),
+        )),
+    }
+}
+
+/// An owned `PGresult`.
+struct Outcome(NonNull<PGresult>);
+
+impl Outcome {
+    fn status(&self) -> ExecStatusType {
+        // SAFETY: the result is valid until it is dropped.
+        unsafe { pq_sys::PQresultStatus(self.0.as_ptr()) }
+    }
+
+    /// The first column of the first row.
+    fn value(&self) -> Result<Vec<u8>> {
+        let result = self.0.as_ptr();
+        // SAFETY: the result is valid; for a missing cell libpq gives a null pointer.
+        let (bytes, length) = unsafe {
+            (pq_sys::PQgetvalue(result, 0, 0), pq_sys::PQgetlength(result, 0, 0) as usize)
+        };
+        if bytes.is_null() || length > MAX_MESSAGE_BYTES {
+            return Err(Error::malformed("a reply is missing or too large"));
+        }
+        // SAFETY: the cell holds `length` bytes for as long as the result lives.
+        Ok(unsafe { std::slice::from_raw_parts(bytes.cast(), length) }.to_vec())
+    }
+
+    fn error(&self) -> Error {
+        let result = self.0.as_ptr();
+        // SAFETY: the result is valid, and a field is a C string or a null pointer.
+        let field = |code: u8| unsafe { text(pq_sys::PQresultErrorField(result, code.into())) };
+        // The codes are those of the protocol's ErrorResponse.
+        let Some((sqlstate, message)) = field(b'C').zip(field(b'M')) else {
+            // SAFETY: the result is valid.
+            let message = unsafe { text(pq_sys::PQresultErrorMessage(result)) };
+            return Error::new(ErrorKind::Connection, message.unwrap_or_default());
+        };
+        let mut error = Error::remote(&sqlstate, message);
+        if let Some(detail) = field(b'D') {
+            error = error.with_detail(detail);
+        }
+        if let Some(hint) = field(b'H') {
+            error = error.with_hint(hint);
+        }
+        error
+    }
+}
+
+impl Drop for Outcome {
+    fn drop(&mut self) {
+        // SAFETY: the result is valid and never used again.
+        unsafe { pq_sys::PQclear(self.0.as_ptr()) }
+    }
+}
+
+/// # Safety
+/// `pointer` must be null or point to a C string.
+unsafe fn text(pointer: *const c_char) -> Option<String> {
+    // SAFETY: the caller's promise.
+    let string = (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) })?;
+    Some(string.to_string_lossy().trim_end().to_owned())
+}

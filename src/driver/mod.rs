@@ -1,0 +1,12 @@
+//! The partner's side: a client that runs queries over a connection to the owner's server.
+
+mod cache;
+mod client;
+mod keys;
+mod libpq;
+mod transport;
+
+pub use client::{Client, Index, Row};
+pub use keys::{Key, KeyPart};
+pub use libpq::{Libpq, Wait, wait_in_poll};
+pub use transport::{Statement, Traffic, Transport};

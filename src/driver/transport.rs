@@ -1,0 +1,203 @@
+//! The SQL that carries a query, over any connection that can run it.
+//!
+//! ```text
+//! BEGIN; psi.open(index, request); COMMIT AND CHAIN; psi.exchange(message)...; COMMIT
+//! ```
+//!
+//! The server answers only after the commit, so that a client cannot take an
+//! answer and roll back the record of having asked. Nothing waits for that
+//! commit: it travels with the first message.
+
+use std::collections::VecDeque;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::Channel;
+
+/// One SQL statement with its parameters, which are sent in binary form.
+#[derive(Clone, Copy)]
+pub struct Statement<'a> {
+    pub sql: &'static str,
+    pub parameters: &'a [&'a [u8]],
+}
+
+/// A connection to the owner's server, idle and with UTF-8 as its client encoding.
+pub trait Transport {
+    /// Sends a statement, if possible without waiting for earlier results.
+    fn send(&mut self, statement: Statement) -> Result<()>;
+
+    /// The result of the oldest statement not yet received: the one value
+    /// that it returned, in binary form, or no bytes if it returned none.
+    fn receive(&mut self) -> Result<Vec<u8>>;
+}
+
+/// What a connection has carried, apart from PostgreSQL's own framing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// Bytes of messages to the server.
+    pub bytes_sent: u64,
+    /// Bytes of messages from the server.
+    pub bytes_received: u64,
+    /// Times that the client waited; messages in flight together count once.
+    pub round_trips: u64,
+}
+
+/// A transport, and the account of what is in flight on it.
+pub(super) struct Wire {
+    transport: Box<dyn Transport + Send>,
+    traffic: Traffic,
+    /// For each statement in flight, whether its result is a reply to hand on.
+    in_flight: VecDeque<bool>,
+    /// How many of them were already in flight during the last wait.
+    overlapped: usize,
+}
+
+impl Wire {
+    pub(super) fn new(transport: Box<dyn Transport + Send>) -> Self {
+        Self { transport, traffic: Traffic::default(), in_flight: VecDeque::new(), overlapped: 0 }
+    }
+
+    pub(super) fn traffic(&self) -> Traffic {
+        self.traffic
+    }
+
+    /// The encoded description of an index.
+    pub(super) fn describe(&mut self, index: &str) -> Result<Vec<u8>> {
+        self.post("SELECT psi.describe($1::pg_catalog.text)", &[index.as_bytes()], true)?;
+        self.receive().map_err(|error| match error.sqlstate() {
+            // No schema psi, or no such function in it.
+            "3F000" | "42883" => Error::new(
+                ErrorKind::Unsupported,
+                "pg_psi is not installed in this database",
+            )
+            .with_hint(
+                "Check the database's name. A superuser there can run CREATE EXTENSION pg_psi.",
+            ),
+            _ => error,
+        })
+    }
+
+    /// Opens a query, lets `run` exchange its messages, and leaves the connection idle.
+    pub(super) fn query<T>(
+        &mut self,
+        index: &str,
+        request: &[u8],
+        run: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let answer = self.open(index, request).and_then(|()| run(self));
+        // A failure ends as a success does, or the server would learn that the
+        // client found fault with a reply. A failed transaction rolls back.
+        let mut ended = self.post("COMMIT", &[], false);
+        while !self.in_flight.is_empty() {
+            ended = ended.and(self.next_result().map(drop));
+        }
+        answer.and_then(|answer| ended.map(|()| answer))
+    }
+
+    fn open(&mut self, index: &str, request: &[u8]) -> Result<()> {
+        const OPEN: &str = "SELECT psi.open($1::pg_catalog.text, $2::pg_catalog.bytea)";
+        self.post("BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE", &[], false)?;
+        self.post(OPEN, &[index.as_bytes(), request], false)?;
+        self.post("COMMIT AND CHAIN", &[], false)
+    }
+
+    fn post(&mut self, sql: &'static str, parameters: &[&[u8]], has_reply: bool) -> Result<()> {
+        self.transport.send(Statement { sql, parameters })?;
+        self.traffic.bytes_sent += parameters.iter().map(|bytes| bytes.len() as u64).sum::<u64>();
+        self.in_flight.push_back(has_reply);
+        Ok(())
+    }
+
+    /// The next result, if it is a reply.
+    fn next_result(&mut self) -> Result<Option<Vec<u8>>> {
+        if self.overlapped == 0 {
+            self.traffic.round_trips += 1;
+            self.overlapped = self.in_flight.len();
+        }
+        let is_reply = self.in_flight.pop_front().expect("a statement is in flight");
+        self.overlapped -= 1;
+        let result = self.transport.receive()?;
+        self.traffic.bytes_received += result.len() as u64;
+        Ok(is_reply.then_some(result))
+    }
+}
+
+impl Channel for Wire {
+    fn send(&mut self, message: &[u8]) -> Result<()> {
+        self.post("SELECT psi.exchange($1::pg_catalog.bytea)", &[message], true)
+    }
+
+    fn receive(&mut self) -> Result<Vec<u8>> {
+        loop {
+            if let Some(reply) = self.next_result()? {
+                return Ok(reply);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc::{self, Receiver, Sender};
+
+    use super::*;
+
+    /// Echoes each statement's last parameter, and fails if that is `fail`.
+    struct Echo {
+        results: VecDeque<Vec<u8>>,
+        log: Sender<&'static str>,
+    }
+
+    impl Transport for Echo {
+        fn send(&mut self, statement: Statement) -> Result<()> {
+            self.log.send(statement.sql).unwrap();
+            self.results.push_back(statement.parameters.last().map_or(vec![], |p| p.to_vec()));
+            Ok(())
+        }
+
+        fn receive(&mut self) -> Result<Vec<u8>> {
+            let result = self.results.pop_front().unwrap();
+            if result == b"fail" { Err(Error::remote("42501", "denied")) } else { Ok(result) }
+        }
+    }
+
+    fn wire() -> (Wire, Receiver<&'static str>) {
+        let (log, statements) = mpsc::channel();
+        (Wire::new(Box::new(Echo { results: VecDeque::new(), log })), statements)
+    }
+
+    #[test]
+    fn messages_in_flight_together_cost_one_round_trip() {
+        let (mut wire, _statements) = wire();
+        let replies = wire.query("i", b"", |wire| {
+            wire.send(b"a")?;
+            wire.send(b"bb")?;
+            let first = wire.receive()?;
+            wire.send(b"c")?;
+            let second = wire.receive()?;
+            assert_eq!(wire.traffic().round_trips, 1);
+            Ok([first, second, wire.receive()?].concat())
+        });
+        assert_eq!(replies.unwrap(), b"abbc");
+        assert_eq!(wire.traffic(), Traffic { bytes_sent: 5, bytes_received: 4, round_trips: 3 });
+    }
+
+    #[test]
+    fn a_refusal_is_reported_even_if_nothing_is_exchanged() {
+        let (mut wire, _statements) = wire();
+        assert_eq!(wire.query("i", b"fail", |_| Ok(())).unwrap_err().kind(), ErrorKind::Denied);
+        assert_eq!(wire.describe("next").unwrap(), b"next");
+    }
+
+    #[test]
+    fn the_server_cannot_tell_that_the_client_failed() {
+        let statements = |outcome: Result<()>| {
+            let (mut wire, statements) = wire();
+            let failed = outcome.is_err();
+            let ended = wire.query("i", b"", |wire| wire.send(b"a").and(outcome));
+            assert_eq!(ended.is_err(), failed);
+            statements.try_iter().collect::<Vec<_>>()
+        };
+        assert_eq!(statements(Err(Error::malformed("noise"))), statements(Ok(())));
+    }
+}
