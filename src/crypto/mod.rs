@@ -1,5 +1,6 @@
 //! Hashes, randomness, groups and tags, and homomorphic encryption.
 
+pub(crate) mod bgv;
 pub(crate) mod group;
 pub(crate) mod hash;
 pub(crate) mod random;
@@ -11,5 +12,13 @@ pub(crate) mod tag;
 pub fn kernels() -> String {
     let carry_less = cfg!(all(target_feature = "pclmulqdq", target_feature = "sse4.1"))
         || cfg!(all(target_arch = "aarch64", target_feature = "aes"));
-    format!("gls254: {}", if carry_less { "carry-less multiplication" } else { "portable" })
+    let curve = if carry_less { "carry-less multiplication" } else { "portable" };
+    let ring = match pulp::Arch::new() {
+        #[cfg(target_arch = "x86_64")]
+        pulp::Arch::V4(_) => "AVX-512",
+        #[cfg(target_arch = "x86_64")]
+        pulp::Arch::V3(_) => "AVX2",
+        _ => "portable",
+    };
+    format!("gls254: {curve}; ring: {ring}")
 }

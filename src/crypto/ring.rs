@@ -21,7 +21,7 @@ pub(crate) struct Ring {
 }
 
 /// Turns a plaintext's slots into its coefficients and back. Sums and products act slot by slot.
-pub(crate) struct Slots(pub Plan);
+pub(crate) struct Slots(Plan);
 
 impl Ring {
     /// Takes the largest primes of the given sizes that are 1 modulo `2 · degree · also`.
@@ -117,20 +117,26 @@ impl Ring {
     /// half, which drowns whatever the noise there told of the computation.
     pub fn flood(&self, body: &mut [u64], noise_bits: u32, generator: &mut Generator) {
         const DIGIT_BITS: u32 = 56;
-        let mut draw =
-            |bits: u32| (0..self.degree).map(|_| generator.u64() >> (64 - bits)).collect();
-        // The noise is written in digits, most significant first, less half its range.
-        let top_bits = (noise_bits - 1) % DIGIT_BITS + 1;
-        let mut digits: Vec<Vec<u64>> = vec![draw(top_bits)];
-        digits.extend((0..(noise_bits - top_bits) / DIGIT_BITS).map(|_| draw(DIGIT_BITS)));
+        // The noise is drawn in digits, lowest first, and then half its range is taken off.
+        let widths = (0..noise_bits)
+            .step_by(DIGIT_BITS as usize)
+            .map(|low| (noise_bits - low).min(DIGIT_BITS));
+        let draw = |bits: u32| (0..self.degree).map(|_| generator.u64() >> (64 - bits)).collect();
+        let digits: Vec<Vec<u64>> = widths.map(draw).collect();
         for (residues, prime) in body.chunks_mut(self.degree).zip(&self.primes) {
-            let (prime, modulus) = (u128::from(*prime), u128::from(self.plain_modulus));
-            let half = (1..noise_bits).fold(1, |power, _| power * 2 % prime);
+            let prime = u128::from(*prime);
+            let weight =
+                |bit: u32| (0..bit).fold(self.plain_modulus.into(), |w: u128, _| w * 2 % prime);
+            let weights: Vec<_> =
+                (0..digits.len() as u32).map(|digit| weight(digit * DIGIT_BITS)).collect();
+            let less_half = prime - weight(noise_bits - 1);
             for (position, residue) in residues.iter_mut().enumerate() {
-                let digits = digits.iter().map(|digit| u128::from(digit[position]));
-                let noise = digits.fold(0, |high, digit| ((high << DIGIT_BITS) + digit) % prime);
+                let terms = digits
+                    .iter()
+                    .zip(&weights)
+                    .map(|(digit, weight)| u128::from(digit[position]) * weight);
                 *residue =
-                    ((u128::from(*residue) + (noise + prime - half) * modulus) % prime) as u64;
+                    ((u128::from(*residue) + less_half + terms.sum::<u128>()) % prime) as u64;
             }
         }
     }

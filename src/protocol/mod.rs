@@ -3,6 +3,7 @@
 //! Nothing here does I/O. A client drives a query over a [`Channel`]; a [`Server`]
 //! answers one message at a time, and reads storage through one trait.
 
+mod bins;
 mod description;
 mod filter;
 mod link;

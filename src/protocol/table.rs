@@ -8,7 +8,7 @@ use super::filter::{self, LocalFilter};
 use super::link::Link;
 use super::query::{Outcome, QueryKind, parse_name};
 use super::request::Request;
-use super::{Cache, pepsi};
+use super::{Cache, bins, pepsi};
 use crate::codec::{Reader, Writer};
 use crate::error::{Error, Result};
 use crate::host::Host;
@@ -21,6 +21,8 @@ use crate::store::{Snapshot, Store};
 pub enum Protocol {
     /// A cached cuckoo filter: one download, then 64 bytes a key.
     Filter = 0,
+    /// Stored polynomials under homomorphic encryption: a few megabytes, and no download.
+    Bins = 1,
     /// Constant-weight equality under homomorphic encryption; needs no stored tables.
     Pepsi = 3,
 }
@@ -70,12 +72,13 @@ pub(super) struct Cost {
 
 impl Protocol {
     #[doc(hidden)]
-    pub const ALL: [Self; 2] = [Self::Filter, Self::Pepsi];
-    const LATER: [&str; 7] = ["bins", "shares", "ot", "bloom", "garbled_bloom", "circuit", "dh"];
+    pub const ALL: [Self; 3] = [Self::Filter, Self::Bins, Self::Pepsi];
+    const LATER: [&str; 6] = ["shares", "ot", "bloom", "garbled_bloom", "circuit", "dh"];
 
     pub(super) fn spec(self) -> &'static Spec {
         match self {
             Self::Filter => &filter::SPEC,
+            Self::Bins => &bins::SPEC,
             Self::Pepsi => &pepsi::SPEC,
         }
     }

@@ -36,6 +36,8 @@ pub(crate) enum Part {
     Entries = 1,
     Filter = 2,
     Sketch = 3,
+    Bins = 4,
+    Long = 5,
 }
 
 impl BuildId {

@@ -1,5 +1,6 @@
 //! The stores that are derived from entries: when each is patched, and when built afresh.
 
+use super::bins::{self, BinsShape};
 use super::block::{Sink, Source};
 use super::entries;
 use super::entry::{Entry, Update};
@@ -17,7 +18,12 @@ pub(super) fn worth_patching(updates: u64, keys: u64) -> bool {
 
 /// Whether the `wanted` stores' shapes still suit the manifest's counts.
 pub(super) fn shapes_fit(manifest: &Manifest, wanted: Stores) -> bool {
-    !wanted.contains(Store::Filter) || fitting_filter(manifest).is_some()
+    (!wanted.contains(Store::Filter) || fitting_filter(manifest).is_some())
+        && (!wanted.contains(Store::Bins) || fitting_bins(manifest).is_some())
+}
+
+fn fitting_bins(manifest: &Manifest) -> Option<BinsShape> {
+    manifest.shapes.bins.clone().filter(|shape| shape.fits(&manifest.summary))
 }
 
 fn fitting_filter(manifest: &Manifest) -> Option<FilterShape> {
@@ -45,6 +51,19 @@ pub(super) fn refresh(
                 manifest.shapes.filter = Some(shape);
             }
         }
+    }
+    if wanted.contains(Store::Bins) {
+        manifest.shapes.bins = Some(match (fitting_bins(manifest), updates) {
+            (Some(mut shape), Some(updates)) => {
+                bins::patch(index, sink, &mut shape, updates, host)?;
+                shape
+            }
+            _ => {
+                let mut shape = BinsShape::choose(&index.layout, &manifest.summary);
+                bins::build(index, sink, &mut shape, host)?;
+                shape
+            }
+        });
     }
     Ok(())
 }

@@ -61,6 +61,7 @@ pub struct SumType {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Store {
     Filter,
+    Bins,
 }
 
 /// A set of [`Store`]s: the `store` option.
@@ -181,14 +182,19 @@ impl SumType {
         I256::new(10).pow(self.digits.into())
     }
 
+    /// Bits that hold any one value, with its sign.
+    pub(crate) fn value_bits(self) -> u32 {
+        257 - self.limit().leading_zeros()
+    }
+
     /// Bits that hold any sum over the column, with its sign.
     pub(crate) fn sum_bits(self) -> u32 {
-        256 - self.limit().leading_zeros() + Self::ROW_BITS + 1
+        self.value_bits() + Self::ROW_BITS
     }
 }
 
 impl Store {
-    const ALL: [(Self, &str); 1] = [(Self::Filter, "filter")];
+    const ALL: [(Self, &str); 2] = [(Self::Filter, "filter"), (Self::Bins, "bins")];
 }
 
 impl fmt::Display for Store {
@@ -211,7 +217,7 @@ impl Stores {
 
 impl Default for Stores {
     fn default() -> Self {
-        Self::NONE.with(Store::Filter)
+        Self::NONE.with(Store::Filter).with(Store::Bins)
     }
 }
 
@@ -229,7 +235,7 @@ impl FromStr for Stores {
         list.split(',').map(str::trim).try_fold(Self::NONE, |stores, name| {
             let known = Store::ALL.iter().find(|(_, known)| name.eq_ignore_ascii_case(known));
             known.map(|(store, _)| stores.with(*store)).ok_or_else(|| {
-                if ["bins", "bloom"].contains(&name) {
+                if name == "bloom" {
                     Error::new(
                         ErrorKind::Unsupported,
                         format!("store \"{name}\" is not supported yet"),

@@ -1,12 +1,15 @@
 //! The manifest: the one block that holds an index's counts and the shapes of its stores.
 
+use super::bins::BinsShape;
+use super::bins::shape::{MOST_LIMBS, limbs_for};
 use super::block::{Part, Sink, Source};
-use super::entry::{Update, Values};
+use super::entry::{Update, Values, signed_bits};
 use super::filter::FilterShape;
 use super::layout::{Index, Layout};
 use super::payload::Width;
 use crate::codec::{Reader, Writer};
 use crate::error::{Error, ErrorKind, Result};
+use ethnum::I256;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Manifest {
@@ -18,6 +21,7 @@ pub(crate) struct Manifest {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Shapes {
     pub filter: Option<FilterShape>,
+    pub bins: Option<BinsShape>,
 }
 
 /// Counts over all of an index's entries.
@@ -29,6 +33,7 @@ pub struct Summary {
     pub rows: u64,
     /// Rows whose key is NULL or cannot be normalised.
     pub skipped: u64,
+    pub(crate) row_limbs: LimbCounts,
     pub(crate) columns: Vec<ColumnSummary>,
 }
 
@@ -40,6 +45,22 @@ pub(crate) struct ColumnSummary {
     pub outgrown: u64,
     /// The other keys, by the width of their payload.
     pub widths: [u64; Width::COUNT],
+    pub limbs: LimbCounts,
+}
+
+/// The keys whose totals need one limb in the bins, two limbs, and so on.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct LimbCounts([u64; MOST_LIMBS]);
+
+impl LimbCounts {
+    fn of(&mut self, total: I256) -> &mut u64 {
+        &mut self.0[limbs_for(signed_bits(total)) - 1]
+    }
+
+    /// The limbs that hold every key's total.
+    pub fn most(&self) -> usize {
+        self.0.iter().rposition(|keys| *keys > 0).unwrap_or(0) + 1
+    }
 }
 
 impl Manifest {
@@ -67,24 +88,28 @@ impl Manifest {
 impl Shapes {
     pub fn encode(&self, writer: &mut Writer) {
         writer.option(self.filter, |writer, shape| shape.encode(writer));
+        writer.option(self.bins.as_ref(), |writer, shape| shape.encode(writer));
     }
 
-    pub fn decode(reader: &mut Reader, _layout: &Layout) -> Result<Self> {
-        Ok(Self { filter: reader.option(FilterShape::decode)? })
+    pub fn decode(reader: &mut Reader, layout: &Layout) -> Result<Self> {
+        let filter = reader.option(FilterShape::decode)?;
+        Ok(Self { filter, bins: reader.option(|reader| BinsShape::decode(reader, layout))? })
     }
 }
 
 impl Summary {
     pub(crate) fn new(layout: &Layout) -> Self {
         let columns = vec![ColumnSummary::default(); layout.values.len()];
-        Self { keys: 0, rows: 0, skipped: 0, columns }
+        Self { keys: 0, rows: 0, skipped: 0, row_limbs: LimbCounts::default(), columns }
     }
 
     fn counts(&mut self) -> impl Iterator<Item = &mut u64> {
         let columns = self.columns.iter_mut().flat_map(|column| {
-            [&mut column.not_finite, &mut column.outgrown].into_iter().chain(&mut column.widths)
+            let single = [&mut column.not_finite, &mut column.outgrown];
+            single.into_iter().chain(&mut column.widths).chain(&mut column.limbs.0)
         });
-        [&mut self.keys, &mut self.rows, &mut self.skipped].into_iter().chain(columns)
+        let single = [&mut self.keys, &mut self.rows, &mut self.skipped];
+        single.into_iter().chain(&mut self.row_limbs.0).chain(columns)
     }
 
     /// Counts a key in, or with `sign` -1 out.
@@ -92,8 +117,10 @@ impl Summary {
         let add = |count: &mut u64, by: i64| *count = count.saturating_add_signed(sign * by);
         add(&mut self.keys, 1);
         add(&mut self.rows, values.rows);
+        add(self.row_limbs.of(values.rows.into()), 1);
         for (position, column) in self.columns.iter_mut().enumerate() {
             add(&mut column.not_finite, values.totals[position].not_finite);
+            add(column.limbs.of(values.totals[position].units), 1);
             if layout.joins() {
                 match Width::of(layout, values, position) {
                     Some(width) => add(&mut column.widths[usize::from(width.0)], 1),
@@ -117,6 +144,14 @@ impl ColumnSummary {
     /// The width that holds every key's payload.
     pub fn widest(&self) -> Width {
         Width::all().rfind(|width| self.widths[usize::from(width.0)] > 0).unwrap_or(Width(0))
+    }
+
+    /// The keys whose payloads need more than `width`, and their bytes in a long table.
+    pub fn longer_than(&self, width: Option<Width>) -> (u64, u64) {
+        Width::all().filter(|own| Some(*own) > width).fold((0, 0), |(keys, bytes), own| {
+            let count = self.widths[usize::from(own.0)];
+            (keys + count, bytes + count * (17 + own.sealed_bytes() as u64))
+        })
     }
 
     pub fn check_summable(&self, name: &str) -> Result<()> {

@@ -5,6 +5,7 @@
 //! folds the log into all three, a build is a merge into an empty index, and a
 //! [`View`] gives a query the same result without writing it.
 
+pub(crate) mod bins;
 mod block;
 mod change;
 mod derived;

@@ -5,7 +5,7 @@ use super::change::{Changes, SortedChanges};
 use super::entry::{Entry, Values};
 use super::layout::Index;
 use super::manifest::{Manifest, Summary};
-use super::{entries, filter};
+use super::{bins, entries, filter};
 use crate::error::{ErrorKind, Result};
 use crate::host::Host;
 use crate::key::Digest;
@@ -46,10 +46,14 @@ impl<'a> Verifier<'a> {
             return Ok(self.faults);
         };
         let checked = self.check_entries(source, &manifest.summary);
-        if self.unless_damaged(checked)?.is_some()
-            && let Some(shape) = manifest.shapes.filter
-        {
+        if self.unless_damaged(checked)?.is_none() {
+            return Ok(self.faults);
+        }
+        if let Some(shape) = manifest.shapes.filter {
             self.unless_damaged(filter::check(index, source, shape, host))?;
+        }
+        if let Some(shape) = &manifest.shapes.bins {
+            self.unless_damaged(bins::check(index, source, shape, host))?;
         }
         Ok(self.faults)
     }

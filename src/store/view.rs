@@ -4,13 +4,14 @@
 //! copy of a block as that streams by. A long one, or one that outgrows a store's
 //! shape, is merged as usual, but into a temporary file.
 
+use super::bins::BinsShape;
 use super::block::{Layered, Overlay, Source};
 use super::change::{Changes, SortedChanges};
 use super::entry::{Entry, Update};
 use super::layout::{Index, Stores};
 use super::manifest::{Manifest, Summary};
 use super::{derived, entries, merge};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::Host;
 
 /// The counts as of the last merge. It reads one block.
@@ -101,6 +102,10 @@ impl View {
 }
 
 impl Snapshot<'_> {
+    pub fn bins_shape(&self) -> Result<BinsShape> {
+        self.manifest.shapes.bins.clone().ok_or_else(|| Error::damaged("it has no bins"))
+    }
+
     /// Passes every current entry to `each`, in no particular order.
     pub fn for_each_entry(&mut self, each: &mut dyn FnMut(&Entry) -> Result<()>) -> Result<()> {
         let mut replaced = self.updates.iter().filter_map(|update| update.old.as_ref()).peekable();

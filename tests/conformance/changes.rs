@@ -90,3 +90,27 @@ fn the_counts_include_pending_changes() {
         (3, 5, 0)
     );
 }
+
+#[test]
+fn one_busy_key_does_not_widen_the_bins() {
+    let note = |key: i32, bytes: usize| Row { note: Some(vec![key as u8; bytes]), ..row(key, 1) };
+    let bytes = |table: &Table| table.store.blocks.values().map(Vec::len).sum::<usize>();
+    let mut table = Table::new((0..20_000).map(|key| note(key, 8)));
+    let (before, asked) = (bytes(&table), keys((0..21_000).step_by(7)));
+    table.insert((0..30).map(|row| note(7, row % 8)));
+    table.insert((20_000..20_300).map(|key| note(key, 6)));
+    table.delete(|row| number(row) % 100 == 0);
+    table.check(&asked, &[]);
+    table.merge();
+    table.check(&asked, &[]);
+    assert_eq!(table.faults(), []);
+    table.reindex();
+    assert!(bytes(&table) < before + before / 10);
+
+    // When most payloads grow, the bins follow.
+    table.insert((0..18_000).map(|key| note(key, 100)));
+    table.merge();
+    assert!(bytes(&table) > 2 * before);
+    table.insert([note(20_300, 3)]);
+    table.check(&asked, &[]);
+}

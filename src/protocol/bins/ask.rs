@@ -1,0 +1,168 @@
+//! The client's part in the evaluation: placing tags, encrypting powers, decrypting replies.
+
+use std::ops::Range;
+
+use super::{BATCH_KEYS, Params};
+use crate::crypto::bgv::{MODULUS, SLOTS, read_reply};
+use crate::crypto::random::Generator;
+use crate::crypto::ring::{Slots, encrypt};
+use crate::crypto::seal::{Context, SecretKey};
+use crate::crypto::tag::Tag;
+use crate::error::Result;
+use crate::host::parallel;
+use crate::protocol::link::Verdict;
+use crate::protocol::placement::place;
+use crate::protocol::table::Client;
+use crate::store::bins::item::Place;
+
+/// Holds the query's secret key.
+pub(crate) struct Asker<'a> {
+    params: &'a Params,
+    /// `None` in a query without keys.
+    secret: Option<SecretKey>,
+    slots: Slots,
+    /// Known once the first batch is over; it is the same for all.
+    partitions: Option<usize>,
+}
+
+pub(crate) struct Batch {
+    /// For each bin, the position of its key among all tags, and that key's place.
+    pub owners: Vec<Option<(usize, Place)>>,
+    /// Its number among the batches of one [`Asker::run`].
+    pub number: usize,
+}
+
+/// Takes the decrypted slots of one polynomial: with its batch, its partition, and its
+/// place in [`Params::positions`]. They come in that order.
+pub(crate) type Read<'a> = &'a mut dyn FnMut(&Batch, usize, usize, Vec<u32>);
+
+impl<'a> Asker<'a> {
+    pub fn new(params: &'a Params) -> Result<Self> {
+        let ring = params.scheme.ring();
+        let secret =
+            (params.batches > 0).then(|| SecretKey::generate(&Context::new(&ring, false)?));
+        Ok(Self { params, secret: secret.transpose()?, slots: ring.slots(), partitions: None })
+    }
+
+    /// How many batches may be on their way at once.
+    pub fn window(&self) -> usize {
+        ((32 << 20) / (self.params.reply_bytes() + self.params.scheme.query_bytes())).clamp(1, 8)
+    }
+
+    /// Runs the batches of `tags[keys]`. Where it can, it sends them all before it reads any.
+    pub fn run(
+        &mut self,
+        client: &mut Client,
+        tags: &[Tag],
+        keys: Range<usize>,
+        verdict: &mut Verdict,
+        read: Read,
+    ) -> Result<()> {
+        let mut sent = Vec::new();
+        for (number, first) in keys.clone().step_by(BATCH_KEYS).enumerate() {
+            let places: Vec<_> =
+                tags[first..keys.end.min(first + BATCH_KEYS)].iter().map(Place::of).collect();
+            let choices: Vec<_> = places.iter().map(|place| place.bins).collect();
+            let owners = verdict.hold(place(&choices, SLOTS)).unwrap_or_else(|| vec![None; SLOTS]);
+            let owners =
+                owners.into_iter().map(|owner| owner.map(|key| (first + key, places[key])));
+            let batch = Batch { owners: owners.collect(), number };
+            self.send(client, &batch)?;
+            match self.partitions {
+                Some(known) if self.asked_ahead() == known * self.params.passes().len() => {
+                    sent.push(batch)
+                }
+                _ => self.receive(client, &batch, verdict, read)?,
+            }
+        }
+        sent.iter().try_for_each(|batch| self.receive(client, batch, verdict, read))
+    }
+
+    /// The passes that are asked for along with a batch's powers.
+    fn asked_ahead(&self) -> usize {
+        let most = (32 << 20) / self.params.scheme.reply_bytes() / self.params.passes()[0].len();
+        (self.partitions.unwrap_or(self.params.shape.partitions) * self.params.passes().len())
+            .min(most)
+    }
+
+    fn send(&self, client: &mut Client, batch: &Batch) -> Result<()> {
+        let (scheme, secret) =
+            (&self.params.scheme, self.secret.as_ref().expect("there is a batch"));
+        let mut generator = Generator::fresh();
+        let point = |owner: &Option<(usize, Place)>| match owner {
+            Some((_, place)) => place.slices[0],
+            None => generator.below(MODULUS.into()) as u32,
+        };
+        // The first power of each digit is the last of the digit before, times its first.
+        let product = |a: &[u32], b: &[u32]| -> Vec<u32> {
+            a.iter()
+                .zip(b)
+                .map(|(a, b)| (u64::from(*a) * u64::from(*b) % u64::from(MODULUS)) as u32)
+                .collect()
+        };
+        let (mut next, mut plains): (Vec<u32>, _) =
+            (batch.owners.iter().map(point).collect(), Vec::new());
+        if scheme.flood_bits.is_some() && self.partitions.is_none() {
+            // The public key is an encryption of zero.
+            plains.push(vec![0; SLOTS]);
+        }
+        for radix in &scheme.radices {
+            let unit = next.clone();
+            for _ in 1..*radix {
+                let following = product(&next, &unit);
+                plains.push(std::mem::replace(&mut next, following));
+            }
+        }
+        let encrypted = parallel(client.host, plains, |plain| {
+            encrypt(secret, scheme.primes, &self.slots.encode(plain))
+        })?;
+        client.link.send(&encrypted.concat())?;
+        (0..self.asked_ahead()).try_for_each(|_| client.link.send(&[]))
+    }
+
+    fn receive(
+        &mut self,
+        client: &mut Client,
+        batch: &Batch,
+        verdict: &mut Verdict,
+        read: Read,
+    ) -> Result<()> {
+        let (params, passes) = (self.params, self.params.passes());
+        let mut asked = self.asked_ahead();
+        let mut known = self.partitions.unwrap_or(params.shape.partitions);
+        let secret = self.secret.as_mut().expect("there is a batch");
+        client.link.receive(|_| Ok(()))?;
+        let mut partition = 0;
+        while partition < known {
+            for (number, pass) in passes.iter().enumerate() {
+                if asked < known * passes.len() {
+                    client.link.send(&[])?;
+                    asked += 1;
+                }
+                client.link.receive(|reply| {
+                    for position in pass.clone() {
+                        let ciphertext = read_reply(reply, &params.scheme, secret.context())?;
+                        let plain = verdict
+                            .hold(secret.decrypt(&ciphertext))
+                            .unwrap_or_else(|| vec![0; SLOTS]);
+                        read(batch, partition, position, self.slots.decode(plain));
+                    }
+                    if number + 1 == passes.len() {
+                        let more = reply.bool()?;
+                        let may_grow =
+                            self.partitions.is_none() && known < params.shape.most_partitions();
+                        known += usize::from(more && partition + 1 == known && may_grow);
+                        reply.require(
+                            more == (partition + 1 < known),
+                            "the wrong number of partitions",
+                        )?;
+                    }
+                    Ok(())
+                })?;
+            }
+            partition += 1;
+        }
+        self.partitions = Some(known);
+        Ok(())
+    }
+}

@@ -1,0 +1,176 @@
+//! The server's evaluation of the bins, one partition and pass to a message.
+//!
+//! A batch starts with its encrypted powers, after the public key if replies are veiled.
+//! Each further message is empty and gets the next pass. The last reply of a partition ends
+//! with a flag that says whether another follows, since pending changes may add some.
+
+use super::Params;
+use crate::codec::{Reader, Writer};
+use crate::crypto::bgv::{Coefficients, Evaluator, SLOTS, Veil};
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::parallel;
+use crate::protocol::link::unexpected;
+use crate::store::Snapshot;
+use crate::store::bins::{Edits, Patch, Table, read_tables};
+
+/// What was added to a batch's replies: by partition, polynomial and bin.
+pub(crate) type Masks = Vec<Vec<Vec<u32>>>;
+
+pub(crate) struct Evaluation {
+    pub params: Params,
+    /// Made at the first batch, so that the tags need not wait for it.
+    ready: Option<Ready>,
+    batches_begun: usize,
+    batch: Option<Progress>,
+}
+
+struct Ready {
+    evaluator: Evaluator,
+    veil: Option<Veil>,
+    patch: Patch,
+}
+
+struct Progress {
+    partition: usize,
+    pass: usize,
+    /// For each range, what the partitions so far have not taken.
+    edits: Vec<Edits>,
+    masks: Masks,
+}
+
+/// One polynomial of one partition, range by range.
+struct Stored(Vec<Table>);
+
+impl Coefficients for Stored {
+    fn count(&self) -> usize {
+        self.0.iter().map(Table::rows).max().unwrap_or(0)
+    }
+
+    fn read(&self, exponent: usize, slots: &mut [u32]) {
+        let ranges = slots.chunks_mut(SLOTS / self.0.len());
+        self.0.iter().zip(ranges).for_each(|(table, slots)| table.read_row(exponent, slots));
+    }
+}
+
+impl Evaluation {
+    pub fn new(params: Params) -> Self {
+        Self { params, ready: None, batches_begun: 0, batch: None }
+    }
+
+    /// Returns the batch's masks with its last reply.
+    pub fn respond(
+        &mut self,
+        message: &mut Reader,
+        reply: &mut Writer,
+        store: &mut Snapshot,
+    ) -> Result<Option<Masks>> {
+        let (Some(ready), Some(batch)) = (&self.ready, &mut self.batch) else {
+            return self.begin(message, store).map(|()| None);
+        };
+        let (shape, passes) = (&self.params.shape, self.params.passes());
+        let (polynomials, left) = load(&self.params, &ready.patch, batch, store)?;
+        let values = ready.evaluator.evaluate(&polynomials, store.host)?;
+        drop(polynomials);
+        let replies = parallel(store.host, values, |value| {
+            Ok(match &ready.veil {
+                Some(veil) => ready.evaluator.veiled_reply(value, veil),
+                None => (ready.evaluator.reply(value), Vec::new()),
+            })
+        })?;
+        batch.masks.resize(batch.partition + 1, Vec::new());
+        for (bytes, mask) in replies {
+            reply.raw(&bytes);
+            batch.masks[batch.partition].push(mask);
+        }
+        batch.pass += 1;
+        if batch.pass < passes.len() {
+            return Ok(None);
+        }
+        (batch.partition, batch.pass, batch.edits) = (batch.partition + 1, 0, left);
+        if batch.partition >= shape.partitions {
+            batch.edits.iter().try_for_each(Edits::check_deleted)?;
+        }
+        let more = batch.partition < shape.partitions || !batch.edits.iter().all(Edits::is_empty);
+        if more && batch.partition == shape.most_partitions() {
+            return Err(Error::new(
+                ErrorKind::Limit,
+                "the pending changes crowd one bin of the index",
+            )
+            .with_hint("The table's owner can fold them in with psi.merge."));
+        }
+        reply.bool(more);
+        Ok(self.batch.take_if(|_| !more).map(|batch| batch.masks))
+    }
+
+    fn begin(&mut self, message: &mut Reader, store: &mut Snapshot) -> Result<()> {
+        if self.batches_begun == self.params.batches {
+            return Err(unexpected());
+        }
+        self.batches_begun += 1;
+        let ready = match &mut self.ready {
+            Some(ready) => ready,
+            none => {
+                let evaluator = Evaluator::new(&self.params.scheme);
+                let veil = self
+                    .params
+                    .scheme
+                    .flood_bits
+                    .map(|_| evaluator.read_veil(message))
+                    .transpose()?;
+                let patch = Patch::new(store.index, &self.params.shape, store.updates, store.host)?;
+                none.insert(Ready { evaluator, veil, patch })
+            }
+        };
+        ready.evaluator.read_powers(message, store.host)?;
+        self.batch = Some(Progress {
+            partition: 0,
+            pass: 0,
+            edits: ready.patch.edits.clone(),
+            masks: Vec::new(),
+        });
+        Ok(())
+    }
+}
+
+/// A pass's polynomials with the pending changes patched in, and the edits that are left.
+fn load(
+    params: &Params,
+    patch: &Patch,
+    batch: &Progress,
+    store: &mut Snapshot,
+) -> Result<(Vec<Stored>, Vec<Edits>)> {
+    let (shape, pass) = (&params.shape, &params.positions[params.passes()[batch.pass].clone()]);
+    // The slices decide where each edit goes, so a later pass patches them again.
+    let with_slices: Vec<usize> =
+        (0..shape.slices).filter(|_| batch.pass > 0).chain(pass.iter().copied()).collect();
+    let mut polynomials: Vec<_> = pass.iter().map(|_| Stored(Vec::new())).collect();
+    let (ranges, mut left): (Vec<_>, _) = (batch.edits.iter().enumerate().collect(), Vec::new());
+    for round in ranges.chunks(2 * store.host.threads()) {
+        let mut loaded = Vec::new();
+        for (range, edits) in round {
+            let positions = if edits.is_empty() { pass } else { &with_slices };
+            loaded.push((
+                *edits,
+                read_tables(
+                    store.index,
+                    &mut store.source,
+                    shape,
+                    batch.partition,
+                    positions,
+                    *range,
+                )?,
+            ));
+        }
+        let patched = loaded.iter_mut().filter(|(edits, _)| !edits.is_empty());
+        let patched = parallel(store.host, patched, |(edits, tables)| {
+            patch.apply(shape, edits, &with_slices, tables)
+        })?;
+        let mut patched = patched.into_iter();
+        for (edits, tables) in loaded {
+            left.extend(if edits.is_empty() { Some(Edits::default()) } else { patched.next() });
+            let wanted = tables.into_iter().rev().zip(polynomials.iter_mut().rev());
+            wanted.for_each(|(table, polynomial)| polynomial.0.push(table));
+        }
+    }
+    Ok((polynomials, left))
+}

@@ -1,0 +1,197 @@
+//! `bins`: Wu and Yuen's polynomial links, evaluated under homomorphic encryption.
+//!
+//! The client places each tag in one of its three bins and encrypts powers of its first
+//! slice. The server evaluates each partition's polynomials there. A key matches where the
+//! vanishing polynomial gives 0 and each link gives the key's own other slices; the
+//! further polynomials then give its payloads, which are encrypted under its tag.
+//!
+//! The server learns the number of keys. The client learns its answer, and may learn the
+//! index under pseudonyms: replies are not veiled, because all they hold is keyed by tags.
+//! Since the client checks the links, a server cannot make a key match without its tag.
+
+mod ask;
+mod evaluate;
+mod join;
+
+pub(super) use ask::{Asker, Batch};
+pub(super) use evaluate::{Evaluation, Masks};
+
+use std::ops::Range;
+
+use super::description::Description;
+use super::link::Verdict;
+use super::placement::capacity;
+use super::query::{Outcome, QueryKind};
+use super::request::Request;
+use super::table::{Client, Cost, Serve, Spec};
+use super::tags::{self, TagServer};
+use crate::codec::{Reader, Writer};
+use crate::crypto::bgv::{SLOTS, Scheme};
+use crate::error::Result;
+use crate::store::bins::BinsShape;
+use crate::store::bins::long::LongPatch;
+use crate::store::{Snapshot, Store};
+
+pub(super) const SPEC: Spec = Spec {
+    name: "bins",
+    answers: &[QueryKind::Intersect, QueryKind::Join, QueryKind::Count],
+    reads: Some(Store::Bins),
+    shuffles: true,
+    estimate,
+    ask,
+    serve,
+};
+
+pub(super) const BATCH_KEYS: usize = capacity(SLOTS);
+/// The stored bytes that the server holds at once, unless the slices alone take more.
+const PASS_BYTES: usize = 48 << 20;
+const MOST_PASS_POLYNOMIALS: usize = 32;
+
+/// What both sides derive from the shape and the request.
+#[derive(Clone)]
+pub(super) struct Params {
+    pub shape: BinsShape,
+    pub scheme: Scheme,
+    /// The polynomials that are evaluated: the slices, and then what the query asks for.
+    pub positions: Vec<usize>,
+    pub batches: usize,
+}
+
+impl Params {
+    /// Only `veiled` replies are masked, re-randomised and flooded.
+    pub fn new(
+        shape: BinsShape,
+        asked: impl Iterator<Item = usize>,
+        keys: u64,
+        veiled: bool,
+    ) -> Self {
+        let positions: Vec<usize> = (0..shape.slices).chain(asked).collect();
+        let batches = (keys as usize).div_ceil(BATCH_KEYS);
+        let most_replies = (batches * shape.most_partitions() * positions.len()) as u64;
+        let scheme = Scheme::choose(
+            shape.degree,
+            shape.partitions * positions.len(),
+            veiled.then_some(most_replies),
+        );
+        Self { shape, scheme, positions, batches }
+    }
+
+    fn for_request(shape: BinsShape, request: &Request) -> Self {
+        let pieces: Vec<usize> =
+            request.columns().flat_map(|column| shape.pieces(column)).collect();
+        Self::new(shape, pieces.into_iter(), request.keys, false)
+    }
+
+    /// The parts of `positions` that make one reply each. The first holds all the slices.
+    fn passes(&self) -> Vec<Range<usize>> {
+        let (slices, end) = (self.shape.slices, self.positions.len());
+        let held = PASS_BYTES / (3 * SLOTS * (self.shape.degree + 1));
+        let step = held.saturating_sub(slices).clamp(1, MOST_PASS_POLYNOMIALS);
+        let later = (slices + step..end).step_by(step).map(|first| first..end.min(first + step));
+        std::iter::once(0..end.min(slices + step)).chain(later).collect()
+    }
+
+    /// The bytes that come back for one batch.
+    fn reply_bytes(&self) -> usize {
+        self.shape.partitions * self.positions.len() * self.scheme.reply_bytes()
+    }
+
+    pub fn cost(&self) -> Cost {
+        let (polynomials, batches) = (self.positions.len(), self.batches as f64);
+        let seconds = self
+            .scheme
+            .seconds(self.shape.coefficients() * polynomials, self.shape.partitions * polynomials);
+        let bytes = (self.scheme.query_bytes() + self.reply_bytes()) as f64;
+        Cost { bytes: batches * bytes, seconds: 0.02 + batches * seconds }
+    }
+}
+
+fn estimate(description: &Description, request: &Request, _cached: bool) -> Cost {
+    let evaluation = description.sizes.shapes.bins.clone().map_or(Cost::default(), |shape| {
+        let long = request.columns().map(|column| shape.long_bytes(column) as f64).sum();
+        Params::for_request(shape, request).cost() + Cost { bytes: long, seconds: 0.0 }
+    });
+    evaluation + tags::cost(description.layout.curve, request.keys)
+}
+
+/// The first exchange of `bins` and `shares`: the client learns the present shape.
+pub(super) fn greet(client: &mut Client) -> Result<BinsShape> {
+    client.link.exchange(&[], |reply| BinsShape::decode(reply, &client.description.layout))
+}
+
+fn ask(mut client: Client) -> Result<Outcome> {
+    let params = Params::for_request(greet(&mut client)?, client.request);
+    let tags = tags::fetch(&mut client)?;
+    let long = join::download(&mut client, &params, &tags)?;
+    let (slices, mut verdict) = (params.shape.slices, Verdict::default());
+    let mut asker = Asker::new(&params)?;
+    // For each key that matches, the values of the polynomials after the slices.
+    let mut found: Vec<Option<Vec<u32>>> = vec![None; tags.len()];
+    let mut agrees = vec![false; SLOTS];
+    let mut read = |batch: &Batch, _partition: usize, position: usize, slots: Vec<u32>| {
+        for ((owner, slot), agrees) in batch.owners.iter().zip(slots).zip(&mut agrees) {
+            let Some((key, place)) = owner else { continue };
+            match position {
+                0 => *agrees = slot == 0 && found[*key].is_none(),
+                _ if position < slices => *agrees &= slot == place.slices[position],
+                _ => {
+                    found[*key].iter_mut().filter(|_| *agrees).for_each(|values| values.push(slot))
+                }
+            }
+            if *agrees && position + 1 == slices {
+                found[*key] = Some(Vec::new());
+            }
+        }
+    };
+    let mut first = 0;
+    while first < tags.len() {
+        let end = tags.len().min(first + asker.window() * BATCH_KEYS);
+        asker.run(&mut client, &tags, first..end, &mut verdict, &mut read)?;
+        first = end;
+    }
+    verdict.release()?;
+    match client.request.kind {
+        QueryKind::Join => {
+            join::rows(client.request, &params.shape, &tags, found, &long).map(Outcome::Rows)
+        }
+        kind => Ok(Outcome::of_matches(kind, found.iter().map(Option::is_some).collect())),
+    }
+}
+
+struct BinsServer {
+    greeted: bool,
+    tags: TagServer,
+    long: Option<LongPatch>,
+    long_blocks: std::vec::IntoIter<u64>,
+    evaluation: Evaluation,
+}
+
+fn serve(request: &Request, store: &mut Snapshot) -> Result<Box<dyn Serve>> {
+    let params = Params::for_request(store.bins_shape()?, request);
+    let long_blocks = join::long_blocks(request, &params).collect::<Vec<_>>().into_iter();
+    let long =
+        (long_blocks.len() > 0).then(|| LongPatch::new(store.index, &params.shape, store.updates));
+    let (tags, evaluation) = (TagServer::new(request), Evaluation::new(params));
+    Ok(Box::new(BinsServer { greeted: false, tags, long, long_blocks, evaluation }))
+}
+
+impl Serve for BinsServer {
+    fn respond(
+        &mut self,
+        message: &mut Reader,
+        reply: &mut Writer,
+        store: &mut Snapshot,
+    ) -> Result<()> {
+        if !std::mem::replace(&mut self.greeted, true) {
+            self.evaluation.params.shape.encode(reply);
+            Ok(())
+        } else if !self.tags.is_done() {
+            self.tags.respond(message, reply, store)
+        } else if let (Some(long), Some(number)) = (&self.long, self.long_blocks.next()) {
+            reply.raw(&long.block(store.index, &mut store.source, number)?);
+            Ok(())
+        } else {
+            self.evaluation.respond(message, reply, store).map(drop)
+        }
+    }
+}

@@ -1,0 +1,339 @@
+//! The bin tables: every tag in three of 8,192 bins, as polynomials (Wu and Yuen's links).
+//!
+//! A bin is split into *partitions* whose tags differ in their first slices. A partition
+//! is the polynomial that vanishes on those, and an interpolant from them to each other
+//! thing that the bins hold of a key. A block is one such polynomial over a range of bins.
+
+mod interpolate;
+pub(crate) mod item;
+pub(crate) mod long;
+mod patch;
+pub(crate) mod shape;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use patch::{Edits, Patch};
+pub(crate) use shape::BinsShape;
+pub(crate) use table::Table;
+
+use super::block::{Part, Sink, Source, clear};
+use super::derived::route_entries;
+use super::entry::Update;
+use super::layout::Index;
+use super::sorter::{Records, Sorted};
+use crate::crypto::bgv::SLOTS;
+use crate::error::{Error, Result};
+use crate::host::{Host, Phase, parallel};
+use interpolate::{LANES, Points, interpolate};
+use item::Item;
+use long::LongPatch;
+
+/// In the sort of a build, the long tables' records come after all bins.
+const LONG_KEYS: u64 = 1 << 63;
+
+fn disagrees() -> Error {
+    Error::damaged("its bins do not agree with its entries")
+}
+
+fn block_number(shape: &BinsShape, partition: usize, position: usize, range: usize) -> i64 {
+    ((partition * shape.polynomials() + position) * shape.ranges() + range) as i64
+}
+
+/// The polynomials at `positions` of one range. A partition that is not stored is empty.
+pub(crate) fn read_tables(
+    index: &Index,
+    source: &mut dyn Source,
+    shape: &BinsShape,
+    partition: usize,
+    positions: &[usize],
+    range: usize,
+) -> Result<Vec<Table>> {
+    let table = |position: &usize| {
+        if partition >= shape.partitions {
+            return Ok(Table::empty(shape.range_bins, *position));
+        }
+        let bytes = index.build.read(
+            source,
+            Part::Bins,
+            block_number(shape, partition, *position, range),
+        )?;
+        Table::from_bytes(bytes, shape.range_bins, shape.degree)
+    };
+    positions.iter().map(table).collect()
+}
+
+fn write_tables(
+    index: &Index,
+    sink: &mut dyn Sink,
+    shape: &BinsShape,
+    partition: usize,
+    range: usize,
+    tables: impl IntoIterator<Item = Table>,
+) -> Result<()> {
+    tables.into_iter().enumerate().try_for_each(|(position, table)| {
+        index.build.write(
+            sink,
+            Part::Bins,
+            block_number(shape, partition, position, range),
+            table.into_bytes(),
+        )
+    })
+}
+
+/// Gives every range as many partitions as the fullest, given how many each has.
+fn level(
+    index: &Index,
+    sink: &mut dyn Sink,
+    shape: &mut BinsShape,
+    counts: &[usize],
+) -> Result<()> {
+    shape.partitions = counts.iter().copied().max().expect("a range");
+    for (range, count) in counts.iter().enumerate() {
+        for partition in *count..shape.partitions {
+            let tables =
+                (0..shape.polynomials()).map(|position| Table::empty(shape.range_bins, position));
+            write_tables(index, sink, shape, partition, range, tables)?;
+        }
+    }
+    Ok(())
+}
+
+/// Every stored entry's three items, by bin and first slice, and then its long payloads.
+fn sorted_items(
+    index: &Index,
+    source: &mut dyn Source,
+    shape: &BinsShape,
+    host: &dyn Host,
+) -> Result<Sorted> {
+    route_entries(index, source, host, |entry, records| {
+        route(&Item::of(index, shape, entry), records);
+        for (block, record) in long::records(index, shape, entry) {
+            records.push(LONG_KEYS | block, &record);
+        }
+    })
+}
+
+fn route(Item { bins, values }: &Item, records: &mut Records) {
+    let mut record = Vec::with_capacity(3 * values.len());
+    values[1..].iter().for_each(|value| record.extend_from_slice(&value.to_le_bytes()[..3]));
+    bins.iter().for_each(|bin| records.push((*bin as u64) << 32 | u64::from(values[0]), &record));
+}
+
+/// The items of some adjacent bins.
+struct Bins {
+    /// The values of one item after another.
+    values: Vec<u32>,
+    /// How many items each bin has.
+    loads: Vec<usize>,
+}
+
+impl Bins {
+    fn new(records: &Records, first: usize, count: usize) -> Self {
+        let mut bins = Self { values: Vec::new(), loads: vec![0; count] };
+        for (key, record) in records.iter() {
+            bins.loads[(key >> 32) as usize - first] += 1;
+            bins.values.push(key as u32);
+            bins.values.extend(
+                record.as_chunks().0.iter().map(|[a, b, c]| u32::from_le_bytes([*a, *b, *c, 0])),
+            );
+        }
+        bins
+    }
+
+    /// Each bin's items, in the order of their first slices.
+    fn points(&self, shape: &BinsShape) -> Vec<Points<'_>> {
+        let mut items = self.values.chunks(shape.polynomials());
+        self.loads.iter().map(|load| items.by_ref().take(*load).collect()).collect()
+    }
+}
+
+/// Deals a bin's items out in turn, so that neighbours with one first slice are parted.
+fn partition<'a>(items: &Points<'a>, shape: &BinsShape) -> Vec<Points<'a>> {
+    let longest_tie = items.chunk_by(|a, b| a[0] == b[0]).map(<[_]>::len).max().unwrap_or(0);
+    let count = shape.partitions.max(items.len().div_ceil(shape.degree)).max(longest_tie);
+    (0..count).map(|first| items.iter().skip(first).step_by(count).copied().collect()).collect()
+}
+
+/// One range's tables, by partition and position.
+fn build_range(bins: &Bins, shape: &BinsShape, host: &dyn Host) -> Result<Vec<Vec<Table>>> {
+    let dealt: Vec<_> = bins.points(shape).iter().map(|items| partition(items, shape)).collect();
+    let partitions = dealt.iter().map(Vec::len).max().expect("a bin");
+    let jobs: Vec<_> =
+        (0..partitions).flat_map(|at| dealt.chunks(LANES).map(move |bins| (at, bins))).collect();
+    // A cancel is noticed between rounds, each some 10^9 multiplications for a thread.
+    let per_round =
+        (100_000_000 / (shape.degree.pow(2) * shape.polynomials())).max(1) * host.threads();
+    let mut solved = Vec::new();
+    for round in jobs.chunks(per_round) {
+        solved.extend(parallel(host, round, |(at, bins)| {
+            let points: Vec<_> =
+                bins.iter().map(|bin| bin.get(*at).cloned().unwrap_or_default()).collect();
+            Ok(interpolate(&points, shape.polynomials()))
+        })?);
+    }
+    let joined = solved.chunks(shape.range_bins / LANES).map(|groups| {
+        (0..shape.polynomials())
+            .map(|position| Table::join(groups.iter().map(|group| &group[position])))
+            .collect()
+    });
+    Ok(joined.collect())
+}
+
+fn long_numbers(shape: &BinsShape) -> impl Iterator<Item = u64> {
+    let columns = shape.columns.iter().enumerate();
+    columns.flat_map(|(at, column)| {
+        (0..column.long_blocks).map(move |block| long::block_number(at, block))
+    })
+}
+
+fn take_long_block(sorted: &mut Sorted, number: u64) -> Result<Vec<u8>> {
+    let records = sorted.take_below((LONG_KEYS | number) + 1)?;
+    Ok(records.iter().map(|(_, record)| record).collect::<Vec<_>>().concat())
+}
+
+fn take_range(sorted: &mut Sorted, shape: &BinsShape, range: usize) -> Result<Bins> {
+    let records = sorted.take_below((((range + 1) * shape.range_bins) as u64) << 32)?;
+    Ok(Bins::new(&records, range * shape.range_bins, shape.range_bins))
+}
+
+/// Builds the tables from the stored entries. The shape may gain partitions.
+pub(super) fn build(
+    index: &Index,
+    sink: &mut dyn Sink,
+    shape: &mut BinsShape,
+    host: &dyn Host,
+) -> Result<()> {
+    clear(sink, Part::Bins, host)?;
+    clear(sink, Part::Long, host)?;
+    let mut sorted = sorted_items(index, sink, shape, host)?;
+    write_all(index, sink, shape, &mut sorted, host)
+}
+
+fn write_all(
+    index: &Index,
+    sink: &mut dyn Sink,
+    shape: &mut BinsShape,
+    sorted: &mut Sorted,
+    host: &dyn Host,
+) -> Result<()> {
+    let mut counts = Vec::new();
+    for range in 0..shape.ranges() {
+        let partitions = build_range(&take_range(sorted, shape, range)?, shape, host)?;
+        counts.push(partitions.len());
+        for (partition, tables) in partitions.into_iter().enumerate() {
+            write_tables(index, sink, shape, partition, range, tables)?;
+        }
+        host.progress(Phase::Bins, ((range + 1) * shape.range_bins) as u64, SLOTS as u64);
+    }
+    level(index, sink, shape, &counts)?;
+    long_numbers(shape).try_for_each(|number| {
+        host.poll()?;
+        index.build.write(sink, Part::Long, number as i64, take_long_block(sorted, number)?)
+    })
+}
+
+/// Applies `updates` to the stored tables. The shape may gain partitions.
+pub(super) fn patch(
+    index: &Index,
+    sink: &mut dyn Sink,
+    shape: &mut BinsShape,
+    updates: &[Update],
+    host: &dyn Host,
+) -> Result<()> {
+    let long = LongPatch::new(index, shape, updates);
+    for number in long.0.keys() {
+        host.poll()?;
+        let block = long.block(index, sink, *number)?;
+        index.build.write(sink, Part::Long, *number as i64, block)?;
+    }
+    let patch = Patch::new(index, shape, updates, host)?;
+    write_patch(index, sink, shape, &patch, host)
+}
+
+fn write_patch(
+    index: &Index,
+    sink: &mut dyn Sink,
+    shape: &mut BinsShape,
+    patch: &Patch,
+    host: &dyn Host,
+) -> Result<()> {
+    let positions: Vec<usize> = (0..shape.polynomials()).collect();
+    let mut counts = vec![shape.partitions; shape.ranges()];
+    for (range, edits) in patch.edits.iter().enumerate() {
+        let (mut edits, mut partition) = (edits.clone(), 0);
+        while !edits.is_empty() {
+            host.poll()?;
+            if partition >= shape.partitions {
+                edits.check_deleted()?;
+            }
+            let mut tables = read_tables(index, sink, shape, partition, &positions, range)?;
+            let left = patch.apply(shape, &edits, &positions, &mut tables)?;
+            if left.len() < edits.len() {
+                write_tables(index, sink, shape, partition, range, tables)?;
+            }
+            (edits, partition) = (left, partition + 1);
+        }
+        counts[range] = counts[range].max(partition);
+    }
+    level(index, sink, shape, &counts)
+}
+
+/// Fails unless the stored tables hold exactly the stored entries.
+pub(super) fn check(
+    index: &Index,
+    source: &mut dyn Source,
+    shape: &BinsShape,
+    host: &dyn Host,
+) -> Result<()> {
+    let mut sorted = sorted_items(index, source, shape, host)?;
+    check_all(index, source, shape, &mut sorted, host)
+}
+
+fn check_all(
+    index: &Index,
+    source: &mut dyn Source,
+    shape: &BinsShape,
+    sorted: &mut Sorted,
+    host: &dyn Host,
+) -> Result<()> {
+    let positions: Vec<usize> = (0..shape.polynomials()).collect();
+    for range in 0..shape.ranges() {
+        let partitions = (0..shape.partitions)
+            .map(|at| read_tables(index, source, shape, at, &positions, range));
+        let (partitions, bins) =
+            (partitions.collect::<Result<Vec<_>>>()?, take_range(sorted, shape, range)?);
+        let bins: Vec<_> = bins.points(shape).into_iter().enumerate().collect();
+        for round in bins.chunks(LANES * host.threads()) {
+            parallel(host, round, |(bin, items)| check_bin(&partitions, *bin, items, shape))?;
+        }
+    }
+    long_numbers(shape).try_for_each(|number| {
+        let same = index.build.read(source, Part::Long, number as i64)?
+            == take_long_block(sorted, number)?;
+        if same { host.poll() } else { Err(disagrees()) }
+    })
+}
+
+/// Each item is in some partition, and each partition has as many roots as items in it.
+fn check_bin(
+    partitions: &[Vec<Table>],
+    bin: usize,
+    items: &Points,
+    shape: &BinsShape,
+) -> Result<()> {
+    let of_bin =
+        |tables: &Vec<Table>| tables.iter().map(|table| table.polynomial(bin)).collect::<Vec<_>>();
+    let mut partitions: Vec<_> = partitions.iter().map(|tables| (of_bin(tables), 0)).collect();
+    for item in items {
+        let powers = table::powers(item[0], shape.degree + 1);
+        let expected = || std::iter::once(0).chain(item[1..].iter().copied());
+        let home =
+            partitions.iter_mut().find(|(own, _)| own.iter().map(|p| p.at(&powers)).eq(expected()));
+        home.ok_or_else(disagrees)?.1 += 1;
+    }
+    let exact = partitions.iter().all(|(own, held)| {
+        own[0].0.get(*held..) == Some(&[1]) && own[1..].iter().all(|other| other.0.len() <= *held)
+    });
+    if exact { Ok(()) } else { Err(disagrees()) }
+}

@@ -1,0 +1,56 @@
+//! Builds and patches on made-up items, crowded into few bins and few first slices.
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::*;
+use crate::crypto::bgv::MODULUS;
+use crate::crypto::random::Generator;
+use crate::host::ProcessHost;
+use crate::key::{KeyColumn, KeySchema, KeyType, Rule};
+use crate::store::sorter::Sorter;
+use crate::store::{Layout, MemoryStore, Summary};
+
+/// The item for a number: in three of six bins, with one of eight first slices.
+fn item(number: u8) -> Item {
+    let mut generator = Generator::from_seed([number; 32]);
+    let bins = crate::crypto::tag::three_bins(&generator.array::<24>(), 6).map(|bin| bin * 1500);
+    let mut values: Vec<u32> = (0..4).map(|_| generator.below(MODULUS.into()) as u32).collect();
+    values[0] %= 8;
+    Item { bins, values }
+}
+
+fn sorted(numbers: &[u8], host: &ProcessHost) -> Sorted {
+    let (mut sorter, mut records) = (Sorter::default(), Records::default());
+    numbers.iter().for_each(|number| route(&item(*number), &mut records));
+    records.iter().for_each(|(key, record)| sorter.push(key, record, host).unwrap());
+    sorter.finish(host).unwrap()
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 12, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn colliding_slices_and_full_partitions_are_built_and_patched(
+        sets in prop::collection::vec(prop::collection::btree_set(0..90u8, 0..60), 4),
+    ) {
+        let key = KeySchema::new(vec![KeyColumn { key_type: KeyType::Text, rule: Rule::None }], None);
+        let index = Index::generate(Layout::new(key.unwrap(), Vec::new()));
+        let (host, mut store) = (ProcessHost::new(2), MemoryStore::default());
+        let mut shape = BinsShape::choose(&index.layout, &Summary::new(&index.layout));
+        (shape.degree, shape.range_bins) = (4, 2048);
+        let listed = |set: usize| sets[set].iter().copied().collect::<Vec<_>>();
+        write_all(&index, &mut store, &mut shape, &mut sorted(&listed(0), &host), &host).unwrap();
+        for set in 0..sets.len() {
+            let (old, new) = (&sets[set.saturating_sub(1)], &sets[set]);
+            let changed = old.symmetric_difference(new).map(|number| (new.contains(number), item(*number)));
+            let patch = Patch::of_items(&shape, changed.collect());
+            write_patch(&index, &mut store, &mut shape, &patch, &host).unwrap();
+            prop_assert!(check_all(&index, &mut store, &shape, &mut sorted(&listed(set), &host), &host).is_ok());
+            let one_more = [listed(set), vec![200]].concat();
+            prop_assert!(check_all(&index, &mut store, &shape, &mut sorted(&one_more, &host), &host).is_err());
+        }
+        let stranger = Patch::of_items(&shape, vec![(false, item(201))]);
+        prop_assert!(write_patch(&index, &mut store, &mut shape, &stranger, &host).is_err());
+    }
+}
