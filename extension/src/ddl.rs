@@ -33,7 +33,7 @@ enum Note {
         name: String,
         concurrently: bool,
     },
-    /// A table that may have gained its first psi index, or lost its last.
+    /// A table that was given the trigger for an index that may not come.
     Table(Oid),
     /// A type whose values are now printed differently.
     Type(Oid),
@@ -102,7 +102,13 @@ pub fn object_changed(change: ObjectChange) {
 pub fn transaction_ending(stage: Stage) -> Result<()> {
     ALTERING.take();
     match stage {
-        Stage::BeforeCommit | Stage::BeforePrepare => settle()?,
+        Stage::BeforeCommit | Stage::BeforePrepare => {
+            // With the event triggers off, rows may have been written since a trigger was
+            // disabled. It then stays so, and readers refuse.
+            let is_trigger = |note: &Note| matches!(note, Note::Changed(ObjectChange::Trigger(_)));
+            NOTES.with_borrow_mut(|notes| notes.retain(|note| !is_trigger(note)));
+            settle()?;
+        }
         // Only a concurrent drop is still noted, and it goes on in the next transaction.
         Stage::Committed => {}
         Stage::Abandoned => drop(NOTES.take()),
@@ -131,8 +137,10 @@ fn settle() -> Result<()> {
                 retyped.extend(catalog::relation(relation).map(|info| info.row_type));
             }
             Note::Changed(ObjectChange::Trigger(trigger)) => {
-                if let Some(table) = catalog::table_of_trigger(trigger) {
-                    check_trigger(schema, table);
+                if let Some(table) = catalog::table_of_trigger(trigger).and_then(open_table)
+                    && !schema.indexes_of(&table).is_empty()
+                {
+                    log::attach_trigger(schema, &table);
                 }
             }
             Note::Changed(_) => {}
@@ -140,12 +148,12 @@ fn settle() -> Result<()> {
                 if !schema.is_psi_index(index) {
                     sweep_storage(schema, index);
                     grants::forget_index(schema, table, name);
-                    check_trigger(schema, table);
+                    release_table(schema, table);
                 } else if concurrently {
                     note(item);
                 }
             }
-            Note::Table(table) => check_trigger(schema, table),
+            Note::Table(table) => release_table(schema, table),
             Note::Type(ty) => retyped.push(ty),
         }
     }
@@ -173,13 +181,14 @@ fn check_index(schema: Schema, index: Oid) -> Result<()> {
     Ok(())
 }
 
-fn check_trigger(schema: Schema, table: Oid) {
-    let Some(table) = Relation::open(table, Lock::AccessShare) else { return };
-    if schema.indexes_of(&table).is_empty() {
+fn release_table(schema: Schema, table: Oid) {
+    if let Some(table) = open_table(table) {
         log::detach_trigger(schema, &table);
-    } else {
-        log::attach_trigger(schema, &table);
     }
+}
+
+fn open_table(table: Oid) -> Option<Relation> {
+    Relation::open(table, Lock::AccessShare)
 }
 
 /// Removes the storage of a dropped index, and of any that went while event triggers were off.

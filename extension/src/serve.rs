@@ -142,7 +142,7 @@ fn bounded(message: Value) -> Result<Value> {
     if message.size() <= MAX_MESSAGE_BYTES {
         return Ok(message);
     }
-    Err(Error::new(ErrorKind::Limit, "psi message is too long").with_detail(format!(
+    Err(Error::new(ErrorKind::Limit, "psi message is too large").with_detail(format!(
         "It has {} bytes, and the limit is {MAX_MESSAGE_BYTES}.",
         message.size()
     )))

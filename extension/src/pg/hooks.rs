@@ -78,7 +78,14 @@ pub(crate) use export_module;
 
 #[inline(never)]
 pub fn install<M: Module>() {
-    pg_sys::panic::register_pg_guard_panic_hook();
+    // PostgreSQL's errors travel as panics too, and only real ones belong in the server's log.
+    // pgrx's own hook would send the client a backtrace wherever RUST_BACKTRACE is set.
+    let print = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if panic.payload_as_str().is_some() {
+            print(panic);
+        }
+    }));
     enter(|| {
         M::load();
         // SAFETY: the callbacks are static, and the library is never unloaded.

@@ -159,10 +159,8 @@ impl Value {
     pub(super) fn copy(self) -> Self {
         assert_eq!(self.ty.storage().0, -1);
         // SAFETY: the datum is a varlena.
-        Self {
-            datum: unsafe { pg_sys::pg_detoast_datum_copy(self.datum.cast_mut_ptr()) }.into(),
-            ..self
-        }
+        let copy = unsafe { pg_sys::pg_detoast_datum_copy(self.datum.cast_mut_ptr()) };
+        Self { datum: copy.into(), ..self }
     }
 
     /// Whether both are stored as the same bytes, which implies that they are equal.
