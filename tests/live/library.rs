@@ -1,0 +1,90 @@
+//! The public Rust interface.
+
+use pgpsi::{Client, ErrorKind, Protocol};
+
+use crate::Database;
+
+const SHOP: &str = "
+    CREATE TABLE t (k int, spend numeric(12, 2));
+    INSERT INTO t VALUES (1, 0.10), (1, 0.20), (2, 19.99), (3, 5), (NULL, 7);
+    CREATE INDEX members ON t USING psi (k) INCLUDE (spend)";
+
+#[test]
+#[ignore = "needs a server"]
+fn one_connection_serves_many_queries_each_at_its_own_snapshot() {
+    let database = Database::create("many", SHOP);
+    database.grant("{intersect,count,sum}");
+    let mut client = database.client();
+    let mut members = client.index("members").unwrap();
+    assert_eq!(members.intersect(&[2, 9, 1, 2]).unwrap(), [&2, &1, &2]);
+    assert_eq!(members.count(&[Some("01"), None, Some("1")]).unwrap(), 1);
+    assert_eq!(members.sum(&[1, 2, 2], &["spend"]).unwrap()[0].to_string(), "20.29");
+
+    database.sql("INSERT INTO t VALUES (9, 1)");
+    assert_eq!(members.count(&[9]).unwrap(), 1);
+    database.sql("REINDEX INDEX members");
+    assert_eq!(members.count(&[9]).unwrap(), 1);
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn composite_keys_are_tuples() {
+    let setup =
+        "CREATE TABLE t AS SELECT 'a' AS x, 1 AS y; CREATE INDEX members ON t USING psi (x, y)";
+    let mut client = Database::create("tuples", setup).client();
+    let mut members = client.index("members").unwrap();
+    assert_eq!(members.intersect(&[("a", 2), ("a", 1)]).unwrap(), [&("a", 1)]);
+    assert_eq!(members.count(&["a"]).unwrap_err().kind(), ErrorKind::InvalidArgument);
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn a_handle_never_asks_by_rules_that_have_changed() {
+    let setup = "CREATE TABLE t AS SELECT 'Ann' AS k; CREATE INDEX members ON t USING psi (k)";
+    let database = Database::create("rules", setup);
+    let mut client = database.client();
+    let mut members = client.index("members").unwrap();
+    assert_eq!(members.count(&["ANN"]).unwrap(), 0);
+    database.sql("ALTER INDEX members SET (normalize = 'casefold'); REINDEX INDEX members");
+    assert_eq!(members.count(&["ANN"]).unwrap_err().kind(), ErrorKind::Changed);
+    assert_eq!(members.count(&["ANN"]).unwrap(), 1);
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn errors_are_typed_and_leave_the_connection_idle() {
+    let database = Database::create("errors", SHOP);
+    let mut client = database.client();
+    assert!(client.index("absent").is_err());
+    let mut members = client.index("members").unwrap();
+    assert_eq!(members.count(&["one"]).unwrap_err().kind(), ErrorKind::InvalidKey);
+    assert_eq!(members.sum(&[1], &["spend"]).unwrap_err().kind(), ErrorKind::Denied);
+
+    // The handle still believes in its grant, so it is the server that refuses.
+    database.grant("{sum}");
+    let refusal = members.intersect(&[1]).unwrap_err();
+    assert_eq!((refusal.kind(), refusal.sqlstate()), (ErrorKind::Denied, "42501"));
+    let state = "SELECT state FROM pg_stat_activity WHERE usename = 'errors_partner'";
+    assert_eq!(database.sql(state), "idle");
+
+    database.grant("{intersect,sum}");
+    let mut members = client.index("members").unwrap();
+    assert_eq!(members.sum(&[1], &["absent"]).unwrap_err().kind(), ErrorKind::UnknownColumn);
+    assert_eq!(members.with_protocol(Some(Protocol::Filter)).intersect(&[1]).unwrap(), [&1]);
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn a_lost_connection_fails_every_later_query() {
+    let database = Database::create("lost", SHOP);
+    let mut client = database.client();
+    let mut members = client.index("members").unwrap();
+    database.sql(
+        "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE usename = 'lost_partner'",
+    );
+    for _ in 0..2 {
+        assert!(members.count(&[1]).unwrap_err().message().contains("connection"));
+    }
+    let refused = Client::connect("dbname=absent").err().unwrap();
+    assert_eq!(refused.kind(), ErrorKind::Connection);
+}
