@@ -1,0 +1,1 @@
+"""pg_psi against its targets and its peers; docs/benchmarks.md gives the method."""

@@ -1,0 +1,146 @@
+"""pg_psi itself: a table in the throw-away cluster, and the whole pgpsi process."""
+
+import json
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psycopg
+
+from .data import Data, email, label, require_answer
+
+
+@dataclass(frozen=True)
+class Query:
+    seconds: float
+    bytes: int
+
+
+def median(runs: int, measure: Callable[[], Query]) -> Query:
+    results = [measure() for _ in range(runs)]
+    return Query(
+        statistics.median(result.seconds for result in results),
+        max(result.bytes for result in results),
+    )
+
+
+class Database:
+    """A superuser's connection."""
+
+    def __init__(self) -> None:
+        self.connection = psycopg.connect(autocommit=True, prepare_threshold=None)
+        self.run("CREATE EXTENSION pg_psi; CREATE ROLE partner LOGIN")
+
+    def run(self, sql: str) -> float:
+        """Returns the seconds that it took."""
+        started = time.perf_counter()
+        self.connection.execute(sql)
+        return time.perf_counter() - started
+
+    def column(self, sql: str, *parameters: object) -> list[Any]:
+        return [row[0] for row in self.connection.execute(sql, parameters or None)]
+
+    def load(self, table: str, keys: list[str]) -> None:
+        with self.connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+            for key in keys:
+                copy.write_row((key, label(key)))
+
+    def use_threads(self, threads: int) -> None:
+        self.run(f"SET psi.threads = {threads}; ALTER ROLE partner SET psi.threads = {threads}")
+
+
+class Product:
+    """The table `people`, with at most one index, `members`."""
+
+    def __init__(self, database: Database, data: Data, scratch: Path) -> None:
+        self.database = database
+        self.data = data
+        self.cache = scratch / "cache"
+        self.file = scratch / "client.txt"
+        self.file.write_text("".join(f"{key}\n" for key in data.client))
+        self.expected: dict[str, list[str]] = {}
+        database.run("DROP TABLE IF EXISTS people; CREATE TABLE people (email text, label text)")
+        database.load("people", data.server)
+        database.run("VACUUM ANALYZE people")
+        self._ask_plain_sql()
+
+    def build(self, definition: str, threads: int = 1) -> float:
+        """Replaces the index, and returns the seconds that CREATE INDEX took."""
+        self.database.run("DROP INDEX IF EXISTS members")
+        self.database.run("VACUUM")
+        self.database.run("CHECKPOINT")
+        self.database.use_threads(threads)
+        seconds = self.database.run(f"CREATE INDEX members ON people USING psi {definition}")
+        queries = "intersect,join" if "INCLUDE" in definition else "intersect"
+        self.database.run(f"SELECT psi.grant('members', 'partner', '{{{queries}}}')")
+        self.database.run("CHECKPOINT")
+        return seconds
+
+    def state(self, column: str) -> int:
+        return int(self.database.column(f"SELECT {column} FROM psi.indexes")[0])
+
+    def change(self, rows: int) -> None:
+        """Deletes and inserts that many rows in all, some of which the client asks about."""
+        leaving = self.data.server[-(rows // 2) :]
+        arriving = [email(self.data.server_keys + number) for number in range(rows - len(leaving))]
+        self.database.connection.execute("DELETE FROM people WHERE email = ANY (%s)", [leaving])
+        self.database.load("people", arriving)
+        self._ask_plain_sql()
+
+    def forget_cache(self) -> None:
+        shutil.rmtree(self.cache, ignore_errors=True)
+
+    def query(self, kind: str, protocol: str, threads: int = 1) -> Query:
+        self.database.use_threads(threads)
+        return self._run(kind, protocol, threads)
+
+    def backend_memory(self, kind: str, protocol: str) -> int:
+        """The most private memory seen in the backend, sampled every millisecond."""
+        self.database.use_threads(1)
+        peak = 0
+        with ThreadPoolExecutor(1) as pool:
+            query = pool.submit(self._run, kind, protocol, 1)
+            while not query.done():
+                pids = "SELECT pid FROM pg_stat_activity WHERE usename = 'partner'"
+                peak = max([peak, *map(private_bytes, self.database.column(pids))])
+                time.sleep(0.001)
+            query.result()
+        if peak == 0:
+            raise RuntimeError("the query ended before its memory could be sampled")
+        return peak
+
+    def _run(self, kind: str, protocol: str, threads: int) -> Query:
+        command = [os.environ["PSI_COMMAND"], kind, "members", str(self.file), "-d", "user=partner"]
+        command += ["--protocol", protocol, "--threads", str(threads)]
+        command += ["--cache-dir", str(self.cache), "--stats"]
+        command += ["--columns", "label"] if kind == "join" else []
+        started = time.perf_counter()
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        seconds = time.perf_counter() - started
+        if done.returncode != 0:
+            raise RuntimeError(done.stderr)
+        require_answer("pgpsi", done.stdout.splitlines(), self.expected[kind])
+        stats = json.loads(done.stderr.splitlines()[-1])
+        return Query(seconds, stats["bytes_sent"] + stats["bytes_received"])
+
+    def _ask_plain_sql(self) -> None:
+        for kind, row in [("intersect", "email"), ("join", "email || ',' || label")]:
+            sql = f"SELECT {row} FROM people WHERE email = ANY (%s)"
+            self.expected[kind] = self.database.column(sql, self.data.client)
+
+
+def private_bytes(pid: int) -> int:
+    """Resident memory that is neither shared nor a file's; 0 once the process is gone."""
+    try:
+        found = re.search(r"RssAnon:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
+    except OSError:
+        return 0
+    return int(found[1]) * 1024 if found else 0

@@ -1,0 +1,147 @@
+"""What is measured, and the target for each figure."""
+
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from . import peers
+from .data import Data, label
+from .peers import Apsi, Peer
+from .product import Database, Product, median
+from .report import Report, megabytes, seconds
+
+CHANGES = 1000
+SINGLE_ROWS = 20_000
+
+
+@dataclass
+class Bench:
+    data: Data
+    runs: int
+    scratch: Path
+    database: Database
+    report: Report
+    apsi: Apsi | None
+
+    @cached_property
+    def openmined(self) -> Peer:
+        return peers.openmined(self.data, self.runs)
+
+    def measure_apsi(self, *, labeled: bool) -> Peer | None:
+        if self.apsi is None:
+            return None
+        return self.apsi.measure(self.data, self.runs, self.scratch, labeled=labeled)
+
+    def product(self) -> Product:
+        return Product(self.database, self.data, self.scratch)
+
+
+def filter_section(bench: Bench) -> None:
+    report, peer, ours = bench.report, bench.openmined, bench.product()
+    definition = "(email) WITH (normalize = 'email', store = 'filter')"
+    build = ours.build(definition)
+    report.faster("build", build, "OpenMined", peer.setup_seconds, 7)
+    report.faster("build, two threads", ours.build(definition, 2), "one thread", build, 1.7)
+    report.figure("stored", megabytes(ours.state("bytes")))
+
+    ours.forget_cache()
+    first = ours.query("intersect", "filter")
+    report.figure("first query", seconds(first.seconds))
+    theirs = peer.download_bytes + peer.query.bytes
+    report.size("first query, traffic", first.bytes, 7, f"OpenMined {megabytes(theirs)}")
+    cached = median(bench.runs, lambda: ours.query("intersect", "filter"))
+    report.faster("cached query", cached.seconds, "OpenMined", peer.query.seconds, 6)
+    beside = f"OpenMined {megabytes(peer.query.bytes)}"
+    report.size("cached query, traffic", cached.bytes, 0.37, beside)
+    ours.change(CHANGES)
+    changed = ours.query("intersect", "filter")
+    report.figure(f"after {CHANGES:,} changes", seconds(changed.seconds))
+    report.size(f"after {CHANGES:,} changes, traffic", changed.bytes, 0.45)
+
+
+def bins_section(bench: Bench) -> None:
+    report, peer, ours = bench.report, bench.openmined, bench.product()
+    apsi = bench.measure_apsi(labeled=False)
+    build = ours.build("(email) WITH (normalize = 'email', store = 'filter,bins')")
+    report.faster("build, filter and bins", build, "APSI", apsi.setup_seconds if apsi else None, 2)
+    report.size("stored", ours.state("bytes"), 140)
+
+    merged = median(bench.runs, lambda: ours.query("intersect", "bins"))
+    report.faster("intersect", merged.seconds, "APSI", apsi.query.seconds if apsi else None, 6)
+    report.faster("intersect", merged.seconds, "OpenMined", peer.query.seconds, 2)
+    report.size("traffic", merged.bytes, 3.3, f"APSI {megabytes(apsi.query.bytes)}" if apsi else "")
+    report.size("backend's private memory", ours.backend_memory("intersect", "bins"), 200)
+    two = median(bench.runs, lambda: ours.query("intersect", "bins", threads=2))
+    report.faster("intersect, two threads", two.seconds, "one thread", merged.seconds, 1.5)
+
+    ours.change(CHANGES)
+    pending = median(bench.runs, lambda: ours.query("intersect", "bins"))
+    # As counted afterwards: on a small table the worker may have merged them.
+    name = f"{ours.state('pending'):,} changes pending"
+    report.costs(name, pending.seconds, "merged", merged.seconds, 1.3)
+
+
+def join_section(bench: Bench) -> None:
+    report, ours = bench.report, bench.product()
+    apsi = bench.measure_apsi(labeled=True)
+    build = ours.build("(email) INCLUDE (label) WITH (normalize = 'email', store = 'filter,bins')")
+    report.faster("build", build, "APSI", apsi.setup_seconds if apsi else None, 10)
+    report.figure("stored", megabytes(ours.state("bytes")))
+    join = median(bench.runs, lambda: ours.query("join", "bins"))
+    report.faster("join", join.seconds, "APSI", apsi.query.seconds if apsi else None, 10)
+    beside = f"APSI {megabytes(apsi.query.bytes)}" if apsi else ""
+    report.figure("traffic", megabytes(join.bytes), beside)
+    report.size("backend's private memory", ours.backend_memory("join", "bins"), 200)
+
+
+def writes_section(bench: Bench) -> None:
+    database = bench.database
+    database.run("DROP TABLE IF EXISTS people")
+    database.use_threads(1)
+    keys = bench.data.server[: bench.data.server_keys // 4]
+    rows = "".join(f"{key}\t{label(key)}\n" for key in keys).encode()
+    single_rows = min(SINGLE_ROWS, len(keys))
+    script = bench.scratch / "insert.sql"
+    script.write_text("INSERT INTO written VALUES (md5(random()::text) || '@example.org', 'x');\n")
+
+    def copy() -> None:
+        with database.connection.cursor().copy("COPY written FROM STDIN") as stream:
+            stream.write(rows)
+
+    def insert() -> None:
+        command = ["pgbench", "--no-vacuum", "--protocol=prepared", f"--file={script}"]
+        subprocess.run([*command, f"--transactions={single_rows}"], capture_output=True, check=True)
+
+    def timed(write: Callable[[], None], index: str) -> float:
+        database.run("CREATE TABLE written (email text, label text)")
+        database.run(f"CREATE INDEX ON written USING {index}")
+        database.run("VACUUM")
+        database.run("CHECKPOINT")
+        started = time.perf_counter()
+        write()
+        elapsed = time.perf_counter() - started
+        database.run("DROP TABLE written")
+        return elapsed
+
+    for name, write, at_most in [
+        (f"COPY of {len(keys):,} rows", copy, 1.5),
+        (f"{single_rows:,} single-row transactions", insert, 2),
+    ]:
+        pairs = [
+            (timed(write, "psi (email) WITH (normalize = 'email')"), timed(write, "btree (email)"))
+            for _ in range(bench.runs)
+        ]
+        psi, btree = (statistics.median(times) for times in zip(*pairs, strict=True))
+        bench.report.costs(name, psi, "btree", btree, at_most)
+
+
+SECTIONS: dict[str, tuple[str, Callable[[Bench], None]]] = {
+    "filter": ("filter: one download, then cached queries", filter_section),
+    "writes": ("Writing through the index", writes_section),
+    "bins": ("bins: no download", bins_section),
+    "join": ("bins: join, 16 bytes a key", join_section),
+}
