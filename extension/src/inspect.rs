@@ -24,12 +24,13 @@ pub fn verify(call: &Call) -> Result<Vec<Row>> {
             return Ok(vec![fault("unusable", error.detail().unwrap_or(error.message()))]);
         }
     };
+    // Judged now, since REINDEX CONCURRENTLY may retire the index during the scan.
+    let defect = open.defect(&index).map(|defect| fault("unusable", defect));
     let mut verifier = Verifier::new(&index, &Work::Maintenance);
     build::scan(&open.table, &open.relation, &index.layout, &snapshot, |_, row| {
         verifier.push(row)
     })?;
     let found = verifier.finish(&mut open.storage(&snapshot))?;
-    let defect = open.defect(&index).map(|defect| fault("unusable", defect));
     Ok(defect
         .into_iter()
         .chain(found.iter().map(|found| fault(found.kind, &found.detail)))
