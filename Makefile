@@ -70,6 +70,7 @@ test-regress: all
 
 test-live: all portable-command $(VENV)/tests.installed
 	@scripts/install-tools.sh run
+	$(CARGO) test $(CARGO_FLAGS) --test live --no-run
 	$(IN_CLUSTER) $(CARGO) test $(CARGO_FLAGS) --test live -- --ignored
 	PSI_PORTABLE_COMMAND='$(abspath $(PORTABLE_DIR))/release/pgpsi' $(IN_CLUSTER) $(VENV)/bin/pytest
 

@@ -74,7 +74,7 @@ def test_cache_dir_is_used_instead_of_the_default(large: Database) -> None:
 def test_unwritable_cache_only_warns(large: Database) -> None:
     # Not even root can make a directory under a file.
     (large.scratch / "file").touch()
-    outcome = large.pgpsi("intersect members --cache-dir file/cache", lines(ASKED))
+    outcome = large.pgpsi("intersect members --protocol filter --cache-dir file/c", lines(ASKED))
     assert outcome.answer == large.plain_intersect(ASKED)
     assert "could not keep the filter" in outcome.stderr
 
