@@ -3,7 +3,7 @@
 //! Writers append *changes* to a log. *Entries* hold what is known of each
 //! distinct key; the filter and the bin tables are derived from them. A merge
 //! folds the log into all three, a build is a merge into an empty index, and a
-//! [`View`] gives a query the same result without writing it.
+//! `View` gives a query the same result without writing it.
 
 pub(crate) mod bins;
 mod block;
