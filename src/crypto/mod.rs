@@ -3,6 +3,8 @@
 pub(crate) mod bgv;
 pub(crate) mod group;
 pub(crate) mod hash;
+pub(crate) mod mpc;
+pub(crate) mod ot;
 pub(crate) mod random;
 pub(crate) mod ring;
 pub(crate) mod seal;

@@ -7,6 +7,7 @@ mod bins;
 mod description;
 mod filter;
 mod link;
+mod ot;
 mod pepsi;
 mod placement;
 mod plan;
@@ -14,10 +15,12 @@ mod query;
 mod request;
 mod rights;
 mod server;
+mod shares;
 mod table;
 mod tags;
 #[cfg(test)]
 mod testing;
+mod weights;
 
 pub use description::{Column, Description, Sizes};
 pub use filter::Cache;

@@ -3,9 +3,10 @@
 use super::description::Description;
 use super::filter::{Cache, LocalFilter};
 use super::link::{Channel, Link};
-use super::query::{Answer, Field, Outcome, Question};
+use super::query::{Answer, Field, Outcome, QueryKind, Question};
 use super::request::Request;
 use super::table::{Client, Protocol};
+use super::weights::Weights;
 use crate::error::Result;
 use crate::host::Host;
 use crate::key::{Decimal, Digest};
@@ -30,6 +31,7 @@ pub struct Plan<'a> {
     distinct: Vec<Digest>,
     /// For each given key, one more than its position in `distinct`; 0 if it matches nothing.
     positions: Vec<usize>,
+    weights: Weights,
     cache: Option<&'a dyn Cache>,
     cached: Option<LocalFilter>,
 }
@@ -96,13 +98,18 @@ impl<'a> Plan<'a> {
         let (distinct, positions) = distinct(keys);
         let named = protocol.unwrap_or(Protocol::Filter);
         let mut request = Request::new(description, question, named, distinct.len() as u64)?;
+        let mut weights = Weights::default();
+        if question.kind == QueryKind::WeightedSum {
+            weights = Weights::new(&question.weights, &positions, distinct.len())?;
+            request.weight_bits = weights.bits();
+        }
         let cached = load(description, &request, protocol, cache);
         if protocol.is_none() {
             let cheapest = rank(description, &request, cached.is_some())?.into_iter().next();
             request.protocol = cheapest.map_or(named, |choice| choice.protocol);
         }
         request.authorize(description)?;
-        Ok(Self { description, request, distinct, positions, cache, cached })
+        Ok(Self { description, request, distinct, positions, weights, cache, cached })
     }
 
     pub fn request(&self) -> &Request {
@@ -111,10 +118,18 @@ impl<'a> Plan<'a> {
 
     /// Runs the query over a channel to a server that has opened [`Self::request`].
     pub fn run(self, channel: &mut dyn Channel, host: &dyn Host) -> Result<Answer> {
-        let Self { description, request, distinct, positions, cache, cached } = self;
+        let Self { description, request, distinct, positions, weights, cache, cached } = self;
         let link = Link::new(channel, request.id);
-        let client =
-            Client { description, request: &request, keys: &distinct, link, host, cache, cached };
+        let client = Client {
+            description,
+            request: &request,
+            keys: &distinct,
+            weights: &weights.units,
+            link,
+            host,
+            cache,
+            cached,
+        };
         Ok(match (request.protocol.spec().ask)(client)? {
             Outcome::Matches(found) => {
                 Answer::Matches(positions.iter().map(|at| *at > 0 && found[at - 1]).collect())
@@ -125,12 +140,10 @@ impl<'a> Plan<'a> {
             }
             Outcome::Count(count) => Answer::Count(count),
             Outcome::Sums(sums) => {
-                let scales = request.fields.iter().map(|field| match field {
-                    Field::Column(column) => {
-                        description.layout.values[*column].sum.map_or(0, |sum| sum.scale)
-                    }
-                    Field::Rows => 0,
-                });
+                let scale =
+                    |field: &Field| field.sum_type(&description.layout).map_or(0, |sum| sum.scale);
+                let scales =
+                    request.fields.iter().map(|field| scale(field).saturating_add(weights.scale));
                 Answer::Sums(
                     sums.into_iter()
                         .zip(scales)

@@ -7,6 +7,7 @@ use ethnum::I256;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::Decimal;
+use crate::store::{Layout, SumType};
 
 /// A kind of question, and the right to ask it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +21,8 @@ pub enum QueryKind {
     Count,
     /// The totals of columns over the matching keys' rows.
     Sum,
+    /// The same with each row times its key's weight.
+    WeightedSum,
 }
 
 /// What a client wants to know about its keys.
@@ -28,6 +31,8 @@ pub struct Question {
     pub kind: QueryKind,
     /// INCLUDE columns, for join and sum. In a sum, `*` counts the matching rows.
     pub columns: Vec<String>,
+    /// For a weighted sum, one for each given key. NULL counts as 0.
+    pub weights: Vec<Option<Decimal>>,
 }
 
 /// One server row: for each column asked, its text (or a `bytea`'s bytes) or NULL.
@@ -66,7 +71,12 @@ pub(crate) enum Field {
 
 impl QueryKind {
     #[doc(hidden)]
-    pub const ALL: [Self; 4] = [Self::Intersect, Self::Join, Self::Count, Self::Sum];
+    pub const ALL: [Self; 5] =
+        [Self::Intersect, Self::Join, Self::Count, Self::Sum, Self::WeightedSum];
+
+    pub(crate) fn is_sum(self) -> bool {
+        matches!(self, Self::Sum | Self::WeightedSum)
+    }
 
     /// Whether the answer shows which keys match.
     pub(crate) fn shows_matches(self) -> bool {
@@ -76,11 +86,47 @@ impl QueryKind {
 
 impl Question {
     pub fn new(kind: QueryKind, columns: &[&str]) -> Self {
-        Self { kind, columns: columns.iter().map(|name| (*name).into()).collect() }
+        Self {
+            kind,
+            columns: columns.iter().map(|name| (*name).into()).collect(),
+            weights: Vec::new(),
+        }
+    }
+
+    pub fn weighted_sum(columns: &[&str], weights: Vec<Option<Decimal>>) -> Self {
+        Self { weights, ..Self::new(QueryKind::WeightedSum, columns) }
+    }
+}
+
+impl Field {
+    pub fn column(self) -> Option<usize> {
+        match self {
+            Self::Column(column) => Some(column),
+            Self::Rows => None,
+        }
+    }
+
+    /// How it is summed, if it can be.
+    pub fn sum_type(self, layout: &Layout) -> Option<SumType> {
+        self.column()
+            .map_or(Some(SumType { scale: 0, digits: 0 }), |column| layout.values[column].sum)
+    }
+
+    /// Bits that hold any sum of it, with its sign.
+    pub fn sum_bits(self, layout: &Layout) -> u32 {
+        self.sum_type(layout).map_or(0, SumType::sum_bits)
     }
 }
 
 impl Outcome {
+    /// A count that the server had a part in computing.
+    pub fn of_count(count: I256, keys: u64) -> Result<Self> {
+        if count < 0 || count > i128::from(keys) {
+            return Err(Error::malformed("the count is out of range"));
+        }
+        Ok(Self::Count(count.as_u64()))
+    }
+
     /// For intersect, or for a count whose keys were shuffled.
     pub fn of_matches(kind: QueryKind, matches: Vec<bool>) -> Self {
         match kind {
@@ -109,6 +155,7 @@ impl fmt::Display for QueryKind {
             Self::Join => "join",
             Self::Count => "count",
             Self::Sum => "sum",
+            Self::WeightedSum => "weighted_sum",
         })
     }
 }
@@ -117,7 +164,7 @@ impl FromStr for QueryKind {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        parse_name(name, "query", &Self::ALL, &["weighted_sum"])
+        parse_name(name, "query", &Self::ALL, &[])
     }
 }
 

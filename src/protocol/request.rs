@@ -4,6 +4,7 @@ use super::description::Description;
 use super::link::{WIRE_VERSION, check_version};
 use super::query::{Field, QueryKind, Question, listed};
 use super::table::Protocol;
+use super::weights::{WEIGHT_STEP_BITS, too_wide};
 use crate::codec::{Reader, Writer};
 use crate::crypto::random::random;
 use crate::error::{Error, ErrorKind, Result};
@@ -19,6 +20,8 @@ pub struct Request {
     /// How many distinct keys the client may ask about.
     pub keys: u64,
     pub(crate) fields: Vec<Field>,
+    /// The width of a weighted sum's weights, and otherwise 0.
+    pub(super) weight_bits: u32,
     /// Drawn by the client; every later message carries it.
     pub(super) id: [u8; 8],
     definition: [u8; 16],
@@ -33,18 +36,32 @@ impl Request {
     ) -> Result<Self> {
         let field = |name: &String| {
             let position = description.value_columns.iter().position(|column| column.name == *name);
-            let rows = (name == "*" && question.kind == QueryKind::Sum).then_some(Field::Rows);
+            let rows = (name == "*" && question.kind.is_sum()).then_some(Field::Rows);
             rows.or(position.map(Field::Column)).ok_or_else(|| unknown_column(description, name))
         };
         let fields = question.columns.iter().map(field).collect::<Result<_>>()?;
         let definition = description.definition();
-        Ok(Self { kind: question.kind, protocol, keys, fields, id: random(), definition })
+        let weight_bits =
+            if question.kind == QueryKind::WeightedSum { WEIGHT_STEP_BITS } else { 0 };
+        Ok(Self {
+            kind: question.kind,
+            protocol,
+            keys,
+            fields,
+            weight_bits,
+            id: random(),
+            definition,
+        })
     }
 
     pub fn encode(&self) -> Vec<u8> {
         let mut writer = Writer::new();
         writer.u8(WIRE_VERSION).raw(&self.id).raw(&self.definition);
-        writer.u8(self.kind as u8).u8(self.protocol as u8).u64(self.keys);
+        writer
+            .u8(self.kind as u8)
+            .u8(self.protocol as u8)
+            .u64(self.keys)
+            .u16(self.weight_bits as u16);
         writer.list(&self.fields, |writer, field| match field {
             Field::Rows => _ = writer.count(0),
             Field::Column(position) => _ = writer.count(position + 1),
@@ -60,11 +77,15 @@ impl Request {
         let kind = kind.ok_or_else(|| reader.invalid("unknown kind of query"))?;
         let protocol = Protocol::from_code(reader.u8()?);
         let protocol = protocol.ok_or_else(|| reader.invalid("unknown protocol"))?;
-        let keys = reader.u64()?;
+        let (keys, weight_bits) = (reader.u64()?, u32::from(reader.u16()?));
+        reader.require(
+            (weight_bits > 0) == (kind == QueryKind::WeightedSum),
+            "weights are out of place",
+        )?;
         let fields = reader.list(Layout::MAX_COLUMNS, |reader| {
             Ok(reader.count(Layout::MAX_COLUMNS)?.checked_sub(1).map_or(Field::Rows, Field::Column))
         })?;
-        reader.finish().map(|()| Self { kind, protocol, keys, fields, id, definition })
+        reader.finish().map(|()| Self { kind, protocol, keys, fields, weight_bits, id, definition })
     }
 
     /// The names of the columns asked for, once [`Self::authorize`] has passed.
@@ -78,10 +99,7 @@ impl Request {
 
     /// The positions of the INCLUDE columns asked for.
     pub(crate) fn columns(&self) -> impl Iterator<Item = usize> {
-        self.fields.iter().filter_map(|field| match field {
-            Field::Rows => None,
-            Field::Column(position) => Some(*position),
-        })
+        self.fields.iter().filter_map(|field| field.column())
     }
 
     /// Fails unless the described index can answer this, and its rights allow it.
@@ -132,7 +150,7 @@ impl Request {
                 .with_detail(format!("It has {} keys, and the limit is {MAX_KEYS}.", self.keys)));
         }
         let invalid = |message: String| Err(Error::new(ErrorKind::InvalidArgument, message));
-        match (matches!(kind, QueryKind::Join | QueryKind::Sum), self.fields.is_empty()) {
+        match (kind == QueryKind::Join || kind.is_sum(), self.fields.is_empty()) {
             (true, true) => return invalid(format!("{kind} needs at least one column")),
             (false, false) => return invalid(format!("{kind} takes no columns")),
             _ => {}
@@ -147,6 +165,9 @@ impl Request {
                 }
                 Field::Rows => {}
                 Field::Column(column) => self.authorize_column(description, *column)?,
+            }
+            if field.sum_bits(&description.layout) + self.weight_bits > 256 {
+                return Err(too_wide());
             }
         }
         Ok(())
@@ -164,7 +185,7 @@ impl Request {
                 format!("index {} stores nothing for join: max_join_bytes is 0", description.name);
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        if self.kind == QueryKind::Sum && layout.values[position].sum.is_none() {
+        if self.kind.is_sum() && layout.values[position].sum.is_none() {
             let message = format!("cannot sum column \"{name}\" of type {}", column.sql_type);
             return Err(Error::new(ErrorKind::WrongType, message).with_hint(
                 "Integers and numeric(p, s) of up to 64 digits can be summed. \

@@ -28,14 +28,21 @@ impl Rights {
     /// Refuses a grant that contradicts itself, or would promise more than the protocols keep.
     pub fn validate(&self) -> Result<()> {
         let invalid = |message: String| Error::new(ErrorKind::InvalidArgument, message);
-        for (given, option) in
-            [(self.min_count > 0, "min_count"), (self.keys_per_day.is_some(), "keys_per_day")]
-        {
-            if given {
-                return Err(Error::new(
-                    ErrorKind::Unsupported,
-                    format!("{option} is not supported yet"),
-                ));
+        if self.keys_per_day.is_some() {
+            return Err(Error::new(ErrorKind::Unsupported, "keys_per_day is not supported yet"));
+        }
+        if self.min_count > 0 {
+            let revealing =
+                |kind: &&QueryKind| kind.shows_matches() || **kind == QueryKind::WeightedSum;
+            if let Some(kind) = self.queries.iter().find(revealing) {
+                return Err(invalid(format!("cannot grant {kind} together with min_count"))
+                    .with_detail("It would show what min_count withholds."));
+            }
+            if let Some(other) =
+                self.protocols.iter().flatten().find(|named| **named != Protocol::Shares)
+            {
+                return Err(invalid(format!("protocol {other} cannot enforce min_count"))
+                    .with_hint("Only shares can."));
             }
         }
         if self.queries.is_empty() {
@@ -69,8 +76,12 @@ impl Rights {
     /// The protocols by which this grant allows a kind of query.
     pub fn protocols_for(&self, kind: QueryKind) -> Vec<Protocol> {
         let granted = |protocol: &Protocol| match &self.protocols {
+            _ if self.min_count > 0 && *protocol != Protocol::Shares => false,
             Some(named) => named.contains(protocol),
-            None => !protocol.spec().shuffles || self.shows_matches(),
+            None => {
+                (!protocol.spec().shuffles || self.shows_matches())
+                    && (protocol.spec().metered || self.keys_per_day.is_none())
+            }
         };
         let able = Protocol::ALL.into_iter().filter(|protocol| protocol.answers(kind));
         able.filter(|protocol| self.queries.contains(&kind) && granted(protocol)).collect()
@@ -136,6 +147,29 @@ mod tests {
         assert!(rights(&[Count, Sum], both).validate().is_err());
         assert!(rights(&[Count, Intersect], both).validate().is_ok());
         assert!(rights(&[Count], Some(&[Protocol::Filter])).validate().is_ok());
+    }
+
+    #[test]
+    fn min_count_allows_only_aggregates_by_shares() {
+        let with_min = |queries, protocols| Rights { min_count: 4, ..rights(queries, protocols) };
+        assert_eq!(with_min(&[Count, Sum], None).protocols_for(Count), [Protocol::Shares]);
+        assert!(with_min(&[Count, Sum], None).validate().is_ok());
+        assert!(with_min(&[Count, Intersect], None).validate().is_err());
+        assert!(with_min(&[Count, QueryKind::Join], None).validate().is_err());
+        assert!(with_min(&[QueryKind::WeightedSum], None).validate().is_err());
+        assert!(with_min(&[Count], Some(&[Protocol::Shares, Protocol::Pepsi])).validate().is_err());
+    }
+
+    #[test]
+    fn a_budget_takes_ot_out_unless_it_is_named() {
+        let by_ot = |keys_per_day, protocols| {
+            Rights { keys_per_day, ..rights(&[Intersect], protocols) }
+                .protocols_for(Intersect)
+                .contains(&Protocol::Ot)
+        };
+        assert!(
+            by_ot(None, None) && !by_ot(Some(1), None) && by_ot(Some(1), Some(&[Protocol::Ot]))
+        );
     }
 
     #[test]

@@ -16,6 +16,7 @@ pub struct Server {
     request: Request,
     index: Index,
     column_names: Vec<String>,
+    min_count: u32,
     received: Sequence,
     sent: Sequence,
     state: State,
@@ -39,6 +40,7 @@ impl Server {
             request,
             index,
             column_names,
+            min_count: description.rights.min_count,
             received: start,
             sent: start,
             state: State::Opened,
@@ -85,7 +87,7 @@ impl Server {
                 _ => summary.check_summable(name)?,
             }
         }
-        let role = (spec.serve)(&self.request, &mut store)?;
+        let role = (spec.serve)(&self.request, self.min_count, &mut store)?;
         Ok((view, role))
     }
 }

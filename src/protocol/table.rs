@@ -3,12 +3,14 @@
 use std::fmt;
 use std::str::FromStr;
 
+use ethnum::I256;
+
 use super::description::Description;
 use super::filter::{self, LocalFilter};
 use super::link::Link;
 use super::query::{Outcome, QueryKind, parse_name};
 use super::request::Request;
-use super::{Cache, bins, pepsi};
+use super::{Cache, bins, ot, pepsi, shares};
 use crate::codec::{Reader, Writer};
 use crate::error::{Error, Result};
 use crate::host::Host;
@@ -23,8 +25,12 @@ pub enum Protocol {
     Filter = 0,
     /// Stored polynomials under homomorphic encryption: a few megabytes, and no download.
     Bins = 1,
+    /// `Bins` and a circuit on secret shares: aggregates that reveal only the result.
+    Shares = 2,
     /// Constant-weight equality under homomorphic encryption; needs no stored tables.
     Pepsi = 3,
+    /// Oblivious transfer: for two large sets and a fast link.
+    Ot = 4,
 }
 
 /// What the rest of the crate knows of a protocol.
@@ -35,11 +41,16 @@ pub(super) struct Spec {
     pub reads: Option<Store>,
     /// Whether it counts by shuffling tags, which a curious client can link across queries.
     pub shuffles: bool,
+    /// Whether even a cheating client learns only about the keys that it declared.
+    pub metered: bool,
     /// The cost of a request, given whether the client holds this index's filter.
     pub estimate: fn(&Description, &Request, bool) -> Cost,
     pub ask: fn(Client) -> Result<Outcome>,
-    pub serve: fn(&Request, &mut Snapshot) -> Result<Box<dyn Serve>>,
+    pub serve: Start,
 }
+
+/// Starts the server's role, given the grant's `min_count`.
+type Start = fn(&Request, u32, &mut Snapshot) -> Result<Box<dyn Serve>>;
 
 /// All that the client's role works with.
 pub(super) struct Client<'a> {
@@ -47,6 +58,8 @@ pub(super) struct Client<'a> {
     pub request: &'a Request,
     /// Distinct, and as many as the request says.
     pub keys: &'a [Digest],
+    /// One for each key in a weighted sum, and otherwise none.
+    pub weights: &'a [I256],
     pub link: Link<'a>,
     pub host: &'a dyn Host,
     pub cache: Option<&'a dyn Cache>,
@@ -72,13 +85,15 @@ pub(super) struct Cost {
 
 impl Protocol {
     #[doc(hidden)]
-    pub const ALL: [Self; 3] = [Self::Filter, Self::Bins, Self::Pepsi];
-    const LATER: [&str; 6] = ["shares", "ot", "bloom", "garbled_bloom", "circuit", "dh"];
+    pub const ALL: [Self; 5] = [Self::Filter, Self::Bins, Self::Shares, Self::Pepsi, Self::Ot];
+    const LATER: [&str; 4] = ["bloom", "garbled_bloom", "circuit", "dh"];
 
     pub(super) fn spec(self) -> &'static Spec {
         match self {
             Self::Filter => &filter::SPEC,
             Self::Bins => &bins::SPEC,
+            Self::Shares => &shares::SPEC,
+            Self::Ot => &ot::SPEC,
             Self::Pepsi => &pepsi::SPEC,
         }
     }

@@ -101,6 +101,7 @@ impl Fixture {
             description: &description,
             request: &request,
             keys,
+            weights: &[],
             link: Link::new(&mut recorder, request.id),
             host: &self.host,
             cache: None,

@@ -59,6 +59,11 @@ impl Width {
 
 /// Encrypts a key's rows in `column`, which must fit `width`.
 pub(crate) fn seal(index: &Index, entry: &Entry, column: usize, width: Width) -> Vec<u8> {
+    encrypt(&entry.tag, column, content(index, entry, column, width))
+}
+
+/// The padded rows that [`seal`] encrypts.
+pub(crate) fn content(index: &Index, entry: &Entry, column: usize, width: Width) -> Vec<u8> {
     let mut rows: Vec<_> = entry.values.kept_rows().into_iter().flatten().collect();
     if rows.len() > 1 {
         // The stored order would tell of columns that the partner may not see.
@@ -73,9 +78,12 @@ pub(crate) fn seal(index: &Index, entry: &Entry, column: usize, width: Width) ->
             };
         }
     }
-    let mut sealed = content.finish();
-    sealed.resize(width.content_bytes(), 0);
-    let keys = Keys::new(&entry.tag, column);
+    content.0.resize(width.content_bytes(), 0);
+    content.finish()
+}
+
+pub(crate) fn encrypt(tag: &Tag, column: usize, mut sealed: Vec<u8>) -> Vec<u8> {
+    let keys = Keys::new(tag, column);
     let nonce = keys.nonce(&sealed);
     keys.apply(nonce, &mut sealed);
     sealed.extend(nonce.to_le_bytes());

@@ -44,11 +44,6 @@ impl<'a> Asker<'a> {
         Ok(Self { params, secret: secret.transpose()?, slots: ring.slots(), partitions: None })
     }
 
-    /// How many batches may be on their way at once.
-    pub fn window(&self) -> usize {
-        ((32 << 20) / (self.params.reply_bytes() + self.params.scheme.query_bytes())).clamp(1, 8)
-    }
-
     /// Runs the batches of `tags[keys]`. Where it can, it sends them all before it reads any.
     pub fn run(
         &mut self,

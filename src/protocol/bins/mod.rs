@@ -37,6 +37,7 @@ pub(super) const SPEC: Spec = Spec {
     answers: &[QueryKind::Intersect, QueryKind::Join, QueryKind::Count],
     reads: Some(Store::Bins),
     shuffles: true,
+    metered: true,
     estimate,
     ask,
     serve,
@@ -96,6 +97,11 @@ impl Params {
         self.shape.partitions * self.positions.len() * self.scheme.reply_bytes()
     }
 
+    /// How many batches may be on their way at once.
+    pub fn window(&self) -> usize {
+        ((32 << 20) / (self.reply_bytes() + self.scheme.query_bytes())).clamp(1, 8)
+    }
+
     pub fn cost(&self) -> Cost {
         let (polynomials, batches) = (self.positions.len(), self.batches as f64);
         let seconds = self
@@ -114,13 +120,10 @@ fn estimate(description: &Description, request: &Request, _cached: bool) -> Cost
     evaluation + tags::cost(description.layout.curve, request.keys)
 }
 
-/// The first exchange of `bins` and `shares`: the client learns the present shape.
-pub(super) fn greet(client: &mut Client) -> Result<BinsShape> {
-    client.link.exchange(&[], |reply| BinsShape::decode(reply, &client.description.layout))
-}
-
 fn ask(mut client: Client) -> Result<Outcome> {
-    let params = Params::for_request(greet(&mut client)?, client.request);
+    let shape =
+        client.link.exchange(&[], |reply| BinsShape::decode(reply, &client.description.layout))?;
+    let params = Params::for_request(shape, client.request);
     let tags = tags::fetch(&mut client)?;
     let long = join::download(&mut client, &params, &tags)?;
     let (slices, mut verdict) = (params.shape.slices, Verdict::default());
@@ -143,11 +146,15 @@ fn ask(mut client: Client) -> Result<Outcome> {
             }
         }
     };
-    let mut first = 0;
-    while first < tags.len() {
-        let end = tags.len().min(first + asker.window() * BATCH_KEYS);
-        asker.run(&mut client, &tags, first..end, &mut verdict, &mut read)?;
-        first = end;
+    let step = params.window() * BATCH_KEYS;
+    for first in (0..tags.len()).step_by(step) {
+        asker.run(
+            &mut client,
+            &tags,
+            first..tags.len().min(first + step),
+            &mut verdict,
+            &mut read,
+        )?;
     }
     verdict.release()?;
     match client.request.kind {
@@ -166,7 +173,7 @@ struct BinsServer {
     evaluation: Evaluation,
 }
 
-fn serve(request: &Request, store: &mut Snapshot) -> Result<Box<dyn Serve>> {
+fn serve(request: &Request, _min_count: u32, store: &mut Snapshot) -> Result<Box<dyn Serve>> {
     let params = Params::for_request(store.bins_shape()?, request);
     let long_blocks = join::long_blocks(request, &params).collect::<Vec<_>>().into_iter();
     let long =

@@ -31,6 +31,7 @@ pub(super) const SPEC: Spec = Spec {
     answers: &[QueryKind::Intersect, QueryKind::Count],
     reads: Some(Store::Filter),
     shuffles: true,
+    metered: true,
     estimate,
     ask,
     serve,
@@ -141,7 +142,7 @@ struct FilterServer {
     tags: TagServer,
 }
 
-fn serve(request: &Request, store: &mut Snapshot) -> Result<Box<dyn Serve>> {
+fn serve(request: &Request, _min_count: u32, store: &mut Snapshot) -> Result<Box<dyn Serve>> {
     let shape = store.manifest.shapes.filter.ok_or_else(|| Error::damaged("it has no filter"))?;
     let patch = Patch::new(shape, store.updates);
     Ok(Box::new(FilterServer { patch, cells: None, next_shard: 0, tags: TagServer::new(request) }))

@@ -11,7 +11,7 @@ use crate::codec::Writer;
 use crate::crypto::ring::{Slots, encrypt};
 use crate::crypto::seal::{Ciphertext, Context, SecretKey};
 use crate::crypto::tag::Tag;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::host::parallel;
 use crate::protocol::link::Verdict;
 use crate::protocol::placement::place;
@@ -62,18 +62,13 @@ pub(super) fn ask(client: Client) -> Result<Outcome> {
         }
     }
     verdict.release()?;
-    let mut totals = totals(&asker.params, &limb_sums);
-    Ok(match kind {
-        QueryKind::Intersect => Outcome::Matches(matches),
-        QueryKind::Join => Outcome::Rows(rows),
-        QueryKind::Count => {
-            let count = totals.pop().filter(|count| *count >= 0 && *count <= i128::from(asked));
-            Outcome::Count(
-                count.ok_or_else(|| Error::malformed("the count is out of range"))?.as_u64(),
-            )
-        }
-        QueryKind::Sum => Outcome::Sums(totals),
-    })
+    let totals = totals(&asker.params, &limb_sums);
+    match kind {
+        QueryKind::Intersect => Ok(Outcome::Matches(matches)),
+        QueryKind::Join => Ok(Outcome::Rows(rows)),
+        QueryKind::Count => Outcome::of_count(totals[0], asked),
+        QueryKind::Sum | QueryKind::WeightedSum => Ok(Outcome::Sums(totals)),
+    }
 }
 
 /// Each total, from the sums of its limbs over all bins, in which the masks cancel.

@@ -35,6 +35,7 @@ pub(super) const SPEC: Spec = Spec {
     answers: &[QueryKind::Intersect, QueryKind::Join, QueryKind::Count, QueryKind::Sum],
     reads: None,
     shuffles: false,
+    metered: true,
     estimate,
     ask: client::ask,
     serve: server::serve,

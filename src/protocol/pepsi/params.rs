@@ -9,8 +9,8 @@ use crate::crypto::tag::{Tag, three_bins};
 use crate::protocol::placement::capacity;
 use crate::protocol::query::{Field, QueryKind};
 use crate::protocol::request::Request;
+use crate::store::Layout;
 use crate::store::payload::Width;
-use crate::store::{Layout, SumType};
 
 pub(super) const BINS: usize = 16_384;
 pub(super) const BATCH_KEYS: usize = capacity(BINS);
@@ -81,19 +81,15 @@ impl Params {
         // Primes that are 1 modulo the plaintext modulus spare BGV its correction factors.
         let ring = Ring::new(BINS, MODULUS, &prime_bits(code.weight), MODULUS.into());
         let limbs = |bits: u32| bits.div_ceil(LIMB_BITS) as usize;
-        let total = |field: &Field| {
-            let sum = match field {
-                Field::Column(column) => layout.values[*column].sum,
-                Field::Rows => None,
-            };
-            (Some(*field), limbs(sum.map_or(SumType::ROW_BITS + 1, SumType::sum_bits)))
-        };
+        let total = |field: &Field| (Some(*field), limbs(field.sum_bits(layout)));
         let contents = match request.kind {
             QueryKind::Intersect | QueryKind::Join => {
                 Contents::Matches(request.columns().zip(widths).collect())
             }
             QueryKind::Count => Contents::Totals(vec![(None, limbs(32))]),
-            QueryKind::Sum => Contents::Totals(request.fields.iter().map(total).collect()),
+            QueryKind::Sum | QueryKind::WeightedSum => {
+                Contents::Totals(request.fields.iter().map(total).collect())
+            }
         };
         Self { code, ring, batches: (request.keys as usize).div_ceil(BATCH_KEYS), contents, nonce }
     }

@@ -37,7 +37,11 @@ struct PepsiServer {
 /// For each total, a mask for every bin of the batch, and the sum of all masks so far.
 struct Masks(Vec<(Vec<U256>, U256)>);
 
-pub(super) fn serve(request: &Request, store: &mut Snapshot) -> Result<Box<dyn Serve>> {
+pub(super) fn serve(
+    request: &Request,
+    _min_count: u32,
+    store: &mut Snapshot,
+) -> Result<Box<dyn Serve>> {
     let summary = &store.manifest.summary;
     let joined = request.columns().filter(|_| request.kind == QueryKind::Join);
     let widths: Vec<_> = joined.map(|column| summary.columns[column].widest()).collect();

@@ -1,0 +1,83 @@
+//! One party, with an OT extension in each direction.
+
+use super::session::Wire;
+use crate::crypto::ot::{Receiver, ReceiverSetup, Rows, Sender, SenderSetup};
+use crate::crypto::random::Generator;
+use crate::error::Result;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Speaks first, and alone learns the result.
+    Client,
+    Server,
+}
+
+pub(crate) struct Party {
+    pub role: Role,
+    pub wire: Wire,
+    pub(super) receiver: Receiver,
+    pub(super) sender: Sender,
+    pub(super) generator: Generator,
+}
+
+/// The sender's side of some 1-of-2 transfers.
+pub(super) struct Offers {
+    rows: Rows<1>,
+    delta: [u128; 1],
+}
+
+impl Offers {
+    /// For each transfer, `words` pads for choice 0 and then as many for choice 1.
+    pub fn pads(&self, words: usize) -> Vec<u128> {
+        self.rows.pads(&[[0], self.delta], words)
+    }
+}
+
+impl Party {
+    /// Runs the base transfers. Only the client makes 1-of-16 choices, which need wider rows.
+    pub async fn connect(role: Role, wire: Wire) -> Result<Self> {
+        let (receives, sends) = if role == Role::Client { (2, 1) } else { (1, 2) };
+        let receiver = wire.write(|message| ReceiverSetup::start(receives, message));
+        let sender = wire.write(|message| SenderSetup::start(sends, message));
+        let sender =
+            wire.read(SenderSetup::AWAITED_BYTES, |message| sender.finish(message)).await?;
+        let receiver =
+            wire.read(receiver.awaited_bytes(), |message| receiver.finish(message)).await?;
+        Ok(Self { role, wire, receiver, sender, generator: Generator::fresh() })
+    }
+
+    pub fn is_client(&self) -> bool {
+        self.role == Role::Client
+    }
+
+    /// Receives in 1-of-2 transfers. The server proves that it does so honestly, or it could
+    /// get both pads and with them the client's shares.
+    pub(super) fn choose(&mut self, choices: &[bool]) -> Rows<1> {
+        self.wire.write(|message| match self.role {
+            Role::Client => self.receiver.choose(choices, message),
+            Role::Server => self.receiver.choose_checked(choices, message),
+        })
+    }
+
+    /// The other side of [`Self::choose`].
+    pub(super) async fn offer(&mut self, count: usize) -> Result<Offers> {
+        let sender = &mut self.sender;
+        let rows = match self.role {
+            Role::Client => {
+                self.wire
+                    .read(Sender::checked_bytes(count), |message| {
+                        sender.extend_checked(count, message)
+                    })
+                    .await
+            }
+            Role::Server => {
+                self.wire.read(16 * count, |message| sender.extend(count, message)).await
+            }
+        };
+        Ok(Offers { rows: rows?, delta: self.sender.delta() })
+    }
+
+    pub(super) fn random_bits(&mut self, count: usize) -> Vec<bool> {
+        (0..count).map(|_| self.generator.array::<1>()[0] & 1 == 1).collect()
+    }
+}

@@ -1,0 +1,159 @@
+//! Each building block against plain arithmetic, with shares that look random.
+
+use ethnum::U256;
+
+use super::*;
+use crate::crypto::bgv::MODULUS;
+use crate::crypto::random::Generator;
+use crate::error::Result;
+
+const WIDE: Wide = Wide { bytes: 16 };
+
+/// Runs `play` as both parties, and returns the client's result and the server's.
+/// `tamper` may change the server's messages, which it gets with their numbers.
+pub(crate) fn both_with<T: 'static>(
+    play: impl AsyncFn(&mut Party) -> Result<T> + Clone + 'static,
+    mut tamper: impl FnMut(usize, &mut Vec<u8>),
+) -> Result<[T; 2]> {
+    let [mut client, mut server] = [Role::Client, Role::Server].map(|role| {
+        let (wire, play) = (Wire::default(), play.clone());
+        Session::new(&wire.clone(), async move {
+            let mut party = Party::connect(role, wire).await?;
+            let result = play(&mut party).await?;
+            party.reveal_if(WIDE, false, &[U256::ZERO]).await.map(|_| result)
+        })
+    });
+    let (mut turn, mut last) = (client.resume(&[])?, None);
+    for number in 0.. {
+        if let Some(result) = turn.result {
+            return Ok([result, last.unwrap()]);
+        }
+        let Turn { mut outgoing, result } = server.resume(&turn.outgoing)?;
+        tamper(number, &mut outgoing);
+        (turn, last) = (client.resume(&outgoing)?, result);
+    }
+    unreachable!()
+}
+
+pub(crate) fn both<T: 'static>(
+    play: impl AsyncFn(&mut Party) -> Result<T> + Clone + 'static,
+) -> [T; 2] {
+    both_with(play, |_, _| {}).unwrap()
+}
+
+fn looks_random(bits: impl ExactSizeIterator<Item = bool>) -> bool {
+    let count = bits.len() as f64;
+    (bits.filter(|bit| *bit).count() as f64 - count / 2.0).abs() < 3.5 * count.sqrt()
+}
+
+#[test]
+fn numbers_are_equal_only_if_every_bit_is() {
+    for bits in [1, 4, 5, 44, 75] {
+        // Each single differing bit, one beyond those that count, and many equal pairs.
+        let shares = both(async move |party| {
+            let client = party.is_client();
+            let number = |i: usize| {
+                0x1234_5678_9abc_def0_1357 ^ u128::from(client && i <= bits) << i.min(127)
+            };
+            party.equal((0..400).map(number).collect(), bits).await
+        });
+        assert!((0..400).all(|i| shares[0][i] ^ shares[1][i] == (i >= bits)));
+        assert!(shares.iter().all(|shares| looks_random(shares.iter().copied())));
+    }
+}
+
+#[test]
+fn the_multiplexer_keeps_or_clears_whole_vectors() {
+    let bit = |client: bool, i: usize| i >> usize::from(client) & 1 == 1;
+    let value = |client: bool, i: usize| if client { i as u32 } else { MODULUS - 1 };
+    let shares = both(async move |party| {
+        let bits: Vec<_> = (0..200).map(|i| bit(party.is_client(), i)).collect();
+        party
+            .select(Slot, &bits, &(0..600).map(|i| value(party.is_client(), i)).collect::<Vec<_>>())
+            .await
+    });
+    for i in 0..600 {
+        let expected = Slot
+            .when(bit(true, i / 3) ^ bit(false, i / 3), Slot.add(value(true, i), value(false, i)));
+        assert_eq!(Slot.add(shares[0][i], shares[1][i]), expected);
+    }
+    assert!(
+        shares.iter().all(|shares| looks_random(shares.iter().map(|share| *share > MODULUS / 2)))
+    );
+}
+
+#[test]
+fn shares_are_lifted_on_both_sides_of_every_wrap() {
+    let edges = [0, 1, (1 << 19) - 1, 1 << 19, MODULUS / 2, MODULUS / 2 + 1, MODULUS - 1];
+    let cases: Vec<_> =
+        edges[..3].iter().flat_map(|number| edges.map(|share| (*number, share))).collect();
+    let split = cases.clone();
+    let shares = both(async move |party| {
+        let own = split.iter().map(|(number, share)| {
+            if party.is_client() { *share } else { Slot.subtract(*number, *share) }
+        });
+        party.lift(WIDE, &own.collect::<Vec<_>>()).await
+    });
+    for (i, (number, _)) in cases.iter().enumerate() {
+        assert_eq!(WIDE.add(shares[0][i], shares[1][i]).as_u128(), u128::from(*number));
+        assert!(shares[0][i].as_i128().unsigned_abs() > 1 << 64, "a share is not masked");
+    }
+}
+
+#[test]
+fn the_sign_of_a_shared_number_is_right_at_every_carry() {
+    let mut generator = Generator::from_seed([11; 32]);
+    let splits = [0, 1, u32::MAX, 1 << 31, (1 << 31) - 1, generator.u64() as u32];
+    let cases: Vec<_> = [0, -1, 1, -2, i32::MIN, i32::MAX, 1 << 28]
+        .iter()
+        .flat_map(|n| splits.map(|s| (*n, s)))
+        .collect();
+    let split = cases.clone();
+    let shares = both(async move |party| {
+        let mut shares = Vec::new();
+        for (number, share) in &split {
+            let own =
+                if party.is_client() { *share } else { (*number as u32).wrapping_sub(*share) };
+            shares.push(party.is_negative(own).await?);
+        }
+        Ok(shares)
+    });
+    assert!(
+        cases
+            .iter()
+            .enumerate()
+            .all(|(i, (number, _))| shares[0][i] ^ shares[1][i] == (*number < 0))
+    );
+    assert!(shares.iter().all(|shares| shares.contains(&true) && shares.contains(&false)));
+}
+
+#[test]
+fn a_closed_gate_sends_nothing_of_the_servers_share() {
+    const SECRET: u128 = 0x0123_4567_89ab_cdef_0123_4567_89ab_cdef;
+    for gates in [[false, false], [true, true], [true, false], [false, true]] {
+        let play = async move |party: &mut Party| {
+            let server = usize::from(!party.is_client());
+            party.reveal_if(WIDE, gates[server], &[[5, SECRET][server].into()]).await
+        };
+        let shown = both_with(play, |_, message| {
+            assert!(!message.windows(16).any(|bytes| bytes == SECRET.to_le_bytes()));
+        });
+        let shown = shown.unwrap().map(|shown| shown.map(|sums| sums[0].as_u128()));
+        assert_eq!(shown, [(gates[0] != gates[1]).then_some(SECRET + 5), None]);
+    }
+}
+
+#[test]
+fn the_client_checks_every_matrix_from_the_server() {
+    // The server's first message ends with its matrix, the check's rows and the proof.
+    let play = async |party: &mut Party| party.select(Slot, &[true; 8], &[1; 8]).await;
+    let result = both_with(play, |number, message| {
+        let matrix = message.len().saturating_sub(crate::crypto::ot::Sender::checked_bytes(8));
+        message
+            .iter_mut()
+            .skip(matrix)
+            .take(if number == 0 { 8 } else { 0 })
+            .for_each(|byte| *byte ^= 0xff);
+    });
+    assert!(result.unwrap_err().message().contains("not consistent"));
+}

@@ -1,0 +1,102 @@
+//! AES-128 on 128-bit words, and the hash that turns a row of the extension into pads.
+
+use aes::Aes128Enc;
+use aes::cipher::{Array, BlockCipherEncrypt, KeyInit};
+
+use super::Row;
+
+/// It uses the processor's AES instructions where it finds them.
+pub(crate) struct Cipher(Aes128Enc);
+
+impl Cipher {
+    pub fn new(key: [u8; 16]) -> Self {
+        Self(Aes128Enc::new(&Array::from(key)))
+    }
+
+    /// Encrypts each word, as little-endian bytes.
+    pub fn encrypt(&self, words: &mut [u128]) {
+        words.iter_mut().for_each(|word| *word = word.to_le());
+        self.0
+            .encrypt_blocks(Array::cast_slice_from_core_mut(
+                bytemuck::cast_slice_mut::<_, [u8; 16]>(words),
+            ));
+        words.iter_mut().for_each(|word| *word = u128::from_le(*word));
+    }
+
+    /// Fills `words` with the counter-mode stream from block `first` on.
+    pub fn stream(&self, first: u64, words: &mut [u128]) {
+        words.iter_mut().zip(first..).for_each(|(word, counter)| *word = counter.into());
+        self.encrypt(words);
+    }
+}
+
+/// A tweakable correlation-robust hash under a public AES key (Guo, Katz, Wang and Yu, 2020):
+/// `π(π(x) ⊕ tweak) ⊕ π(x)`, after a wider row has been chained down to one word `x`.
+///
+/// The key changes every few transfers, so that an attack on many at once gains little.
+#[derive(Clone, Copy)]
+pub(crate) struct RowHash(pub u128);
+
+const TRANSFERS_PER_KEY: u64 = 64;
+
+impl RowHash {
+    /// `words` pads for each row in turn. A row comes with its transfer's number; those
+    /// should rise, and may repeat.
+    pub fn pads<const W: usize>(
+        self,
+        rows: impl Iterator<Item = (u64, Row<W>)>,
+        words: usize,
+    ) -> Vec<u128> {
+        let (mut rows, mut pads) = (rows.peekable(), Vec::new());
+        let (mut group, mut states) = (Vec::new(), Vec::new());
+        while let Some(key) = rows.peek().map(|(number, _)| number / TRANSFERS_PER_KEY) {
+            group.clear();
+            group.extend(std::iter::from_fn(|| {
+                rows.next_if(|(number, _)| number / TRANSFERS_PER_KEY == key)
+            }));
+            let cipher = Cipher::new((self.0 ^ u128::from(key)).to_le_bytes());
+            states.clear();
+            states.resize(group.len(), 0u128);
+            for word in 0..W {
+                states.iter_mut().zip(&group).for_each(|(state, (_, row))| *state ^= row[word]);
+                cipher.encrypt(&mut states);
+            }
+            let start = pads.len();
+            pads.resize(start + group.len() * words, 0);
+            for ((pads, state), (number, _)) in
+                pads[start..].chunks_exact_mut(words).zip(&states).zip(&group)
+            {
+                pads.iter_mut()
+                    .zip(0..)
+                    .for_each(|(pad, word)| *pad = state ^ (u128::from(*number) << 64 | word));
+            }
+            cipher.encrypt(&mut pads[start..]);
+            for (pads, state) in pads[start..].chunks_exact_mut(words).zip(&states) {
+                pads.iter_mut().for_each(|pad| *pad ^= state);
+            }
+        }
+        pads
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cipher_is_that_of_fips_197() {
+        let mut block = [0x00112233_44556677_8899aabb_ccddeeff_u128.swap_bytes()];
+        Cipher::new(std::array::from_fn(|i| i as u8)).encrypt(&mut block);
+        assert_eq!(block[0].swap_bytes(), 0x69c4e0d8_6a7b0430_d8cdb780_70b4c55a);
+    }
+
+    #[test]
+    fn a_pad_depends_on_its_row_its_number_and_its_place_alone() {
+        let rows = [(1, [5, 6]), (1, [5, 7]), (1, [4, 6]), (2, [5, 6]), (65, [5, 6])];
+        let mut pads = RowHash(3).pads(rows.into_iter(), 2);
+        assert_eq!(RowHash(3).pads(rows[3..4].iter().copied(), 1), [pads[6]]);
+        pads.sort();
+        pads.dedup();
+        assert_eq!(pads.len(), 10);
+    }
+}

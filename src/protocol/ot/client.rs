@@ -1,0 +1,138 @@
+//! The client's role.
+
+use super::{CHUNK_BINS, Hashing, WORDS, mask_bytes, pad_words, payload_key};
+use crate::codec::{Reader, Writer};
+use crate::crypto::ot::{Receiver, ReceiverSetup};
+use crate::crypto::random::random;
+use crate::crypto::tag::Tag;
+use crate::error::{Error, Result};
+use crate::protocol::link::Verdict;
+use crate::protocol::placement::place;
+use crate::protocol::query::{Outcome, QueryKind, rows_of_columns};
+use crate::protocol::table::Client;
+use crate::store::payload::{self, Width};
+
+/// Messages sent before their replies are read.
+const WINDOW: usize = 32;
+
+/// The client's masks in order, each with its key's position, and for a join each key's
+/// payload key.
+struct Own {
+    masks: Vec<(u128, usize)>,
+    payload_keys: Vec<Tag>,
+}
+
+pub(super) fn ask(mut client: Client) -> Result<Outcome> {
+    let (request, seed, mut greeting) = (client.request, random(), Writer::new());
+    let setup = ReceiverSetup::start(WORDS, greeting.raw(&seed));
+    client.link.send(&greeting.0)?;
+
+    // Meanwhile the server sorts its keys into bins.
+    let (hashing, mut verdict) = (Hashing::new(seed, request.keys), Verdict::default());
+    let items = hashing.items(client.keys);
+    let choices: Vec<_> = items.chunks(CHUNK_BINS).flat_map(|items| hashing.bins(items)).collect();
+    client.host.poll()?;
+    let owners =
+        verdict.hold(place(&choices, hashing.bins)).unwrap_or_else(|| vec![None; hashing.bins]);
+    drop(choices);
+    let (server_keys, receiver) =
+        client.link.receive(|reply| Ok((reply.count(1 << 40)?, setup.finish(reply)?)))?;
+    let length =
+        mask_bytes(client.description.layout.false_match_bits, server_keys as u64, request.keys);
+    let own = transfer(&mut client, receiver, &hashing, &items, &owners, length)?;
+    drop((items, owners));
+
+    let joins = request.kind == QueryKind::Join;
+    let mut matches = vec![false; client.keys.len()];
+    let mut rows = vec![Vec::new(); if joins { client.keys.len() } else { 0 }];
+    let (mut next, mut previous) = (0, 0);
+    download(&mut client, 3 * server_keys, |reply| {
+        let mut mask = [0; 16];
+        mask[..length].copy_from_slice(reply.take(length)?);
+        let mask = u128::from_be_bytes(mask);
+        reply.require(
+            mask >= std::mem::replace(&mut previous, mask),
+            "the masks are out of order",
+        )?;
+        let sealed = request.columns().map(|column| {
+            let width = Width::decode(reply)?;
+            Ok((column, reply.take(width.sealed_bytes())?))
+        });
+        let sealed = sealed.collect::<Result<Vec<_>>>()?;
+        while let Some((own_mask, key)) = own.masks.get(next).filter(|(own, _)| *own <= mask) {
+            matches[*key] = *own_mask == mask;
+            if joins && matches[*key] {
+                let columns = sealed.iter().map(|(column, sealed)| {
+                    payload::open(&own.payload_keys[*key], *column, sealed)
+                });
+                rows[*key] = verdict
+                    .hold(columns.collect::<Result<_>>().and_then(rows_of_columns))
+                    .unwrap_or_default();
+            }
+            next += 1;
+        }
+        Ok(())
+    })?;
+    verdict.release()?;
+    Ok(if joins { Outcome::Rows(rows) } else { Outcome::Matches(matches) })
+}
+
+/// Makes one transfer for each bin. An empty bin's looks like any other.
+fn transfer(
+    client: &mut Client,
+    mut receiver: Receiver,
+    hashing: &Hashing,
+    items: &[u128],
+    owners: &[Option<usize>],
+    mask_bytes: usize,
+) -> Result<Own> {
+    let words = pad_words(client.request);
+    let payload_keys = vec![Tag::default(); if words > 1 { items.len() } else { 0 }];
+    let mut own = Own { masks: Vec::with_capacity(items.len()), payload_keys };
+    for (number, owners) in owners.chunks(CHUNK_BINS).enumerate() {
+        client.host.poll()?;
+        if number % WINDOW == 0 {
+            client.link.drain()?;
+        }
+        let codewords =
+            hashing.codewords(owners.iter().map(|owner| owner.map_or(0, |key| items[key])));
+        let mut message = Writer::new();
+        let rows = receiver.extend(&codewords, &mut message);
+        client.link.send(&message.0)?;
+        for (owner, pads) in owners.iter().zip(rows.pads(&[[0; WORDS]], words).chunks(words)) {
+            let Some(key) = owner else { continue };
+            own.masks.push((pads[0] & (u128::MAX << (128 - 8 * mask_bytes)), *key));
+            if let Some(own) = own.payload_keys.get_mut(*key) {
+                *own = payload_key(pads);
+            }
+        }
+    }
+    own.masks.sort_unstable_by_key(|(mask, _)| *mask);
+    client.link.drain()?;
+    Ok(own)
+}
+
+/// Has `read` take each of the server's `count` records. The first reply says how many follow.
+fn download(
+    client: &mut Client,
+    mut count: usize,
+    mut read: impl FnMut(&mut Reader) -> Result<()>,
+) -> Result<()> {
+    let replies = client.link.exchange(&[], |reply| reply.count(count))?;
+    let mut asked = 0;
+    for received in 0..replies {
+        client.host.poll()?;
+        while asked < replies.min(received + WINDOW) {
+            client.link.send(&[])?;
+            asked += 1;
+        }
+        client.link.receive(|reply| {
+            while !reply.is_empty() && count > 0 {
+                read(reply)?;
+                count -= 1;
+            }
+            Ok(())
+        })?;
+    }
+    if count == 0 { Ok(()) } else { Err(Error::malformed("cut off")) }
+}

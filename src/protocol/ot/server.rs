@@ -1,0 +1,191 @@
+//! The server's role. It sorts twice in bounded memory: its keys by bin, so that it can
+//! meet the client's transfers as they stream by, and then the masks by value.
+
+use super::{CHUNK_BINS, Hashing, REPLY_BYTES, WORDS, mask_bytes, pad_words, payload_key};
+use crate::codec::{Reader, Writer};
+use crate::crypto::ot::{Sender, SenderSetup};
+use crate::error::{Error, Result};
+use crate::protocol::link::unexpected;
+use crate::protocol::request::Request;
+use crate::protocol::table::Serve;
+use crate::store::Snapshot;
+use crate::store::payload::{self, Width};
+use crate::store::sorter::{Records, Sorted, Sorter};
+
+/// Keys that are hashed together.
+const STEP: usize = 4096;
+
+struct OtServer {
+    request: Request,
+    stage: Stage,
+}
+
+enum Stage {
+    Greeting,
+    Transferring(Box<Transfer>),
+    /// The masks, and the size of the longest.
+    Sorting(Sorter, usize),
+    /// The masks, how many replies are left, and how many masks each takes.
+    Sending(Sorted, usize, usize),
+    Done,
+}
+
+struct Transfer {
+    hashing: Hashing,
+    sender: Sender,
+    /// By bin: an item, and for each column a width and the payload's content.
+    keys: Sorted,
+    next_bin: usize,
+    masks: Sorter,
+    longest: usize,
+}
+
+pub(super) fn serve(
+    request: &Request,
+    _min_count: u32,
+    _store: &mut Snapshot,
+) -> Result<Box<dyn Serve>> {
+    Ok(Box::new(OtServer { request: request.clone(), stage: Stage::Greeting }))
+}
+
+impl Serve for OtServer {
+    fn respond(
+        &mut self,
+        message: &mut Reader,
+        reply: &mut Writer,
+        store: &mut Snapshot,
+    ) -> Result<()> {
+        self.stage = match std::mem::replace(&mut self.stage, Stage::Done) {
+            Stage::Greeting => {
+                let hashing = Hashing::new(message.array()?, self.request.keys);
+                let sender = SenderSetup::start(WORDS, reply.varint(store.manifest.summary.keys))
+                    .finish(message)?;
+                let keys = keys_by_bin(&self.request, &hashing, store)?;
+                let masks = Sorter::default();
+                Stage::Transferring(Box::new(Transfer {
+                    hashing,
+                    sender,
+                    keys,
+                    next_bin: 0,
+                    masks,
+                    longest: 0,
+                }))
+            }
+            Stage::Transferring(mut transfer) => {
+                transfer.meet(&self.request, message, store)?;
+                match transfer.next_bin < transfer.hashing.bins {
+                    true => Stage::Transferring(transfer),
+                    false => Stage::Sorting(transfer.masks, transfer.longest),
+                }
+            }
+            Stage::Sorting(masks, longest) => {
+                let each = (REPLY_BYTES / longest.max(1)).max(1);
+                let replies = (masks.count() as usize).div_ceil(each);
+                reply.count(replies);
+                Stage::Sending(masks.finish(store.host)?, replies, each)
+            }
+            Stage::Sending(mut masks, replies @ 1.., each) => {
+                for _ in 0..each {
+                    let Some((_, record)) = masks.current() else { break };
+                    reply.raw(record);
+                    masks.advance()?;
+                }
+                Stage::Sending(masks, replies - 1, each)
+            }
+            Stage::Sending(..) | Stage::Done => return Err(unexpected()),
+        };
+        Ok(())
+    }
+}
+
+fn keys_by_bin(request: &Request, hashing: &Hashing, store: &mut Snapshot) -> Result<Sorted> {
+    let (index, host) = (store.index, store.host);
+    let (mut sorter, mut digests, mut contents) = (Sorter::default(), Vec::new(), Vec::new());
+    let mut record = Vec::new();
+    let mut flush = |digests: &mut Vec<_>, contents: &mut Vec<Vec<u8>>| -> Result<()> {
+        let items = hashing.items(&std::mem::take(digests));
+        for ((item, bins), content) in
+            items.iter().zip(hashing.bins(&items)).zip(contents.drain(..))
+        {
+            record.clear();
+            record.extend(item.to_le_bytes());
+            record.extend(content);
+            // The item's bits below the bin spare the sort its ties.
+            let key = |bin: usize| (bin as u64) << 32 | u64::from(*item as u32);
+            bins.into_iter().try_for_each(|bin| sorter.push(key(bin), &record, host))?;
+        }
+        Ok(())
+    };
+    let step = if request.fields.is_empty() { STEP } else { 64 };
+    store.for_each_entry(&mut |entry| {
+        let mut content = Writer::new();
+        for column in request.columns() {
+            let width = Width::of(&index.layout, &entry.values, column);
+            let width =
+                width.ok_or_else(|| Error::damaged("its counts do not agree with its entries"))?;
+            content.u8(width.0).bytes(&payload::content(index, entry, column, width));
+        }
+        digests.push(entry.digest);
+        contents.push(content.finish());
+        if digests.len() == step { flush(&mut digests, &mut contents) } else { Ok(()) }
+    })?;
+    flush(&mut digests, &mut contents)?;
+    sorter.finish(host)
+}
+
+impl Transfer {
+    /// Takes the transfers of the next bins, and masks the keys in them.
+    fn meet(&mut self, request: &Request, message: &mut Reader, store: &Snapshot) -> Result<()> {
+        let (first, count) = (self.next_bin, CHUNK_BINS.min(self.hashing.bins - self.next_bin));
+        let (rows, delta) =
+            (self.sender.extend::<WORDS>(count, message)?, self.sender.delta::<WORDS>());
+        self.next_bin += count;
+        let length = mask_bytes(
+            store.index.layout.false_match_bits,
+            store.manifest.summary.keys,
+            request.keys,
+        );
+        let (words, mut sent) = (pad_words(request), Writer::new());
+        loop {
+            store.host.poll()?;
+            let mut keys = Records::default();
+            while let Some((key, record)) =
+                self.keys.current().filter(|(key, _)| key >> 32 < self.next_bin as u64)
+                && keys.memory_bytes() < 32 * STEP
+            {
+                keys.push(key, record);
+                self.keys.advance()?;
+            }
+            if keys.iter().len() == 0 {
+                return Ok(());
+            }
+            let item = |(_, record): (u64, &[u8])| {
+                u128::from_le_bytes(*record.first_chunk().expect("an item"))
+            };
+            let shifted = keys.iter().zip(self.hashing.codewords(keys.iter().map(item))).map(
+                |((key, _), code)| {
+                    let at = (key >> 32) as usize - first;
+                    let row: [u128; WORDS] = std::array::from_fn(|word| {
+                        rows.rows[at][word] ^ (code[word] & delta[word])
+                    });
+                    (rows.first + at as u64, row)
+                },
+            );
+            for ((_, record), pads) in keys.iter().zip(rows.hash.pads(shifted, words).chunks(words))
+            {
+                let mut contents = Reader::stored(&record[16..]);
+                sent.0.clear();
+                sent.raw(&pads[0].to_be_bytes()[..length]);
+                for column in request.columns() {
+                    sent.u8(contents.u8()?).raw(&payload::encrypt(
+                        &payload_key(pads),
+                        column,
+                        contents.bytes()?.to_vec(),
+                    ));
+                }
+                self.longest = self.longest.max(sent.0.len());
+                self.masks.push((pads[0] >> 64) as u64, &sent.0, store.host)?;
+            }
+        }
+    }
+}

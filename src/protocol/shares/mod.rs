@@ -1,0 +1,266 @@
+//! `shares`: count and sum at close to the price of `bins`, revealing only the result.
+//!
+//! The client runs the evaluation of `bins`, but the server veils each reply: it adds a
+//! uniform mask to every slot, re-randomises and floods. With its own slices and pads taken
+//! off, the client then holds one additive share of each value, and the server the other.
+//! A circuit over oblivious transfer finds the matches, adds up their values over all
+//! batches, compares the count with `min_count`, and opens the result to the client alone.
+//!
+//! The server learns the number of keys, and not even whether the answer was withheld. A
+//! client that follows the protocol learns the result only: a sum does not show the count.
+//! One that cheats gets no further than in `bins`, where all is keyed by tags.
+
+mod circuit;
+#[cfg(test)]
+mod tests;
+
+use ethnum::{I256, U256};
+
+use super::bins::{Asker, BATCH_KEYS, Batch, Evaluation, Masks, Params};
+use super::description::Description;
+use super::link::{Verdict, unexpected};
+use super::query::{Outcome, QueryKind};
+use super::request::Request;
+use super::table::{Client, Cost, Serve, Spec};
+use super::tags::{self, TagServer};
+use crate::codec::{Reader, Writer};
+use crate::crypto::bgv::SLOTS;
+use crate::crypto::mpc::{Ring, Role, Session, Slot, Turn};
+use crate::crypto::tag::Tag;
+use crate::error::{Error, ErrorKind, Result};
+use crate::store::bins::BinsShape;
+use crate::store::bins::item::pads;
+use crate::store::{Layout, Snapshot, Store};
+use circuit::{Circuit, Inputs, Tally};
+
+pub(super) const SPEC: Spec = Spec {
+    name: "shares",
+    answers: &[QueryKind::Count, QueryKind::Sum, QueryKind::WeightedSum],
+    reads: Some(Store::Bins),
+    shuffles: false,
+    metered: true,
+    estimate,
+    ask,
+    serve,
+};
+
+fn derive(shape: BinsShape, layout: &Layout, request: &Request) -> (Params, Circuit) {
+    let limbs: Vec<_> = request.fields.iter().map(|field| shape.limbs(field.column())).collect();
+    let circuit =
+        Circuit::new(&shape, layout, request, limbs.iter().map(|limbs| limbs.len()).collect());
+    (Params::new(shape, limbs.into_iter().flatten(), request.keys, true), circuit)
+}
+
+fn estimate(description: &Description, request: &Request, _cached: bool) -> Cost {
+    let rest = description.sizes.shapes.bins.clone().map_or(Cost::default(), |shape| {
+        let (params, circuit) = derive(shape, &description.layout, request);
+        let bytes =
+            (params.batches * SLOTS * circuit.bytes_per_bin(params.shape.partitions)) as f64;
+        params.cost() + Cost { bytes, seconds: 0.03 + bytes * 10e-9 }
+    });
+    rest + tags::cost(description.layout.curve, request.keys)
+}
+
+/// Runs the client's side of one computation to its end.
+fn converse<T>(client: &mut Client, mut session: Session<T>) -> Result<T> {
+    let mut turn = session.resume(&[])?;
+    loop {
+        if let Some(result) = turn.result {
+            return Ok(result);
+        }
+        client.host.poll()?;
+        turn = client.link.exchange(&turn.outgoing, |reply| session.resume(reply.rest()))?;
+    }
+}
+
+/// The client's shares for a group of batches: its slots, less its own slices and pads.
+fn gather(
+    client: &mut Client,
+    asker: &mut Asker,
+    params: &Params,
+    tags: &[Tag],
+    keys: std::ops::Range<usize>,
+    verdict: &mut Verdict,
+) -> Result<Vec<Inputs>> {
+    let (request, weights) = (client.request, client.weights);
+    let mut group: Vec<Inputs> = Vec::new();
+    // What the present batch's keys would give in each polynomial, by bin.
+    let mut own: Vec<Vec<u32>> = Vec::new();
+    let mut read = |batch: &Batch, partition: usize, position: usize, mut slots: Vec<u32>| {
+        if batch.number == group.len() {
+            let weight = |key: usize| weights.get(key).copied().unwrap_or_default();
+            let weights =
+                batch.owners.iter().map(|owner| owner.map_or(I256::ZERO, |(key, _)| weight(key)));
+            group.push(Inputs { slots: Vec::new(), weights: weights.collect() });
+            own = batch
+                .owners
+                .iter()
+                .map(|owner| {
+                    // An empty bin claims a slice that no slot can hold, and so matches nothing.
+                    let Some((key, place)) = owner else { return Vec::new() };
+                    let pads = request.fields.iter().flat_map(|field| {
+                        pads(&tags[*key], field.column())
+                            .take(params.shape.limbs(field.column()).len())
+                    });
+                    std::iter::once(0)
+                        .chain(place.slices[1..params.shape.slices].iter().copied())
+                        .chain(pads)
+                        .collect()
+                })
+                .collect();
+        }
+        for (slot, own) in slots.iter_mut().zip(&own) {
+            *slot =
+                own.get(position).map_or(if position == 0 { circuit::NO_KEY } else { 0 }, |own| {
+                    Slot.subtract(*slot, *own)
+                });
+        }
+        let inputs = &mut group[batch.number].slots;
+        inputs.resize(partition + 1, Vec::new());
+        inputs[partition].push(slots);
+    };
+    asker.run(client, tags, keys, verdict, &mut read)?;
+    Ok(group)
+}
+
+/// Learns the present shape, and the `min_count` that the server will apply.
+fn greet(client: &mut Client) -> Result<(Params, Circuit, u32)> {
+    let layout = &client.description.layout;
+    let (shape, min_count) =
+        client.link.exchange(&[], |reply| Ok((BinsShape::decode(reply, layout)?, reply.u32()?)))?;
+    let (params, circuit) = derive(shape, layout, client.request);
+    Ok((params, circuit, min_count))
+}
+
+fn ask(mut client: Client) -> Result<Outcome> {
+    let (request, (params, circuit, min_count)) = (client.request, greet(&mut client)?);
+    let tags = tags::fetch(&mut client)?;
+    let (mut asker, mut verdict) = (Asker::new(&params)?, Verdict::default());
+    let group_keys = circuit.group_batches(&params) * BATCH_KEYS;
+    let mut tally = Tally::new(Role::Client, circuit);
+    for first in (0..tags.len()).step_by(group_keys) {
+        let keys = first..tags.len().min(first + group_keys);
+        let group = gather(&mut client, &mut asker, &params, &tags, keys, &mut verdict)?;
+        tally = converse(&mut client, tally.add(group))?;
+    }
+    let ring = tally.circuit.ring;
+    let result = converse(&mut client, tally.open(min_count))?;
+    verdict.release()?;
+    let unused = 256 - 8 * ring.bytes as u32;
+    let signed = |number: U256| (number << unused).as_i256() >> unused;
+    let totals: Vec<I256> =
+        result.ok_or_else(|| withheld(min_count))?.into_iter().map(signed).collect();
+    if request.kind == QueryKind::Count {
+        Outcome::of_count(totals[0], request.keys)
+    } else {
+        Ok(Outcome::Sums(totals))
+    }
+}
+
+fn withheld(min_count: u32) -> Error {
+    Error::new(ErrorKind::Withheld, "answer withheld: too few keys match")
+        .with_detail(format!("The grant's min_count is {min_count}."))
+}
+
+struct SharesServer {
+    greeted: bool,
+    min_count: u32,
+    tags: TagServer,
+    evaluation: Evaluation,
+    group: Vec<Inputs>,
+    batches_left: usize,
+    stage: Stage,
+}
+
+enum Stage {
+    /// Before a group's batches are all in, or before the result is opened.
+    Gathering(Box<Tally>),
+    Adding(Session<Tally>),
+    Opening(Session<Option<Vec<U256>>>),
+    Done,
+}
+
+fn serve(request: &Request, min_count: u32, store: &mut Snapshot) -> Result<Box<dyn Serve>> {
+    let (params, circuit) = derive(store.bins_shape()?, &store.index.layout, request);
+    Ok(Box::new(SharesServer {
+        greeted: false,
+        min_count,
+        tags: TagServer::new(request),
+        group: Vec::new(),
+        batches_left: params.batches,
+        evaluation: Evaluation::new(params),
+        stage: Stage::Gathering(Box::new(Tally::new(Role::Server, circuit))),
+    }))
+}
+
+impl Serve for SharesServer {
+    fn respond(
+        &mut self,
+        message: &mut Reader,
+        reply: &mut Writer,
+        store: &mut Snapshot,
+    ) -> Result<()> {
+        if !std::mem::replace(&mut self.greeted, true) {
+            self.evaluation.params.shape.encode(reply);
+            reply.u32(self.min_count);
+            return Ok(());
+        }
+        if !self.tags.is_done() {
+            return self.tags.respond(message, reply, store);
+        }
+        store.host.poll()?;
+        self.stage = match std::mem::replace(&mut self.stage, Stage::Done) {
+            Stage::Gathering(tally) if self.batches_left > 0 => {
+                let masks = self.evaluation.respond(message, reply, store)?;
+                self.after_masks(tally, masks)
+            }
+            Stage::Gathering(tally) => open(tally.open(self.min_count), message, reply)?,
+            Stage::Opening(session) => open(session, message, reply)?,
+            Stage::Adding(mut session) => match take_turn(&mut session, message, reply)? {
+                Some(tally) => Stage::Gathering(Box::new(tally)),
+                None => Stage::Adding(session),
+            },
+            Stage::Done => return Err(unexpected()),
+        };
+        Ok(())
+    }
+}
+
+impl SharesServer {
+    fn after_masks(&mut self, tally: Box<Tally>, masks: Option<Masks>) -> Stage {
+        if let Some(slots) = masks {
+            self.group.push(Inputs { slots, weights: Vec::new() });
+            self.batches_left -= 1;
+            if self.batches_left == 0
+                || self.group.len() == tally.circuit.group_batches(&self.evaluation.params)
+            {
+                return Stage::Adding(tally.add(std::mem::take(&mut self.group)));
+            }
+        }
+        Stage::Gathering(tally)
+    }
+}
+
+fn take_turn<T>(
+    session: &mut Session<T>,
+    message: &mut Reader,
+    reply: &mut Writer,
+) -> Result<Option<T>> {
+    let Turn { outgoing, result } = session.resume(message.rest())?;
+    // An honest client always has something to hear, so a query cannot be kept going idly.
+    message.require(!outgoing.is_empty(), "cut off")?;
+    reply.raw(&outgoing);
+    Ok(result)
+}
+
+fn open(
+    mut session: Session<Option<Vec<U256>>>,
+    message: &mut Reader,
+    reply: &mut Writer,
+) -> Result<Stage> {
+    Ok(if take_turn(&mut session, message, reply)?.is_some() {
+        Stage::Done
+    } else {
+        Stage::Opening(session)
+    })
+}
