@@ -18,6 +18,11 @@ def label(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()[:16]
 
 
+def spend(key: str) -> int:
+    """The `bigint` that a sum adds up for a key, from anywhere in its range."""
+    return int(label(key), 16) - 2**63
+
+
 @dataclass(frozen=True)
 class Data:
     """A server's set, and a client's of which half matches."""

@@ -15,13 +15,14 @@ from typing import Any
 
 import psycopg
 
-from .data import Data, email, label, require_answer
+from .data import Data, email, label, require_answer, spend
 
 
 @dataclass(frozen=True)
 class Query:
     seconds: float
     bytes: int
+    round_trips: int = 0
 
 
 def median(runs: int, measure: Callable[[], Query]) -> Query:
@@ -29,6 +30,7 @@ def median(runs: int, measure: Callable[[], Query]) -> Query:
     return Query(
         statistics.median(result.seconds for result in results),
         max(result.bytes for result in results),
+        max(result.round_trips for result in results),
     )
 
 
@@ -51,7 +53,7 @@ class Database:
     def load(self, table: str, keys: list[str]) -> None:
         with self.connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
             for key in keys:
-                copy.write_row((key, label(key)))
+                copy.write_row((key, label(key), spend(key)))
 
     def use_threads(self, threads: int) -> None:
         self.run(f"SET psi.threads = {threads}; ALTER ROLE partner SET psi.threads = {threads}")
@@ -67,7 +69,8 @@ class Product:
         self.file = scratch / "client.txt"
         self.file.write_text("".join(f"{key}\n" for key in data.client))
         self.expected: dict[str, list[str]] = {}
-        database.run("DROP TABLE IF EXISTS people; CREATE TABLE people (email text, label text)")
+        database.run("DROP TABLE IF EXISTS people")
+        database.run("CREATE TABLE people (email text, label text, spend bigint)")
         database.load("people", data.server)
         database.run("VACUUM ANALYZE people")
         self._ask_plain_sql()
@@ -79,8 +82,7 @@ class Product:
         self.database.run("CHECKPOINT")
         self.database.use_threads(threads)
         seconds = self.database.run(f"CREATE INDEX members ON people USING psi {definition}")
-        queries = "intersect,join" if "INCLUDE" in definition else "intersect"
-        self.database.run(f"SELECT psi.grant('members', 'partner', '{{{queries}}}')")
+        self.database.run("SELECT psi.grant('members', 'partner', '{intersect,join,count,sum}')")
         self.database.run("CHECKPOINT")
         return seconds
 
@@ -121,7 +123,7 @@ class Product:
         command = [os.environ["PSI_COMMAND"], kind, "members", str(self.file), "-d", "user=partner"]
         command += ["--protocol", protocol, "--threads", str(threads)]
         command += ["--cache-dir", str(self.cache), "--stats"]
-        command += ["--columns", "label"] if kind == "join" else []
+        command += {"join": ["--columns", "label"], "sum": ["--columns", "spend"]}.get(kind, [])
         started = time.perf_counter()
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         seconds = time.perf_counter() - started
@@ -129,10 +131,15 @@ class Product:
             raise RuntimeError(done.stderr)
         require_answer("pgpsi", done.stdout.splitlines(), self.expected[kind])
         stats = json.loads(done.stderr.splitlines()[-1])
-        return Query(seconds, stats["bytes_sent"] + stats["bytes_received"])
+        return Query(seconds, stats["bytes_sent"] + stats["bytes_received"], stats["round_trips"])
 
     def _ask_plain_sql(self) -> None:
-        for kind, row in [("intersect", "email"), ("join", "email || ',' || label")]:
+        for kind, row in [
+            ("intersect", "email"),
+            ("join", "email || ',' || label"),
+            ("count", "count(*)::text"),
+            ("sum", "sum(spend)::text"),
+        ]:
             sql = f"SELECT {row} FROM people WHERE email = ANY (%s)"
             self.expected[kind] = self.database.column(sql, self.data.client)
 

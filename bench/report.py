@@ -49,6 +49,9 @@ class Report:
         ratio, target = f"{share:.0%} of it", f"<= {at_most_mb:g} MB"
         self._row(name, megabytes(count), beside, ratio, target, share <= 1)
 
+    def number(self, name: str, count: int, at_most: int) -> None:
+        self._row(name, str(count), "", "", f"<= {at_most}", count <= at_most)
+
     def summary(self) -> None:
         if self.judges:
             print(f"\n{self.met} targets met, {self.missed} missed.")

@@ -98,6 +98,32 @@ def join_section(bench: Bench) -> None:
     report.size("backend's private memory", ours.backend_memory("join", "bins"), 200)
 
 
+def shares_section(bench: Bench) -> None:
+    report, peer, ours = bench.report, bench.openmined, bench.product()
+    report.figure("build", seconds(ours.build("(email) INCLUDE (spend) WITH (normalize = 'email')")))
+    total = median(bench.runs, lambda: ours.query("sum", "shares"))
+    pepsi = ours.query("sum", "pepsi")
+    report.faster("sum", total.seconds, "pepsi", pepsi.seconds, 100)
+    report.costs("sum", total.seconds, "OpenMined", peer.query.seconds, 1.5)
+    report.size("sum, traffic", total.bytes, 18, f"pepsi {megabytes(pepsi.bytes)}")
+    count = median(bench.runs, lambda: ours.query("count", "shares"))
+    report.figure("count", seconds(count.seconds))
+    report.size("count, traffic", count.bytes, 15)
+    report.number("round trips", total.round_trips, 25)
+    ours.database.run("SELECT psi.grant('members', 'partner', '{sum}', min_count => 1)")
+    report.number("round trips with min_count", ours.query("sum", "shares").round_trips, 25)
+
+
+def ot_section(bench: Bench) -> None:
+    report, keys = bench.report, bench.data.server_keys
+    ours = Product(bench.database, Data(keys, keys), bench.scratch)
+    ours.build("(email) WITH (normalize = 'email', store = 'filter')", threads=2)
+    query = median(bench.runs, lambda: ours.query("intersect", "ot"))
+    report.costs("intersect", query.seconds, "OpenMined", bench.openmined.query.seconds, 3)
+    report.figure("traffic", megabytes(query.bytes))
+    report.figure("backend's private memory", megabytes(ours.backend_memory("intersect", "ot")))
+
+
 def writes_section(bench: Bench) -> None:
     database = bench.database
     database.run("DROP TABLE IF EXISTS people")
@@ -144,4 +170,6 @@ SECTIONS: dict[str, tuple[str, Callable[[Bench], None]]] = {
     "writes": ("Writing through the index", writes_section),
     "bins": ("bins: no download", bins_section),
     "join": ("bins: join, 16 bytes a key", join_section),
+    "shares": ("shares: count, and sum of a bigint", shares_section),
+    "ot": ("ot: as many keys as the server has, beside the peer's small query", ot_section),
 }

@@ -89,8 +89,8 @@ BEGIN
         upper(encode('psi/v1/definition\000'::bytea || definition, 'hex')));
     SELECT left(line, 32) INTO hashed FROM output;
     DROP TABLE output;
-    -- Version, query id, definition; kind, protocol, number of keys, no columns.
-    RETURN '\001query id'::bytea || decode(hashed || '00' || '00' || '0100000000000000' || '00', 'hex');
+    -- Version, query id, definition; kind, protocol, number of keys, no weights, no columns.
+    RETURN '\001query id'::bytea || decode(hashed || '00' || '00' || '0100000000000000' || '0000' || '00', 'hex');
 END
 $$;
 

@@ -4,13 +4,14 @@ use std::collections::HashSet;
 
 use pgpsi::key::{Digest, KeySchema, KeyType};
 use pgpsi::protocol::Description;
-use pgpsi::{Error, ErrorKind, Result};
+use pgpsi::{Decimal, Error, ErrorKind, QueryKind, Result};
 
 use crate::pg::text_form::Printer;
 use crate::pg::{Arena, Class, Type, Value, encoding, session};
 use crate::{changes, definition};
 
-/// The distinct keys that could match, in the order given.
+/// The distinct keys that could match, in the order given; or, where weights pair with them,
+/// a digest for every element.
 #[derive(Default)]
 pub struct Keys {
     pub given: Vec<Value>,
@@ -20,25 +21,42 @@ pub struct Keys {
 
 impl Keys {
     /// A NULL array has no keys, as in `key = ANY (NULL)`.
-    pub fn read(array: Option<Value>, description: &Description) -> Result<Self> {
+    pub fn read(array: Option<Value>, kind: QueryKind, description: &Description) -> Result<Self> {
         let (mut keys, mut seen, arena) = (Self::default(), HashSet::new(), Arena::new());
-        let elements: Vec<Value> = array.into_iter().flat_map(Value::elements).flatten().collect();
-        let are_rows = elements.first().is_some_and(|first| first.ty().is_row());
+        let elements: Vec<_> = array.into_iter().flat_map(Value::elements).collect();
+        let are_rows = elements.iter().flatten().next().is_some_and(|first| first.ty().is_row());
         for element in elements {
             session::check_for_interrupts();
             let identity = arena.scope(|| -> Result<_> {
+                let Some(element) = element else { return Ok(None) };
                 let parts = if are_rows { element.fields() } else { vec![Some(element)] };
                 Ok(digest(&parts, description)?.map(|digest| (digest, spelling(&parts))))
             })?;
-            if let Some((digest, spelling)) = identity
+            if kind == QueryKind::WeightedSum {
+                keys.digests.push(identity.map(|(digest, _)| digest));
+            } else if let Some((digest, spelling)) = identity
                 && seen.insert((digest, spelling))
             {
-                keys.given.push(element);
+                keys.given.extend(element);
                 keys.digests.push(Some(digest));
             }
         }
         Ok(keys)
     }
+}
+
+/// The weights of a weighted sum, from a `numeric[]`.
+pub fn weights(array: Value) -> Result<Vec<Option<Decimal>>> {
+    let arena = Arena::new();
+    let weight = |(position, element): (usize, Option<Value>)| {
+        session::check_for_interrupts();
+        let read =
+            element.map(|value| arena.scope(|| Printer::new(value.ty()).print(&value).parse()));
+        read.transpose().map_err(|cause: Error| {
+            Error::new(cause.kind(), format!("weight {} is {cause}", position + 1))
+        })
+    };
+    array.elements().into_iter().enumerate().map(weight).collect()
 }
 
 fn digest(parts: &[Option<Value>], description: &Description) -> Result<Option<Digest>> {

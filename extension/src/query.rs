@@ -6,7 +6,7 @@ use pgpsi::{Error, ErrorKind, Result};
 use crate::access::{Caller, Target};
 use crate::grants;
 use crate::host::Work;
-use crate::keys::Keys;
+use crate::keys::{self, Keys};
 use crate::pg::call::Row;
 use crate::pg::relation::IndexColumn;
 use crate::pg::{Arena, Call, Class, Type, Value, session, text_form};
@@ -63,10 +63,11 @@ pub fn count(call: &Call) -> Result<Option<Value>> {
 
 /// `psi.sum`
 pub fn sum(call: &Call) -> Result<Option<Value>> {
-    if call.argument(3).is_some() {
-        return Err(Error::new(ErrorKind::Unsupported, "weighted sums are not supported yet"));
-    }
-    let question = Question::new(QueryKind::Sum, &[&call.required(2, "value")?.text()]);
+    let column = call.required(2, "value")?.text().into_owned();
+    let question = match call.argument(3) {
+        Some(weights) => Question::weighted_sum(&[&column], keys::weights(weights)?),
+        None => Question::new(QueryKind::Sum, &[&column]),
+    };
     let Answered { answer, .. } = ask(call, &question, 4)?;
     let Answer::Sums(sums) = answer else { unreachable!("not an answer to sum") };
     Ok(Some(Value::numeric(&sums[0].to_string())))
@@ -87,7 +88,7 @@ fn ask(call: &Call, question: &Question, server_position: usize) -> Result<Answe
     let ready = target.lock()?;
     let snapshot = ready.open.statement_snapshot(&ready.index)?;
     let description = target.describe(&ready, &snapshot)?;
-    let Keys { given, digests } = Keys::read(call.argument(1), &description)?;
+    let Keys { given, digests } = Keys::read(call.argument(1), question.kind, &description)?;
     let plan = Plan::new(&description, question, &digests, protocol, None)?;
     let server = Server::new(plan.request().clone(), &description, ready.index)?;
     let mut storage = ready.open.storage(&snapshot);

@@ -23,8 +23,10 @@ SELECT psi.grant('i', 'regress_partner', '{count}', min_count => -1);
 SELECT test.error(format('SELECT psi.grant(''i'', ''regress_partner'', %s)', arguments))
 FROM (VALUES
     ($$'{select}'$$), ($$'{count}', protocols => '{rot13}'$$), ($$'{sum}', protocols => '{filter}'$$),
-    ($$'{count}', protocols => '{filter,pepsi}'$$), ($$'{weighted_sum}'$$),
-    ($$'{count}', min_count => 5$$), ($$'{count}', keys_per_day => 1000$$)
+    ($$'{count}', protocols => '{filter,pepsi}'$$), ($$'{count,sum}', protocols => '{bins,shares}'$$),
+    ($$'{count,intersect}', min_count => 5$$), ($$'{join}', min_count => 5$$),
+    ($$'{weighted_sum}', min_count => 5$$), ($$'{count}', protocols => '{pepsi}', min_count => 5$$),
+    ($$'{count}', keys_per_day => 1000$$)
 ) given (arguments);
 :grants
 

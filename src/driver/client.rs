@@ -110,7 +110,8 @@ impl Index<'_> {
 
     /// The given keys that match, in their order and with their repeats.
     pub fn intersect<'k, K: Key>(&mut self, keys: &'k [K]) -> Result<Vec<&'k K>> {
-        let Answer::Matches(found) = self.ask(QueryKind::Intersect, keys, &[])? else {
+        let Answer::Matches(found) = self.ask(&Question::new(QueryKind::Intersect, &[]), keys)?
+        else {
             unreachable!("an answer is of its question's kind");
         };
         Ok(keys.iter().zip(found).filter_map(|(key, found)| found.then_some(key)).collect())
@@ -122,7 +123,9 @@ impl Index<'_> {
         keys: &'k [K],
         columns: &[&str],
     ) -> Result<Vec<(&'k K, Row)>> {
-        let Answer::Rows { group_of, groups } = self.ask(QueryKind::Join, keys, columns)? else {
+        let Answer::Rows { group_of, groups } =
+            self.ask(&Question::new(QueryKind::Join, columns), keys)?
+        else {
             unreachable!("an answer is of its question's kind");
         };
         let binary: Vec<bool> = columns.iter().map(|name| self.is_binary(name)).collect();
@@ -140,7 +143,7 @@ impl Index<'_> {
 
     /// How many distinct keys match.
     pub fn count<K: Key>(&mut self, keys: &[K]) -> Result<u64> {
-        let Answer::Count(count) = self.ask(QueryKind::Count, keys, &[])? else {
+        let Answer::Count(count) = self.ask(&Question::new(QueryKind::Count, &[]), keys)? else {
             unreachable!("an answer is of its question's kind");
         };
         Ok(count)
@@ -148,7 +151,25 @@ impl Index<'_> {
 
     /// Each column's exact total over the rows that match; `"*"` counts those rows.
     pub fn sum<K: Key>(&mut self, keys: &[K], columns: &[&str]) -> Result<Vec<Decimal>> {
-        let Answer::Sums(sums) = self.ask(QueryKind::Sum, keys, columns)? else {
+        let Answer::Sums(sums) = self.ask(&Question::new(QueryKind::Sum, columns), keys)? else {
+            unreachable!("an answer is of its question's kind");
+        };
+        Ok(sums)
+    }
+
+    /// As [`Self::sum`], with each row times the weight of its key, which stays private too.
+    ///
+    /// `weights` pairs with `keys` by position, and `None` counts as 0. As in an inner join,
+    /// a key that is given twice counts with both of its weights.
+    pub fn weighted_sum<K: Key>(
+        &mut self,
+        keys: &[K],
+        weights: &[Option<Decimal>],
+        columns: &[&str],
+    ) -> Result<Vec<Decimal>> {
+        let Answer::Sums(sums) =
+            self.ask(&Question::weighted_sum(columns, weights.into()), keys)?
+        else {
             unreachable!("an answer is of its question's kind");
         };
         Ok(sums)
@@ -192,7 +213,7 @@ impl Index<'_> {
         columns.any(|(column, value)| column.name == name && value.binary)
     }
 
-    fn ask<K: Key>(&mut self, kind: QueryKind, keys: &[K], columns: &[&str]) -> Result<Answer> {
+    fn ask<K: Key>(&mut self, question: &Question, keys: &[K]) -> Result<Answer> {
         if self.is_stale {
             self.description = self.client.describe(&self.description.name)?;
             self.is_stale = false;
@@ -207,8 +228,7 @@ impl Index<'_> {
                 .map_err(|error| error.with_detail(format!("Its position is {position}.")))
         });
         let digests = digests.collect::<Result<Vec<_>>>()?;
-        let question = Question::new(kind, columns);
-        let plan = Plan::new(description, &question, &digests, self.protocol, Some(&client.cache))?;
+        let plan = Plan::new(description, question, &digests, self.protocol, Some(&client.cache))?;
         drop(digests);
 
         client.last_protocol = Some(plan.request().protocol);

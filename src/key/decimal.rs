@@ -1,8 +1,11 @@
 //! Decimal numbers: the canonical form of numeric keys, and exact sums.
 
 use std::fmt;
+use std::str::FromStr;
 
 use ethnum::I256;
+
+use crate::error::{Error, ErrorKind, Result};
 
 /// Leaves room in 256 bits to add a million of the largest values.
 const MAX_DIGITS: i64 = 70;
@@ -40,6 +43,30 @@ impl Decimal {
         }
         let units = if number.negative { -units } else { units };
         Some(Self { units, scale })
+    }
+}
+
+impl FromStr for Decimal {
+    type Err = Error;
+
+    /// Reads a finite number exactly, at the scale that it is written in.
+    fn from_str(text: &str) -> Result<Self> {
+        let (mantissa, exponent) =
+            text.trim_ascii().split_once(['e', 'E']).unwrap_or((text.trim_ascii(), "0"));
+        let places = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.len());
+        let scale = exponent
+            .parse::<i16>()
+            .ok()
+            .and_then(|exponent| i16::try_from(places).ok()?.checked_sub(exponent));
+        scale.and_then(|scale| Self::parse_rounded(text, scale.max(0))).ok_or_else(|| {
+            Error::new(ErrorKind::InvalidArgument, "not a finite number of at most 70 digits")
+        })
+    }
+}
+
+impl From<i64> for Decimal {
+    fn from(number: i64) -> Self {
+        Self { units: number.into(), scale: 0 }
     }
 }
 

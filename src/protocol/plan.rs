@@ -3,14 +3,15 @@
 use super::description::Description;
 use super::filter::{Cache, LocalFilter};
 use super::link::{Channel, Link};
-use super::query::{Answer, Field, Outcome, QueryKind, Question};
+use super::query::{Answer, Field, JoinedRow, Outcome, QueryKind, Question};
 use super::request::Request;
 use super::table::{Client, Protocol};
 use super::weights::Weights;
-use crate::error::Result;
+use crate::codec::Reader;
+use crate::error::{Error, ErrorKind, Result};
 use crate::host::Host;
 use crate::key::{Decimal, Digest};
-use crate::store::Store;
+use crate::store::{Layout, Store};
 
 /// A protocol that could answer a question, and what it would cost.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -135,6 +136,9 @@ impl<'a> Plan<'a> {
                 Answer::Matches(positions.iter().map(|at| *at > 0 && found[at - 1]).collect())
             }
             Outcome::Rows(mut groups) => {
+                if request.fields.is_empty() {
+                    groups = groups.iter().map(|rows| bare_rows(rows)).collect::<Result<_>>()?;
+                }
                 groups.insert(0, Vec::new());
                 Answer::Rows { group_of: positions, groups }
             }
@@ -155,6 +159,22 @@ impl<'a> Plan<'a> {
     }
 }
 
+/// In a join without columns, a key's one value is its number of rows.
+fn bare_rows(counted: &[JoinedRow]) -> Result<Vec<JoinedRow>> {
+    let Some(row) = counted.first() else { return Ok(Vec::new()) };
+    let (count, most) = (
+        Reader::message(row[0].as_deref().unwrap_or_default()).u64()?,
+        *Layout::MAX_JOIN_BYTES.end(),
+    );
+    if count > most.into() {
+        return Err(Error::new(
+            ErrorKind::Limit,
+            format!("cannot join a key that has more than {most} rows"),
+        ));
+    }
+    Ok(vec![Vec::new(); count as usize])
+}
+
 fn distinct(keys: &[Option<Digest>]) -> (Vec<Digest>, Vec<usize>) {
     let prefix = |digest: &Digest| u64::from_be_bytes(*digest.0.first_chunk().expect("32 bytes"));
     let given = keys.iter().enumerate().filter_map(|(at, key)| Some((prefix(key.as_ref()?), at)));
@@ -168,4 +188,42 @@ fn distinct(keys: &[Option<Digest>]) -> (Vec<Digest>, Vec<usize>) {
         positions[at] = distinct.len();
     }
     (distinct, positions)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::testing::Fixture;
+    use crate::protocol::{QueryKind::*, Rights};
+    use crate::store::Summary;
+    use crate::store::bins::BinsShape;
+    use crate::store::filter::FilterShape;
+
+    /// What `auto` picks on an index of 2^20 keys, with these queries granted.
+    fn pick(granted: &[QueryKind], kind: QueryKind, keys: u64, cached: bool) -> Protocol {
+        let mut description = Fixture::new(0..0).description();
+        let summary = Summary { keys: 1 << 20, ..Summary::new(&description.layout) };
+        description.sizes.keys = summary.keys;
+        description.sizes.shapes.filter = Some(FilterShape::for_keys(summary.keys, 40));
+        description.sizes.shapes.bins = Some(BinsShape::choose(&description.layout, &summary));
+        description.rights =
+            Rights { queries: granted.into(), protocols: None, ..description.rights };
+        let question =
+            Question::new(kind, if kind == Sum || kind == Join { &["value"] } else { &[] });
+        let request = Request::new(&description, &question, Protocol::Filter, keys).unwrap();
+        rank(&description, &request, cached).unwrap()[0].protocol
+    }
+
+    #[test]
+    fn auto_follows_the_sizes_the_grant_and_the_cache() {
+        assert_eq!(pick(&[Intersect], Intersect, 5535, false), Protocol::Bins);
+        assert_eq!(pick(&[Intersect], Intersect, 5535, true), Protocol::Filter);
+        assert_eq!(pick(&[Intersect], Intersect, 50_000, false), Protocol::Filter);
+        assert_eq!(pick(&[Intersect], Intersect, 1 << 20, true), Protocol::Ot);
+        assert_eq!(pick(&[Join], Join, 5535, true), Protocol::Bins);
+        assert_eq!(pick(&[Join], Join, 1 << 20, true), Protocol::Ot);
+        assert_eq!(pick(&[Count, Sum], Count, 5535, true), Protocol::Shares);
+        assert_eq!(pick(&[Count, Sum], Sum, 5535, true), Protocol::Shares);
+        assert_eq!(pick(&[Count, Intersect], Count, 5535, true), Protocol::Filter);
+    }
 }

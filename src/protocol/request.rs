@@ -9,6 +9,7 @@ use crate::codec::{Reader, Writer};
 use crate::crypto::random::random;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::Layout;
+use crate::store::payload::ROW_COUNT;
 
 /// The most distinct keys in one query.
 pub const MAX_KEYS: u64 = 1 << 28;
@@ -102,6 +103,13 @@ impl Request {
         self.fields.iter().filter_map(|field| field.column())
     }
 
+    /// The columns whose payloads a join returns; without any, the number of rows.
+    pub(crate) fn payloads(&self) -> impl Iterator<Item = usize> {
+        let joins = self.kind == QueryKind::Join;
+        let count = (joins && self.fields.is_empty()).then_some(ROW_COUNT);
+        self.columns().filter(move |_| joins).chain(count)
+    }
+
     /// Fails unless the described index can answer this, and its rights allow it.
     pub fn authorize(&self, description: &Description) -> Result<()> {
         self.authorize_question(description)?;
@@ -150,10 +158,11 @@ impl Request {
                 .with_detail(format!("It has {} keys, and the limit is {MAX_KEYS}.", self.keys)));
         }
         let invalid = |message: String| Err(Error::new(ErrorKind::InvalidArgument, message));
-        match (kind == QueryKind::Join || kind.is_sum(), self.fields.is_empty()) {
-            (true, true) => return invalid(format!("{kind} needs at least one column")),
-            (false, false) => return invalid(format!("{kind} takes no columns")),
-            _ => {}
+        if kind.is_sum() && self.fields.is_empty() {
+            return invalid(format!("{kind} needs at least one column"));
+        }
+        if !kind.is_sum() && kind != QueryKind::Join && !self.fields.is_empty() {
+            return invalid(format!("{kind} takes no columns"));
         }
         for (position, field) in self.fields.iter().enumerate() {
             if self.fields[..position].contains(field) {

@@ -72,6 +72,19 @@ impl Fixture {
         Self { index, store, host, declared: None }
     }
 
+    pub fn description(&mut self) -> Description {
+        let column = |name: &str| vec![Column { name: name.into(), sql_type: "integer".into() }];
+        Description {
+            name: "test".into(),
+            identity: [0; 16],
+            layout: self.index.layout.clone(),
+            key_columns: column("key"),
+            value_columns: column("value"),
+            rights: Rights::all(vec!["value".into()]),
+            sizes: Sizes::read(&self.index, &mut self.store).unwrap(),
+        }
+    }
+
     /// Opens a query, and lets `play` be its client.
     pub fn with_client<T>(
         &mut self,
@@ -81,16 +94,7 @@ impl Fixture {
         keys: &[Digest],
         play: impl FnOnce(Client) -> Result<T>,
     ) -> (Result<T>, Transcript) {
-        let column = |name: &str| vec![Column { name: name.into(), sql_type: "integer".into() }];
-        let description = Description {
-            name: "test".into(),
-            identity: [0; 16],
-            layout: self.index.layout.clone(),
-            key_columns: column("key"),
-            value_columns: column("value"),
-            rights: Rights::all(vec!["value".into()]),
-            sizes: Sizes::read(&self.index, &mut self.store).unwrap(),
-        };
+        let description = self.description();
         let question = Question::new(kind, columns);
         let declared = self.declared.unwrap_or(keys.len() as u64);
         let request = Request::new(&description, &question, protocol, declared).unwrap();

@@ -24,7 +24,7 @@ pub use block::{MemoryStore, Sink, Source};
 pub use change::{Amount, Cell, Sign, count_changes};
 pub use layout::{BuildId, Index, Layout, Store, Stores, SumType, ValueColumn};
 pub use manifest::Summary;
-pub(crate) use manifest::{Manifest, Shapes};
+pub(crate) use manifest::{ColumnSummary, Manifest, Shapes};
 pub use merge::{Builder, merge};
 pub use verify::{Fault, Verifier};
 pub(crate) use view::{Snapshot, View};

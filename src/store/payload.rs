@@ -15,6 +15,9 @@ use crate::error::{Error, Result};
 
 const NONCE_BYTES: usize = 8;
 
+/// Stands for a column in a join that asks for none. Its one value is the number of the key's rows.
+pub(crate) const ROW_COUNT: usize = 0xffff;
+
 /// A padded size: a power of two, and two bytes for the length of a single value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Width(pub u8);
@@ -22,6 +25,7 @@ pub(crate) struct Width(pub u8);
 impl Width {
     /// Enough for twice the largest `max_join_bytes`, which rows of one byte each would take.
     pub const COUNT: usize = 15;
+    pub const OF_ROW_COUNT: Self = Self(3);
 
     pub fn all() -> impl DoubleEndedIterator<Item = Self> {
         (0..Self::COUNT as u8).map(Self)
@@ -41,6 +45,9 @@ impl Width {
 
     /// The least width for a key's rows in `column`; `None` if they outgrew `max_join_bytes`.
     pub fn of(layout: &Layout, values: &Values, column: usize) -> Option<Self> {
+        if column == ROW_COUNT {
+            return Some(Self::OF_ROW_COUNT);
+        }
         let (mut counted, mut encoded) = (0usize, 0usize);
         for (row, count) in values.kept_rows()? {
             let length = match shown(row, column) {
@@ -64,7 +71,8 @@ pub(crate) fn seal(index: &Index, entry: &Entry, column: usize, width: Width) ->
 
 /// The padded rows that [`seal`] encrypts.
 pub(crate) fn content(index: &Index, entry: &Entry, column: usize, width: Width) -> Vec<u8> {
-    let mut rows: Vec<_> = entry.values.kept_rows().into_iter().flatten().collect();
+    let kept = entry.values.kept_rows().filter(|_| column != ROW_COUNT);
+    let mut rows: Vec<_> = kept.into_iter().flatten().collect();
     if rows.len() > 1 {
         // The stored order would tell of columns that the partner may not see.
         rows.sort_by_cached_key(|(row, _)| index.row_order(&entry.tag, row));
@@ -77,6 +85,9 @@ pub(crate) fn content(index: &Index, entry: &Entry, column: usize, width: Width)
                 Shown::Null | Shown::TooLong => content.u8(1),
             };
         }
+    }
+    if column == ROW_COUNT {
+        content.count(8 + 2).u64(entry.values.rows as u64);
     }
     content.0.resize(width.content_bytes(), 0);
     content.finish()

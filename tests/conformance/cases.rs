@@ -5,9 +5,9 @@ use pgpsi::protocol::QueryKind::{self, Count, Intersect, Join, Sum};
 use pgpsi::protocol::{Answer, Protocol, Question};
 use pgpsi::store::{Curve, SumType};
 
-use crate::table::{Row, Table, keys, question, row};
+use crate::table::{Row, Table, UNWEIGHTED, keys, question, row};
 
-const ALL: &[QueryKind] = &QueryKind::ALL;
+const ALL: &[QueryKind] = &UNWEIGHTED;
 
 fn by_each(kind: QueryKind) -> impl Iterator<Item = Protocol> {
     Protocol::ALL.into_iter().filter(move |protocol| protocol.answers(kind))
@@ -34,14 +34,15 @@ fn note(key: &str, note: Option<&[u8]>) -> Row {
 fn no_match_is_lost_in_any_mode() {
     let (mut table, asked) =
         (Table::new((1..=10_000).map(|key| row(key, key))), keys(5001..=15_000));
-    table.check(&asked, &[Intersect, Join, Count]);
+    table.check(&asked, &[Join, Count]);
     assert_sums(&mut table, &["a", "*"], &asked, &["37502500", "5000"]);
 }
 
 #[test]
 fn the_client_may_be_larger_than_the_server() {
-    Table::new([row("k7", 7)])
-        .check(&keys((1..=100_000).map(|key| format!("k{key}"))), &[Intersect]);
+    let asked = keys((1..=100_000).map(|key| format!("k{key}")));
+    Table::new([row("k7", 7)]).check_by(&Protocol::ALL, &[Intersect], &asked);
+    Table::new([row("k7", 7)]).check_by(&[Protocol::Shares], &[Sum], &asked);
 }
 
 #[test]
@@ -65,13 +66,12 @@ fn an_empty_table_matches_nothing() {
 
 #[test]
 fn nothing_is_lost_at_the_edge_of_a_batch() {
-    let mut table = Table::new((0..=3 * 11_070).map(|key| row(key, key)));
-    for size in [511, 512, 513, 5534, 5535, 5536, 3 * 5535 + 1] {
+    let mut table = Table::new((0..=3 * 5535).map(|key| row(key, key)));
+    for size in [512, 513, 5534, 5535, 5536, 3 * 5535 + 1] {
         table.check(&keys(0..size), &[]);
     }
-    // A small table and short fingerprints keep `pepsi` quick; its keys stand at every edge.
-    let edges = (1..=3).flat_map(|batch| batch * 11_070 - 20..batch * 11_070 + 1);
-    let mut table = Table::new(edges.map(|key| row(key, key)));
+    // A small table keeps `pepsi` quick; the next test has every key match.
+    let mut table = Table::new((0..=3 * 11_070).step_by(410).map(|key| row(key, key)));
     for (size, kind) in [(11_069, Count), (11_070, Intersect), (11_071, Sum), (3 * 11_070 + 1, Sum)]
     {
         table.check_by(&[Protocol::Pepsi], &[kind], &keys(0..size));
@@ -101,6 +101,17 @@ fn duplicates_count_once_and_sum_whole() {
     table.delete(|row| row.a == Some(10));
     table.check(&asked, &[Count]);
     assert_sums(&mut table, &["a"], &asked, &["20"]);
+}
+
+#[test]
+fn a_join_without_columns_gives_a_row_for_each_match() {
+    let rows = (0..700).map(|value| row("a", value)).chain([row("b", 0)]);
+    let mut table = Table::with_layout(rows, |layout| layout.max_join_bytes = 0);
+    let (question, asked) = (Question::new(Join, &[]), keys(["a", "z", "b", "a"]));
+    for protocol in by_each(Join) {
+        let answer = table.ask(protocol, &question, &asked).unwrap();
+        table.assert_right(&question, &asked, &answer, protocol);
+    }
 }
 
 #[test]

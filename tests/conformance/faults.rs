@@ -4,7 +4,7 @@ use pgpsi::ErrorKind;
 use pgpsi::protocol::{Protocol, QueryKind, Request};
 use pgpsi::store::Sign;
 
-use crate::table::{Table, fast_protocols, keys, question, row};
+use crate::table::{Table, UNWEIGHTED, fast_protocols, keys, question, row};
 
 fn table() -> Table {
     Table::new((0..200).map(|key| row(key, key)))
@@ -14,7 +14,7 @@ fn table() -> Table {
 fn a_reply_to_another_query_is_refused() {
     let mut table = table();
     for protocol in Protocol::ALL {
-        let kind = QueryKind::ALL.into_iter().find(|kind| protocol.answers(*kind)).unwrap();
+        let kind = UNWEIGHTED.into_iter().find(|kind| protocol.answers(*kind)).unwrap();
         let mut earlier = Vec::new();
         let mut record =
             |sent: bool, bytes: &mut Vec<u8>| earlier.extend((!sent).then(|| bytes.clone()));
@@ -46,7 +46,7 @@ fn reshape(message: &mut Vec<u8>, how: usize) {
 fn every_message_is_checked_for_its_length() {
     let (mut table, asked) = (table(), keys(190..210));
     for protocol in fast_protocols() {
-        for kind in QueryKind::ALL.into_iter().filter(|kind| protocol.answers(*kind)) {
+        for kind in UNWEIGHTED.into_iter().filter(|kind| protocol.answers(*kind)) {
             let mut messages = 0;
             table
                 .ask_over(protocol, &question(kind), &asked, None, &mut |_, _| messages += 1)
@@ -103,7 +103,8 @@ fn a_damaged_or_missing_block_is_found_and_never_believed() {
             ["damaged block"]
         );
         for protocol in fast_protocols() {
-            let question = question(QueryKind::Count);
+            let question =
+                question(UNWEIGHTED.into_iter().rfind(|kind| protocol.answers(*kind)).unwrap());
             match table.ask(protocol, &question, &asked) {
                 Ok(answer) => table.assert_right(&question, &asked, &answer, protocol),
                 Err(error) => {

@@ -1,5 +1,6 @@
 //! Every protocol against plain set arithmetic, with no database in between.
 
+mod aggregates;
 mod cache;
 mod cases;
 mod changes;

@@ -37,6 +37,7 @@ pub struct Table {
     pub index: Index,
     pub store: MemoryStore,
     pub host: ProcessHost,
+    pub rights: Rights,
 }
 
 /// Sees, and may change, each message (`true`) and each reply (`false`).
@@ -58,6 +59,10 @@ impl Channel for Tapped<'_> {
     }
 }
 
+/// The kinds of query that take no weights.
+pub const UNWEIGHTED: [QueryKind; 4] =
+    [QueryKind::Intersect, QueryKind::Join, QueryKind::Count, QueryKind::Sum];
+
 /// Every protocol but `pepsi`, which takes seconds for each query.
 pub fn fast_protocols() -> Vec<Protocol> {
     Protocol::ALL.into_iter().filter(|protocol| *protocol != Protocol::Pepsi).collect()
@@ -66,7 +71,7 @@ pub fn fast_protocols() -> Vec<Protocol> {
 pub fn question(kind: QueryKind) -> Question {
     match kind {
         QueryKind::Join => Question::new(kind, &["note", "a"]),
-        QueryKind::Sum => Question::new(kind, &["a", "b", "*"]),
+        QueryKind::Sum | QueryKind::WeightedSum => Question::new(kind, &["a", "b", "*"]),
         _ => Question::new(kind, &[]),
     }
 }
@@ -89,8 +94,9 @@ impl Table {
         );
         adjust(&mut layout);
         let (rows, index) = (rows.into_iter().collect(), Index::generate(layout));
+        let rights = Rights::all(["a", "b", "note"].map(String::from).into());
         let mut table =
-            Self { rows, index, store: MemoryStore::default(), host: ProcessHost::new(2) };
+            Self { rows, index, store: MemoryStore::default(), host: ProcessHost::new(2), rights };
         table.reindex();
         table
     }
@@ -158,7 +164,7 @@ impl Table {
             layout: self.index.layout.clone(),
             key_columns: columns(&["key"]),
             value_columns: columns(&["a", "b", "note"]),
-            rights: Rights::all(["a", "b", "note"].map(String::from).into()),
+            rights: self.rights.clone(),
             sizes: Sizes::read(&self.index, &mut self.store)?,
         };
         Description::decode(&description.encode())
@@ -260,7 +266,7 @@ impl Table {
     /// Asks everything by the fast protocols, and these kinds by `pepsi` too.
     #[track_caller]
     pub fn check(&mut self, keys: &[Option<String>], by_pepsi: &[QueryKind]) {
-        self.check_by(&fast_protocols(), &QueryKind::ALL, keys);
+        self.check_by(&fast_protocols(), &UNWEIGHTED, keys);
         self.check_by(&[Protocol::Pepsi], by_pepsi, keys);
     }
 }

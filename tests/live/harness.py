@@ -17,7 +17,9 @@ import psycopg
 PROTOCOLS = {
     "filter": {"intersect", "count"},
     "bins": {"intersect", "join", "count"},
+    "shares": {"count", "sum", "weighted_sum"},
     "pepsi": {"intersect", "join", "count", "sum"},
+    "ot": {"intersect", "join"},
 }
 
 Rows = list[tuple[Any, ...]]

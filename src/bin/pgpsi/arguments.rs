@@ -63,7 +63,7 @@ pub enum Command {
         /// The index's columns to add up; * counts the rows
         #[arg(long, value_name = "COL", value_delimiter = ',', required = true)]
         columns: Vec<String>,
-        /// The file's column to multiply by; not supported yet
+        /// The file's column by which to multiply each key's rows; it stays private too
         #[arg(long, value_name = "COL")]
         weight: Option<String>,
     },

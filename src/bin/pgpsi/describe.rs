@@ -43,13 +43,13 @@ pub fn write(
     }
 
     writeln!(out, "\nEstimates for {keys} keys at 100 Mbit/s, cheapest first:\n")?;
-    writeln!(out, "{:<11}{:<10}{:>14}{:>10}  columns", "query", "protocol", "bytes", "seconds")?;
+    writeln!(out, "{:<14}{:<10}{:>14}{:>10}  columns", "query", "protocol", "bytes", "seconds")?;
     for &kind in index.queries() {
         let columns = example_columns(index, kind);
         let mut choices = match index.choices(kind, keys, &columns) {
             Ok(choices) => choices,
             Err(refusal) => {
-                writeln!(out, "{kind:<11}({refusal})")?;
+                writeln!(out, "{kind:<14}({refusal})")?;
                 continue;
             }
         };
@@ -57,7 +57,7 @@ pub fn write(
         for choice in choices {
             let (protocol, bytes, seconds) = (choice.protocol, choice.bytes, choice.seconds);
             let columns = columns.join(",");
-            let line = format!("{kind:<11}{protocol:<10}{bytes:>14}{seconds:>10.2}  {columns}");
+            let line = format!("{kind:<14}{protocol:<10}{bytes:>14}{seconds:>10.2}  {columns}");
             writeln!(out, "{}", line.trim_end())?;
         }
     }
@@ -69,7 +69,7 @@ fn example_columns<'a>(index: &'a Index, kind: QueryKind) -> Vec<&'a str> {
     let mut granted = index.columns().map(|column| column.name.as_str());
     match kind {
         QueryKind::Join => granted.collect(),
-        QueryKind::Sum => {
+        QueryKind::Sum | QueryKind::WeightedSum => {
             vec![granted.find(|name| index.choices(kind, 0, &[name]).is_ok()).unwrap_or("*")]
         }
         _ => Vec::new(),

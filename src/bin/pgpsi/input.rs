@@ -5,7 +5,7 @@ use std::path::Path;
 use std::{fmt, fs};
 
 use pgpsi::key::{Digest, KeyColumn, KeySchema, KeyType, Rule};
-use pgpsi::{Error, ErrorKind, Key, Result};
+use pgpsi::{Decimal, Error, ErrorKind, Key, Result};
 
 use crate::csv::{Field, Record, Records, StrayQuote};
 
@@ -23,14 +23,38 @@ pub struct Table<'a> {
     pub header: Option<Vec<Field<'a>>>,
     pub rows: Vec<Row>,
     pub warnings: Vec<Error>,
-    text: &'a str,
+    input: &'a Input,
     delimiter: u8,
 }
 
 impl<'a> Table<'a> {
     /// For reading rows again.
     pub fn records(&self) -> Records<'a> {
-        Records::new(self.text, self.delimiter)
+        Records::new(&self.input.text, self.delimiter)
+    }
+
+    /// Each row's number in the named column; an empty field is NULL.
+    pub fn weights(&self, name: &str) -> Result<Vec<Option<Decimal>>> {
+        let (input, header) = (self.input, self.header.as_deref().unwrap_or_default());
+        let Some(positions) = input.positions(&[name], header)? else {
+            let hint = "Name the weights' column with --weight. The header must be the first line.";
+            return Err(input.no_column(&[name], header).with_hint(hint));
+        };
+        let mut records = self.records();
+        let weight = |row: &Row| {
+            let field = records.at(row.offset).swap_remove(positions[0]);
+            field
+                .filter(|text| !text.trim().is_empty())
+                .map(|text| text.parse())
+                .transpose()
+                .map_err(|cause| {
+                    invalid(format!("the weight on {} is {cause}", input.place(row.offset)))
+                        .with_hint(
+                            "Write weights with a decimal point and no other marks, as in 1234.50.",
+                        )
+                })
+        };
+        self.rows.iter().map(weight).collect()
     }
 }
 
@@ -113,7 +137,7 @@ impl Input {
             rows.push(Row { offset: record.offset, digest });
         }
         let warnings = doubts.warnings(self, rows.len());
-        Ok(Table { header, rows, warnings, text: &self.text, delimiter: shape.delimiter })
+        Ok(Table { header, rows, warnings, input: self, delimiter: shape.delimiter })
     }
 
     fn shape(&self, key: &KeyNames) -> Result<Shape> {
@@ -140,7 +164,8 @@ impl Input {
         let is_list = !key.chosen && key.names.len() == 1;
         match first {
             Some(Record { fields, .. }) if fields.len() > 1 || !is_list => {
-                Err(self.no_key_column(key, &fields))
+                let hint = "Name the key's columns with --key. The header must be the first line.";
+                Err(self.no_column(&key.names, &fields).with_hint(hint))
             }
             _ => Ok(Shape {
                 delimiter: b',',
@@ -167,14 +192,13 @@ impl Input {
         Ok(Some(positions))
     }
 
-    fn no_key_column(&self, key: &KeyNames, header: &[Field]) -> Error {
-        let missing = key.names.iter().find(|name| find_column(name, header).is_empty());
+    fn no_column(&self, names: &[&str], header: &[Field]) -> Error {
+        let missing = names.iter().find(|name| find_column(name, header).is_empty());
         let missing = missing.expect("the header lacks one of the names");
         let columns: Vec<_> =
             header.iter().map(|name| format!("{:?}", name.as_deref().unwrap_or(""))).collect();
         Error::new(ErrorKind::UnknownColumn, format!("{} has no column \"{missing}\"", self.name))
             .with_detail(format!("Its columns are {}.", columns.join(", ")))
-            .with_hint("Name the key's columns with --key. The header must be the first line.")
     }
 
     fn wrong_width(&self, record: &Record, shape: &Shape) -> Error {

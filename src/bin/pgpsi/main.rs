@@ -59,11 +59,15 @@ impl Session<'_> {
                 let count = index.count(&table.rows)?;
                 print(|out| writeln!(out, "{count}"))
             }),
-            Command::Sum { weight: Some(_), .. } => {
-                Err(Error::new(ErrorKind::Unsupported, "weighted sums are not supported yet"))
-            }
-            Command::Sum { keys, columns, weight: None } => self.query(keys, |index, table| {
-                let sums = index.sum(&table.rows, &borrowed(columns))?;
+            Command::Sum { keys, columns, weight } => self.query(keys, |index, table| {
+                let sums = match weight {
+                    Some(name) => index.weighted_sum(
+                        &table.rows,
+                        &table.weights(name)?,
+                        &borrowed(columns),
+                    )?,
+                    None => index.sum(&table.rows, &borrowed(columns))?,
+                };
                 let sums: Vec<_> = sums.iter().map(ToString::to_string).collect();
                 print(|out| writeln!(out, "{}", sums.join(",")))
             }),

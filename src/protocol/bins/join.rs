@@ -9,9 +9,9 @@ use crate::error::Result;
 use crate::protocol::query::{JoinedRow, rows_of_columns};
 use crate::protocol::request::Request;
 use crate::protocol::table::Client;
-use crate::store::bins::BinsShape;
 use crate::store::bins::long::{Locator, block_number, locator, read_record};
 use crate::store::bins::shape::PIECE_BITS;
+use crate::store::bins::{BinsShape, item};
 use crate::store::payload;
 
 /// The long payloads of the client's own keys.
@@ -60,6 +60,9 @@ pub(super) fn rows(
 ) -> Result<Vec<Vec<JoinedRow>>> {
     let rows = |(tag, pieces): (&Tag, Option<Vec<u32>>)| {
         let Some(pieces) = pieces else { return Ok(Vec::new()) };
+        if request.fields.is_empty() {
+            return Ok(vec![vec![Some(item::row_count(tag, &pieces).to_le_bytes().into())]]);
+        }
         let mut pieces = pieces.into_iter().map(|piece| u64::from(piece) & ((1 << PIECE_BITS) - 1));
         let column = |column: usize| {
             let mut inline = Writer::new();

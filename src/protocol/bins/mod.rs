@@ -30,6 +30,7 @@ use crate::crypto::bgv::{SLOTS, Scheme};
 use crate::error::Result;
 use crate::store::bins::BinsShape;
 use crate::store::bins::long::LongPatch;
+use crate::store::payload::ROW_COUNT;
 use crate::store::{Snapshot, Store};
 
 pub(super) const SPEC: Spec = Spec {
@@ -78,8 +79,9 @@ impl Params {
     }
 
     fn for_request(shape: BinsShape, request: &Request) -> Self {
-        let pieces: Vec<usize> =
-            request.columns().flat_map(|column| shape.pieces(column)).collect();
+        let of_payload =
+            |column| if column == ROW_COUNT { shape.limbs(None) } else { shape.pieces(column) };
+        let pieces: Vec<usize> = request.payloads().flat_map(of_payload).collect();
         Self::new(shape, pieces.into_iter(), request.keys, false)
     }
 

@@ -54,7 +54,7 @@ pub(super) fn ask(mut client: Client) -> Result<Outcome> {
             mask >= std::mem::replace(&mut previous, mask),
             "the masks are out of order",
         )?;
-        let sealed = request.columns().map(|column| {
+        let sealed = request.payloads().map(|column| {
             let width = Width::decode(reply)?;
             Ok((column, reply.take(width.sealed_bytes())?))
         });

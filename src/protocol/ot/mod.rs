@@ -56,7 +56,7 @@ fn estimate(description: &Description, request: &Request, _cached: bool) -> Cost
     let (records, bins) = (3.0 * description.sizes.keys as f64, bin_count(request.keys) as f64);
     let mask = mask_bytes(description.layout.false_match_bits, description.sizes.keys, request.keys)
         as f64;
-    let columns = request.fields.len() as f64;
+    let columns = request.payloads().count() as f64;
     Cost {
         bytes: (64 * 128 * WORDS) as f64
             + bins * (16 * WORDS) as f64

@@ -116,10 +116,10 @@ fn keys_by_bin(request: &Request, hashing: &Hashing, store: &mut Snapshot) -> Re
         }
         Ok(())
     };
-    let step = if request.fields.is_empty() { STEP } else { 64 };
+    let step = if pad_words(request) == 1 { STEP } else { 64 };
     store.for_each_entry(&mut |entry| {
         let mut content = Writer::new();
-        for column in request.columns() {
+        for column in request.payloads() {
             let width = Width::of(&index.layout, &entry.values, column);
             let width =
                 width.ok_or_else(|| Error::damaged("its counts do not agree with its entries"))?;
@@ -176,7 +176,7 @@ impl Transfer {
                 let mut contents = Reader::stored(&record[16..]);
                 sent.0.clear();
                 sent.raw(&pads[0].to_be_bytes()[..length]);
-                for column in request.columns() {
+                for column in request.payloads() {
                     sent.u8(contents.u8()?).raw(&payload::encrypt(
                         &payload_key(pads),
                         column,

@@ -103,8 +103,7 @@ impl<'a> Asker<'a> {
         let (layout, request) = (&client.description.layout, client.request);
         let params = client.link.exchange(&[], |reply| {
             let (keys, nonce) = (reply.count(1 << 40)? as u64, reply.array()?);
-            let joined = request.columns().filter(|_| request.kind == QueryKind::Join);
-            let widths = joined.map(|_| Width::decode(reply)).collect::<Result<_>>()?;
+            let widths = request.payloads().map(|_| Width::decode(reply)).collect::<Result<_>>()?;
             Ok(Params::new(layout, request, keys, widths, nonce))
         })?;
         let tags = tags::fetch(&mut client)?;

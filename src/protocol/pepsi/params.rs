@@ -84,7 +84,7 @@ impl Params {
         let total = |field: &Field| (Some(*field), limbs(field.sum_bits(layout)));
         let contents = match request.kind {
             QueryKind::Intersect | QueryKind::Join => {
-                Contents::Matches(request.columns().zip(widths).collect())
+                Contents::Matches(request.payloads().zip(widths).collect())
             }
             QueryKind::Count => Contents::Totals(vec![(None, limbs(32))]),
             QueryKind::Sum | QueryKind::WeightedSum => {

@@ -13,13 +13,14 @@ use crate::crypto::seal::{Ciphertext, Context, PublicKeys};
 use crate::error::Result;
 use crate::host::parallel;
 use crate::protocol::link::unexpected;
-use crate::protocol::query::{Field, QueryKind};
+use crate::protocol::query::Field;
 use crate::protocol::request::Request;
 use crate::protocol::table::Serve;
 use crate::protocol::tags::TagServer;
 use crate::store::entry::Entry;
+use crate::store::payload::Width;
 use crate::store::sorter::{Records, Sorted, Sorter};
-use crate::store::{Index, Snapshot, payload};
+use crate::store::{ColumnSummary, Index, Snapshot, payload};
 
 struct PepsiServer {
     params: Params,
@@ -43,8 +44,9 @@ pub(super) fn serve(
     store: &mut Snapshot,
 ) -> Result<Box<dyn Serve>> {
     let summary = &store.manifest.summary;
-    let joined = request.columns().filter(|_| request.kind == QueryKind::Join);
-    let widths: Vec<_> = joined.map(|column| summary.columns[column].widest()).collect();
+    let widest =
+        |column| summary.columns.get(column).map_or(Width::OF_ROW_COUNT, ColumnSummary::widest);
+    let widths: Vec<_> = request.payloads().map(widest).collect();
     let (mut greeting, nonce) = (Writer::new(), random());
     greeting.varint(summary.keys).raw(&nonce);
     widths.iter().for_each(|width| _ = greeting.u8(width.0));

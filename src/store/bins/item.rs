@@ -54,6 +54,15 @@ fn biased_limb(total: I256, position: usize, count: usize) -> u32 {
     limb ^ (u32::from(position + 1 == count) << (LIMB_BITS - 1))
 }
 
+/// The number of a key's rows, from the padded limbs of it.
+pub(crate) fn row_count(tag: &Tag, slots: &[u32]) -> u64 {
+    let limbs = slots.iter().zip(pads(tag, None)).enumerate().map(|(at, (slot, pad))| {
+        let bias = biased_limb(I256::ZERO, at, slots.len());
+        u64::from(((slot + MODULUS - pad) % MODULUS) ^ bias).unbounded_shl(LIMB_BITS * at as u32)
+    });
+    limbs.fold(0, u64::saturating_add)
+}
+
 impl Item {
     pub fn of(index: &Index, shape: &BinsShape, entry: &Entry) -> Self {
         let place = Place::of(&entry.tag);

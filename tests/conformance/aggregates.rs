@@ -1,0 +1,137 @@
+//! Thresholds, weights, the edges of limbs, and what the planner picks.
+
+use ethnum::I256;
+use pgpsi::protocol::QueryKind::{Count, Intersect, Join, Sum};
+use pgpsi::protocol::{Answer, Protocol, Question, Rights, choices};
+use pgpsi::store::SumType;
+use pgpsi::{Decimal, ErrorKind};
+
+use crate::table::{Row, Table, keys, question, row};
+
+fn with_min_count(mut table: Table, min_count: u32) -> Table {
+    table.rights = Rights { queries: vec![Count, Sum], protocols: None, min_count, ..table.rights };
+    table
+}
+
+#[track_caller]
+fn assert_withheld(table: &mut Table, asked: &[Option<String>]) {
+    for kind in [Count, Sum] {
+        let error = table.ask(Protocol::Shares, &question(kind), asked).unwrap_err();
+        assert_eq!((error.kind(), error.sqlstate()), (ErrorKind::Withheld, "PS001"));
+    }
+}
+
+#[test]
+fn an_answer_below_the_threshold_is_withheld() {
+    let mut table = with_min_count(Table::new((0..40).map(|value| row(value % 10, value))), 4);
+    for asked in [keys([0, 1, 2, 77]), keys([5, 5, 5, 5]), keys([77]), Vec::new()] {
+        assert_withheld(&mut table, &asked);
+    }
+    for asked in [keys(0..4), keys(0..20)] {
+        table.check_by(&[Protocol::Shares], &[Count, Sum], &asked);
+    }
+    for protocol in [Protocol::Filter, Protocol::Bins, Protocol::Pepsi] {
+        let error = table.ask(protocol, &question(Count), &keys(0..4)).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Denied);
+    }
+}
+
+#[test]
+fn a_threshold_is_reached_across_batches() {
+    // No batch holds more than 5,535 keys, and the second query's batches are in two groups.
+    let mut table = with_min_count(Table::new((0..6000).map(|key| row(key, key))), 6000);
+    table.check_by(&[Protocol::Shares], &[Count, Sum], &keys(0..6000));
+    table.check_by(&[Protocol::Shares], &[Count], &keys(0..50_000));
+    assert_withheld(&mut table, &keys(1..7000));
+}
+
+#[test]
+fn sums_are_exact_on_both_sides_of_every_limb() {
+    for (digits, bits) in [(5, 15), (10, 31), (19, 63), (38, 126)] {
+        let edges = (0..=bits).filter(|bit| [0, 18].contains(&(bit % 19)) || *bit == bits);
+        let values: Vec<i128> = edges.flat_map(|bit| [(1 << bit) - 1, 1 << bit]).collect();
+        let rows = values.iter().enumerate().map(|(key, a)| Row { b: -a, ..row(key, *a) });
+        let mut table = Table::with_layout(rows, |layout| {
+            layout.values[..2]
+                .iter_mut()
+                .for_each(|column| column.sum = Some(SumType { scale: 0, digits }));
+        });
+        table.check_by(&[Protocol::Shares], &[Sum], &keys(0..100));
+        table.check_by(&[Protocol::Shares], &[Sum], &keys((0..100).step_by(3)));
+        // One key's total now needs more limbs than the column's type does.
+        table.insert((0..900).map(|_| Row { b: -1 << bits, ..row(1, 1 << bits) }));
+        table.check_by(&[Protocol::Shares], &[Sum], &keys(0..3));
+    }
+}
+
+fn weighted(table: &mut Table, pairs: &[(&str, &str)]) -> pgpsi::Result<Vec<String>> {
+    let weights = pairs.iter().map(|(_, weight)| weight.parse().ok()).collect();
+    let question = Question::weighted_sum(&["a", "*"], weights);
+    let Answer::Sums(sums) =
+        table.ask(Protocol::Shares, &question, &keys(pairs.iter().map(|pair| pair.0)))?
+    else {
+        panic!("not sums");
+    };
+    Ok(sums.iter().map(Decimal::to_string).collect())
+}
+
+#[test]
+fn weights_multiply_as_in_an_inner_join() {
+    let mut table = Table::new([
+        row("a", 10),
+        row("a", 20),
+        row("b", -5),
+        row("c", 7),
+        row("d", i64::MAX.into()),
+    ]);
+    let pairs = [("a", "2"), ("b", "-0.25"), ("a", "1.5"), ("c", "NULL"), ("z", "1000")];
+    assert_eq!(weighted(&mut table, &pairs).unwrap(), ["106.25", "6.75"]);
+    for weight in [i64::MIN.into(), i64::MAX.into(), 1 << 63, -i128::MAX] {
+        let sums = weighted(&mut table, &[("d", &weight.to_string())]).unwrap();
+        assert_eq!(
+            sums,
+            [(I256::from(weight) * I256::from(i64::MAX)).to_string(), weight.to_string()]
+        );
+    }
+    assert_eq!(weighted(&mut table, &[("a", "1e50")]).unwrap_err().kind(), ErrorKind::OutOfRange);
+    let uneven = Question::weighted_sum(&["a"], vec![None]);
+    let error = table.ask(Protocol::Shares, &uneven, &keys(["a", "b"])).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidArgument);
+}
+
+#[test]
+fn weights_follow_their_keys_through_every_batch() {
+    let mut table = Table::new((0..9000).map(|key| row(key, key)));
+    let question = Question::weighted_sum(
+        &["a"],
+        (0..12_000).map(|key| Some(Decimal::from(key - 4000))).collect(),
+    );
+    let expected: i64 = (0..9000).map(|key| key * (key - 4000)).sum();
+    assert_eq!(
+        table.ask(Protocol::Shares, &question, &keys(0..12_000)).unwrap(),
+        Answer::Sums(vec![expected.into()])
+    );
+}
+
+#[test]
+fn estimates_are_close_to_the_traffic() {
+    let mut table = Table::new((0..30_000).map(|key| row(key, key)));
+    let (description, asked) = (table.description().unwrap(), keys(0..2000));
+    for question in [Intersect, Join, Sum].map(question) {
+        for choice in choices(&description, &question, 2000, None).unwrap() {
+            if choice.protocol == Protocol::Pepsi && question.kind != Intersect {
+                continue;
+            }
+            let mut bytes = 0.0;
+            let mut wire = |_, message: &mut Vec<u8>| bytes += message.len() as f64;
+            table.ask_over(choice.protocol, &question, &asked, None, &mut wire).unwrap();
+            let ratio = choice.bytes as f64 / bytes;
+            assert!(
+                (0.7..1.4).contains(&ratio),
+                "{} by {}: {ratio}",
+                question.kind,
+                choice.protocol
+            );
+        }
+    }
+}
