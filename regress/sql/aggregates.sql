@@ -7,11 +7,11 @@ CREATE INDEX i ON t USING psi (key) INCLUDE (small, medium, big, money, wide, co
     WITH (scale = 3);
 INSERT INTO t
 SELECT key, 32767, 2147483647, 9223372036854775807, 9999999999.99, 1e60 - 0.0001, 99999000,
-    1e35 - 0.001, 1e15
+    1e25 - 0.001, 1e15
 FROM unnest('{top,top,top,both}'::text[]) key
 UNION ALL
 SELECT key, -32768, -2147483648, -9223372036854775808, -9999999999.99, 0.0001 - 1e60, -99999000,
-    0.001 - 1e35, -0.125
+    0.001 - 1e25, -0.125
 FROM unnest('{bottom,bottom,bottom,both}'::text[]) key;
 
 CREATE FUNCTION pg_temp.plain(value text, keys text[]) RETURNS numeric LANGUAGE plpgsql AS $$

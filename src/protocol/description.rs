@@ -5,6 +5,7 @@ use super::rights::Rights;
 use crate::codec::{Reader, Writer};
 use crate::crypto::hash::hash;
 use crate::error::Result;
+use crate::store::payload::Width;
 use crate::store::{BuildId, Index, Layout, Manifest, Shapes, Source};
 
 /// An index, as one role sees it.
@@ -38,6 +39,12 @@ pub struct Sizes {
 }
 
 impl Sizes {
+    /// A guess at the width of most payloads in a column.
+    pub(super) fn usual_width(&self, column: usize) -> Width {
+        let in_bins = self.shapes.bins.as_ref().and_then(|shape| shape.columns.get(column)?.width);
+        in_bins.unwrap_or(Width(4))
+    }
+
     /// Reads one block.
     pub fn read(index: &Index, source: &mut dyn Source) -> Result<Self> {
         let Manifest { summary, shapes } = Manifest::read(index, source)?;

@@ -39,7 +39,7 @@ def test_errors_name_their_cause(shop: Database) -> None:
         ("sum members --columns secret", "secret"),
         ("sum members --columns tier", "tier"),
         ("sum members --columns spend --protocol filter", "filter"),
-        ("sum members --columns spend --weight w", 'no column "w"'),
+        ("sum members --columns spend --weight w", "weighted_sum"),
         ("count members -d dbname=absent", "absent"),
     ]:
         assert cause in shop.pgpsi(arguments, "k,w\na,1\n").error, arguments

@@ -56,11 +56,13 @@ fn estimate(description: &Description, request: &Request, _cached: bool) -> Cost
     let (records, bins) = (3.0 * description.sizes.keys as f64, bin_count(request.keys) as f64);
     let mask = mask_bytes(description.layout.false_match_bits, description.sizes.keys, request.keys)
         as f64;
+    let payloads =
+        request.payloads().map(|column| 1 + description.sizes.usual_width(column).sealed_bytes());
     let columns = request.payloads().count() as f64;
     Cost {
         bytes: (64 * 128 * WORDS) as f64
             + bins * (16 * WORDS) as f64
-            + records * (mask + 27.0 * columns),
+            + records * (mask + payloads.sum::<usize>() as f64),
         seconds: 0.02 + bins * 0.6e-6 + records * (0.4e-6 + 1e-6 * columns),
     }
 }

@@ -27,7 +27,6 @@ use super::query::QueryKind;
 use super::request::Request;
 use super::table::{Cost, Spec};
 use super::tags;
-use crate::store::payload::Width;
 use params::{BINS, LIMB_PRIMES, LIMBS_PER_PASS, Params};
 
 pub(super) const SPEC: Spec = Spec {
@@ -43,7 +42,7 @@ pub(super) const SPEC: Spec = Spec {
 
 fn estimate(description: &Description, request: &Request, _cached: bool) -> Cost {
     let keys = description.sizes.keys;
-    let widths = request.payloads().map(|_| Width(4)).collect();
+    let widths = request.payloads().map(|column| description.sizes.usual_width(column)).collect();
     let params = Params::new(&description.layout, request, keys, widths, [0; 32]);
     let (ring, batches, limbs) = (&params.ring, params.batches as f64, params.limbs());
     let pads = if params.is_aggregate() { ring.fresh_bytes(LIMB_PRIMES) } else { 0 };
