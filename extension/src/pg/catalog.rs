@@ -71,6 +71,20 @@ pub fn table_of_trigger(trigger: Oid) -> Option<Oid> {
     triggers.last(&Snapshot::latest(), &[same], |row| row.value(table).oid())
 }
 
+/// Whether a relation's definition names a function, operator or type that is not built in.
+pub fn depends_on_user_code(relation: Oid) -> bool {
+    // pg_depend, its index by dependent object and its columns, which pgrx does not name.
+    let links = Table::open(2608.into(), Some(2673.into()), Lock::AccessShare);
+    let (class, object, kind) = (1, 2, 4);
+    let of_relation = [
+        Where::Equal(class, pg_sys::RelationRelationId.into()),
+        Where::Equal(object, relation.into()),
+    ];
+    let kinds = links.collect(&Snapshot::latest(), &of_relation, |row| row.value(kind).oid());
+    let code = [pg_sys::ProcedureRelationId, pg_sys::OperatorRelationId, pg_sys::TypeRelationId];
+    kinds.iter().any(|kind| code.contains(kind))
+}
+
 pub fn column_types(index: Oid) -> Vec<Type> {
     // SAFETY: a look-up that tolerates a missing column.
     let types = (1..).map_while(|column| valid(unsafe { pg_sys::get_atttype(index, column) }));

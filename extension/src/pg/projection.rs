@@ -6,7 +6,7 @@ use std::ptr;
 use pgpsi::Result;
 use pgrx::pg_sys::{self, Oid};
 
-use super::{Arena, Relation, Snapshot, Type, Value, cells, session};
+use super::{Arena, Relation, Snapshot, Type, Value, catalog, cells, session};
 
 /// A row of a user's table.
 #[derive(Clone, Copy)]
@@ -19,7 +19,15 @@ pub struct Projection {
     predicate: *mut pg_sys::ExprState,
     /// Null if there is no code to run.
     context: *mut pg_sys::ExprContext,
-    owner: Oid,
+    owner: Owner,
+}
+
+/// Whom an index's expressions and predicate run as.
+#[derive(Clone, Copy)]
+struct Owner {
+    role: Oid,
+    /// Whether they use more than what is built in, and so may look names up as they run.
+    has_own_code: bool,
 }
 
 enum Source {
@@ -35,21 +43,60 @@ impl TableRow<'_> {
     }
 }
 
+impl Owner {
+    /// Under the caller's search path, a writer could have its own functions run as the owner.
+    fn run<T>(self, body: impl FnOnce() -> T) -> T {
+        session::as_user(self.role, || {
+            if self.has_own_code {
+                session::set_for_nesting_level(c"search_path", c"pg_catalog, pg_temp");
+            }
+            body()
+        })
+    }
+
+    /// The index's expressions, and the conditions of its predicate.
+    fn plan(self, index: &Relation) -> (*mut pg_sys::List, *mut pg_sys::List) {
+        // SAFETY: the index is open, and both columns of its pg_index row are NULL or the text
+        // of a node: a list of expressions, and one expression.
+        unsafe {
+            if !self.has_own_code {
+                let expressions = pg_sys::RelationGetIndexExpressions(index.0);
+                return (expressions, pg_sys::RelationGetIndexPredicate(index.0));
+            }
+            // Not the cache's copies, whose SQL functions may have been inlined by any caller.
+            let planned = |column: u32| {
+                let cache = pg_sys::SysCacheIdentifier::INDEXRELID as i32;
+                let (row, mut is_null) = (index.entry().rd_indextuple, false);
+                let text = pg_sys::SysCacheGetAttr(cache, row, column as i16, &mut is_null);
+                if is_null {
+                    return ptr::null_mut();
+                }
+                let node = pg_sys::stringToNode(pg_sys::text_to_cstring(text.cast_mut_ptr()));
+                pg_sys::expression_planner(node.cast())
+            };
+            let predicate = pg_sys::make_ands_implicit(planned(pg_sys::Anum_pg_index_indpred));
+            (planned(pg_sys::Anum_pg_index_indexprs).cast(), predicate)
+        }
+    }
+}
+
 impl Projection {
     pub fn new(index: &Relation) -> Self {
         // SAFETY: a look at the index's own pg_index row.
         let is_set = |column: u32| unsafe {
             !pg_sys::heap_attisnull(index.entry().rd_indextuple, column as i32, ptr::null_mut())
         };
-        let owner = index.owner();
+        let mut owner = Owner { role: index.owner(), has_own_code: false };
         if !is_set(pg_sys::Anum_pg_index_indexprs) && !is_set(pg_sys::Anum_pg_index_indpred) {
             let columns = index.column_sources().map(|(ty, c)| (ty, Source::Column(c))).collect();
             return Self { columns, predicate: ptr::null_mut(), context: ptr::null_mut(), owner };
         }
-        // SAFETY: the cache returns planned copies, with one expression for each column whose
+        owner.has_own_code = catalog::depends_on_user_code(index.oid());
+        // SAFETY: both lists are planned copies, with one expression for each column whose
         // source is 0. Planning folds constants, so it already runs the owner's code.
-        session::as_user(owner, || unsafe {
-            let mut expressions = cells(pg_sys::RelationGetIndexExpressions(index.0)).iter();
+        owner.run(|| unsafe {
+            let (expressions, predicate) = owner.plan(index);
+            let mut expressions = cells(expressions).iter();
             let mut source = |column| match column {
                 0 => {
                     let expression = expressions.next().expect("an expression").ptr_value;
@@ -59,10 +106,7 @@ impl Projection {
             };
             Self {
                 columns: index.column_sources().map(|(ty, column)| (ty, source(column))).collect(),
-                predicate: pg_sys::ExecInitQual(
-                    pg_sys::RelationGetIndexPredicate(index.0),
-                    ptr::null_mut(),
-                ),
+                predicate: pg_sys::ExecInitQual(predicate, ptr::null_mut()),
                 context: pg_sys::CreateStandaloneExprContext(),
                 owner,
             }
@@ -79,7 +123,7 @@ impl Projection {
             return Some(self.values(row));
         }
         // SAFETY: the states and the context are alive, and expect a row of this table.
-        session::as_user(self.owner, || unsafe {
+        self.owner.run(|| unsafe {
             pg_sys::MemoryContextReset((*self.context).ecxt_per_tuple_memory);
             (*self.context).ecxt_scantuple = row.0;
             pg_sys::ExecQual(self.predicate, self.context).then(|| self.values(row))

@@ -47,6 +47,23 @@ pub fn as_user<T>(role: Oid, body: impl FnOnce() -> T) -> T {
     }
 }
 
+/// Changes a setting until the innermost nesting level ends, as that of [`as_user`] does.
+pub(super) fn set_for_nesting_level(name: &CStr, value: &CStr) {
+    // SAFETY: takes C strings, and copies them.
+    unsafe {
+        pg_sys::set_config_option(
+            name.as_ptr(),
+            value.as_ptr(),
+            pg_sys::GucContext::PGC_USERSET,
+            pg_sys::GucSource::PGC_S_SESSION,
+            pg_sys::GucAction::GUC_ACTION_SAVE,
+            true,
+            0,
+            false,
+        );
+    }
+}
+
 /// Whether the isolation level is REPEATABLE READ or higher.
 pub fn keeps_one_snapshot() -> bool {
     // SAFETY: reads the transaction's state.

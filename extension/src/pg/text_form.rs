@@ -8,7 +8,7 @@ use std::ptr;
 
 use pgrx::pg_sys::{self, Oid};
 
-use super::{Class, Type, Value, encoding};
+use super::{Class, Type, Value, encoding, session};
 
 const BYTEA_OUTPUT_HEX: c_int = 1;
 const XMLOPTION_CONTENT: c_int = 1;
@@ -111,16 +111,7 @@ fn with_fixed_settings<T>(has_money: bool, body: impl FnOnce() -> T) -> T {
     // SAFETY: the setting is undone at the end of its nesting level, here or by the abort.
     unsafe {
         let level = pg_sys::NewGUCNestLevel();
-        pg_sys::set_config_option(
-            c"lc_monetary".as_ptr(),
-            c"C".as_ptr(),
-            pg_sys::GucContext::PGC_USERSET,
-            pg_sys::GucSource::PGC_S_SESSION,
-            pg_sys::GucAction::GUC_ACTION_SAVE,
-            true,
-            0,
-            false,
-        );
+        session::set_for_nesting_level(c"lc_monetary", c"C");
         let result = body();
         pg_sys::AtEOXact_GUC(true, level);
         result
