@@ -122,7 +122,8 @@ fn note(note: Note) {
 
 fn settle() -> Result<()> {
     let notes = NOTES.take();
-    if notes.is_empty() {
+    // pg_upgrade creates the extension's tables among the others, and fills them afterwards.
+    if notes.is_empty() || session::is_binary_upgrade() {
         return Ok(());
     }
     session::next_command();
@@ -172,7 +173,6 @@ fn check_index(schema: Schema, index: Oid) -> Result<()> {
         Lock::AccessExclusive.acquire(index);
     }
     let lacks_storage = open.relation.is_valid()
-        && !session::is_binary_upgrade()
         && storage::find_build(schema, index, &Snapshot::latest()).is_none();
     drop(open);
     if lacks_storage {

@@ -1,0 +1,83 @@
+"""What an index goes through when PostgreSQL or pg_psi is upgraded."""
+
+import os
+import subprocess
+import zlib
+from pathlib import Path
+
+import pytest
+
+from harness import Database
+
+
+def control(*arguments: str) -> None:
+    subprocess.run([os.environ["PSI_CTL"], *arguments], check=True)
+
+
+def test_pg_upgrade_keeps_storage_grants_and_the_trigger(
+    db: Database, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    db.offer("k text, gone int", [("built", 1), ("deleted", 2)])
+    # pg_upgrade repeats this drop, at a time when the extension is only partly there.
+    db.sql("ALTER TABLE t DROP COLUMN gone")
+    db.insert([["pending"]])
+    old = Path(db.value("SHOW data_directory", user="postgres"))
+    root, new = old.parent, old.with_name("upgraded")
+
+    def run(command: str) -> None:
+        environment = {name: value for name, value in os.environ.items() if name != "PGHOST"}
+        subprocess.run(
+            command.split(), user=old.stat().st_uid, cwd=root, env=environment, check=True
+        )
+
+    run(f"initdb -D {new} -U postgres -A trust -E UTF8 --locale C.UTF-8 --no-sync")
+    control("stop")
+    try:
+        run(f"pg_upgrade -d {old} -D {new} -b {os.environ['PSI_BINDIR']} --no-sync")
+    finally:
+        control("start")
+    with (new / "postgresql.conf").open("a") as settings:
+        settings.write(f"listen_addresses = ''\nunix_socket_directories = '{new}'\n")
+    run(f"pg_ctl -D {new} -l {new}/log start")
+    try:
+        with monkeypatch.context() as patch:
+            patch.setenv("PGHOST", str(new))
+            db.sql("INSERT INTO t VALUES ('later'); DELETE FROM t WHERE k = 'deleted'")
+            outcome = db.pgpsi("intersect members", "built\ndeleted\npending\nlater\n")
+            assert outcome.answer == "built\npending\nlater\n"
+            assert db.sql("SELECT * FROM psi.verify('members')") == []
+    finally:
+        run(f"pg_ctl -D {new} -m immediate stop")
+
+
+def age_rules(metapage: Path) -> None:
+    """Gives the rule of an index's one text column a revision that this build does not have."""
+    page = bytearray(metapage.read_bytes())
+    # After the page's header come a magic number, a length, two hints and the unset scale.
+    start, end = 24 + 24 + 1, 24 + 24 + int.from_bytes(page[28:32], "little")
+    # Then the format, the unset region, the number of columns, the type and the rule.
+    page[start + 5] ^= 0x80
+    page[end - 4 : end] = zlib.crc32(page[start : end - 4]).to_bytes(4, "little")
+    metapage.write_bytes(page)
+
+
+def test_index_made_under_other_rules_takes_writes_but_answers_only_once_rebuilt(
+    db: Database,
+) -> None:
+    db.offer_keys(["Ann"], "WITH (normalize = 'casefold')")
+    file = "SELECT current_setting('data_directory') || '/' || pg_relation_filepath('members')"
+    metapage = Path(db.value(file, user="postgres"))
+    control("stop")
+    try:
+        age_rules(metapage)
+    finally:
+        control("start")
+
+    db.insert([["Bob"]])
+    reason = "Its keys were normalised under other versions of the rules."
+    assert reason in db.pgpsi("count members", "ann\n").error
+    assert db.sql("SELECT * FROM psi.verify('members')") == [("unusable", reason)]
+    assert db.value("SELECT needs_reindex FROM psi.indexes")
+    db.sql("REINDEX INDEX CONCURRENTLY members")
+    assert db.pgpsi("count members", "ann\nbob\n").answer == "2\n"
+    assert not db.value("SELECT needs_reindex FROM psi.indexes")
