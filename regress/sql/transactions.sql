@@ -74,3 +74,20 @@ COMMIT;
 SELECT test.agrees('j', test.letters());
 DROP TABLE t, fresh;
 DROP FUNCTION rebuild;
+
+-- In the middle of a write, the log can hold a row's removal before its insertion.
+CREATE TABLE nested (key text);
+CREATE INDEX nested_keys ON nested USING psi (key);
+CREATE FUNCTION delete_and_merge() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM nested WHERE key = 'b';
+    RAISE NOTICE '%', test.error('SELECT psi.merge(''nested_keys'')');
+    RETURN NULL;
+END
+$$;
+CREATE TRIGGER early AFTER INSERT ON nested
+    FOR EACH ROW WHEN (new.key = 'a') EXECUTE FUNCTION delete_and_merge();
+INSERT INTO nested VALUES ('a'), ('b');
+SELECT test.agrees('nested_keys', test.letters());
+DROP TABLE nested;
+DROP FUNCTION delete_and_merge;
