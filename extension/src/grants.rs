@@ -26,15 +26,14 @@ const KEYS_PER_DAY: i16 = 8;
 
 /// `psi.grant`
 pub fn grant(call: &Call) -> Result<Option<Value>> {
-    let (open, role) = lock_for_change(call)?;
+    let (open, name, role) = lock_for_change(call)?;
     let included = open.included_names();
     let columns = match call.argument(3) {
         Some(list) => strings(list, "columns")?,
         None => included.clone(),
     };
     if let Some(unknown) = columns.iter().find(|column| !included.contains(column)) {
-        let message =
-            format!("index \"{}\" does not include a column \"{unknown}\"", open.relation.name());
+        let message = format!("index \"{name}\" does not include a column \"{unknown}\"");
         return Err(Error::new(ErrorKind::UnknownColumn, message)
             .with_hint("Only the columns of its INCLUDE list can be granted."));
     }
@@ -48,7 +47,7 @@ pub fn grant(call: &Call) -> Result<Option<Value>> {
     };
     rights.validate()?;
 
-    let (table, name) = (open.table.oid(), open.relation.name());
+    let table = open.table.oid();
     let stored = open.schema.rights().write();
     let replaced = stored.last(&Snapshot::latest(), &of_role(table, &name, role), |row| {
         let old = read(row, &included);
@@ -84,8 +83,8 @@ pub fn grant(call: &Call) -> Result<Option<Value>> {
 
 /// `psi.revoke`
 pub fn revoke(call: &Call) -> Result<Option<Value>> {
-    let (open, role) = lock_for_change(call)?;
-    let grant = of_role(open.table.oid(), &open.relation.name(), role);
+    let (open, name, role) = lock_for_change(call)?;
+    let grant = of_role(open.table.oid(), &name, role);
     open.schema.rights().write().delete(&Snapshot::latest(), &grant);
     session::next_command();
     Ok(Some(Value::void()))
@@ -140,8 +139,8 @@ pub fn forget_index(schema: Schema, table: Oid, name: &str) {
     }
 }
 
-/// The index and the role that a call's first two arguments name.
-fn lock_for_change(call: &Call) -> Result<(OpenIndex, Oid)> {
+/// The index that a call's first argument names, the name of its grants, and the second's role.
+fn lock_for_change(call: &Call) -> Result<(OpenIndex, String, Oid)> {
     let open = OpenIndex::lock_as_owner(call.required(0, "index")?.oid())?;
     session::require_writable(c"a change of psi grants");
     let name = call.required(1, "role")?;
@@ -149,6 +148,8 @@ fn lock_for_change(call: &Call) -> Result<(OpenIndex, Oid)> {
         State::UndefinedObject.error(format!("role \"{}\" does not exist", name.text()))
     })?;
     change_lock(open.table.oid()).acquire();
+    // Read while the index is valid: REINDEX CONCURRENTLY may rename it at any later moment.
+    let index_name = open.relation.name();
     if !open.relation.is_valid() {
         return Err(open.needs_reindex("A concurrent build or drop has not finished."));
     }
@@ -161,7 +162,7 @@ fn lock_for_change(call: &Call) -> Result<(OpenIndex, Oid)> {
         Ok(())
     })?;
     session::next_command();
-    Ok((open, role))
+    Ok((open, index_name, role))
 }
 
 /// Orders the changes to the grants on a table's indexes.

@@ -17,6 +17,8 @@ pub fn verify(call: &Call) -> Result<Vec<Row>> {
     let open = OpenIndex::lock_as_owner(call.required(0, "index")?.oid())?;
     index::require_settled(&open.table)?;
     let fault = |kind: &str, detail: &str| vec![Some(kind.into()), Some(detail.into())];
+    // Judged first, since REINDEX CONCURRENTLY may retire the index during any wait.
+    let defect = open.metadata().ok().and_then(|metadata| open.defect(&metadata.index));
     let (index, snapshot) = match readable(&open) {
         Ok(readable) => readable,
         Err(error) if error.kind() == ErrorKind::Changed => return Err(error),
@@ -24,14 +26,13 @@ pub fn verify(call: &Call) -> Result<Vec<Row>> {
             return Ok(vec![fault("unusable", error.detail().unwrap_or(error.message()))]);
         }
     };
-    // Judged now, since REINDEX CONCURRENTLY may retire the index during the scan.
-    let defect = open.defect(&index).map(|defect| fault("unusable", defect));
     let mut verifier = Verifier::new(&index, &Work::Maintenance);
     build::scan(&open.table, &open.relation, &index.layout, &snapshot, |_, row| {
         verifier.push(row)
     })?;
     let found = verifier.finish(&mut open.storage(&snapshot))?;
     Ok(defect
+        .map(|defect| fault("unusable", defect))
         .into_iter()
         .chain(found.iter().map(|found| fault(found.kind, &found.detail)))
         .collect())
