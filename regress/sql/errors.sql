@@ -30,3 +30,6 @@ SELECT name, keys, needs_reindex FROM psi.indexes;
 REINDEX INDEX i;
 SELECT test.agrees('i', test.letters());
 DROP TABLE t;
+
+-- A cast through text calls an input function without saying what its argument is.
+SELECT 'pg_monitor'::text::psi.role_ref;

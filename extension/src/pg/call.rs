@@ -52,15 +52,17 @@ pub(crate) use sql_functions;
 impl Call {
     /// The argument at `position`, unless it is NULL.
     pub fn argument(&self, position: usize) -> Option<Value> {
-        // SAFETY: the call has `nargs` arguments, of the types that its expression gives; only
-        // a type's input function is called without one, and its argument is a C string.
+        // SAFETY: the call has `nargs` arguments, of the types that its expression gives. Type
+        // input and libpq's fast path have none that does, and pass the declared types.
         unsafe {
             let argument = (*self.0).args.as_slice((*self.0).nargs as usize)[position];
             let flinfo = (*self.0).flinfo;
-            let ty = match (*flinfo).fn_expr.is_null() {
-                true => pg_sys::CSTRINGOID,
-                false => pg_sys::get_fn_expr_argtype(flinfo, position as i32),
-            };
+            let mut ty = pg_sys::get_fn_expr_argtype(flinfo, position as i32);
+            if ty == pg_sys::InvalidOid {
+                let (mut declared, mut count) = (ptr::null_mut(), 0);
+                pg_sys::get_func_signature((*flinfo).fn_oid, &mut declared, &mut count);
+                ty = std::slice::from_raw_parts(declared, count as usize)[position];
+            }
             (!argument.isnull).then(|| Value::new(argument.value, Type::new(ty, -1)))
         }
     }
