@@ -72,8 +72,12 @@ pub fn routine<M: AccessMethod>() -> Value {
 /// An index's options, each as `name=value`.
 pub fn options(index: &Relation) -> Vec<String> {
     let options = index.entry().rd_options;
-    // SAFETY: the cache holds null, or what `parse_options` returned.
-    if options.is_null() { Vec::new() } else { unsafe { option_list(options.into()) } }
+    if options.is_null() {
+        return Vec::new();
+    }
+    // SAFETY: the cache holds what `parse_options` returned. It is copied first, since any
+    // catalog look-up may reload the entry and free it.
+    unsafe { option_list(pg_sys::pg_detoast_datum_copy(options.cast()).into()) }
 }
 
 unsafe fn option_list(array: Datum) -> Vec<String> {
