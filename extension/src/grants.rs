@@ -54,10 +54,7 @@ pub fn grant(call: &Call) -> Result<Option<Value>> {
         row.delete();
         old
     });
-    let counting = |rights: &Rights| rights.counts_by_shuffling();
-    if let Some((old, new)) = replaced.and_then(|old| counting(&old.ok()?)).zip(counting(&rights))
-        && old != new
-    {
+    if replaced.and_then(Result::ok).is_some_and(|old| rights.is_undermined_by(&old)) {
         let warning =
             Error::remote("01000", "the grant changes between shuffled and masked counting")
                 .with_detail(

@@ -182,3 +182,25 @@ pub(crate) fn power(base: u64, exponent: u64, modulus: u64) -> u64 {
 pub(crate) fn inverse(value: u64, prime: u64) -> u64 {
     power(value, prime - 2, prime)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flooding_is_uniform_in_every_bit_and_leaves_the_plaintext_alone() {
+        let ring = Ring::new(8192, 3, &[62], 1);
+        let mut body = vec![0; 8192];
+        ring.flood(&mut body, 58, &mut Generator::fresh());
+        let prime = ring.primes[0] as i64;
+        let centred = body
+            .iter()
+            .map(|value| *value as i64)
+            .map(|value| if value > prime / 2 { value - prime } else { value });
+        assert!(centred.clone().all(|value| value % 3 == 0 && (value / 3).abs() <= 1 << 57));
+        for bit in 0..58 {
+            let ones = centred.clone().filter(|value| (value / 3) >> bit & 1 == 1).count();
+            assert!((3780..4412).contains(&ones), "bit {bit} is 1 in {ones} of 8192");
+        }
+    }
+}

@@ -233,11 +233,12 @@ impl Index<'_> {
 
         client.last_protocol = Some(plan.request().protocol);
         let request = plan.request().encode();
-        let answer =
-            client.wire.query(&description.name, &request, |wire| plan.run(wire, &client.host));
+        let answer = client
+            .wire
+            .query(&description.name, &request, |wire| plan.exchange(wire, &client.host));
         // Never retried here: a server that can provoke a retry can learn from it.
         self.is_stale = answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::Changed);
-        answer
+        answer?.open()
     }
 }
 

@@ -4,6 +4,8 @@
 //! a CRC-32. A reply repeats the id and the number, so neither side takes a message
 //! that is damaged, out of order or from another query.
 
+use super::query::Outcome;
+use super::table::Finish;
 use crate::codec::{Reader, Writer};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -129,8 +131,9 @@ impl Verdict {
         result.map_err(|error| _ = self.0.get_or_insert(error)).ok()
     }
 
-    pub fn release(self) -> Result<()> {
-        self.0.map_or(Ok(()), Err)
+    /// `finish`, unless an error was held.
+    pub fn then(self, finish: impl FnOnce() -> Result<Outcome> + 'static) -> Finish {
+        Box::new(|| self.0.map_or_else(finish, Err))
     }
 }
 

@@ -25,7 +25,7 @@ mod weights;
 pub use description::{Column, Description, Sizes};
 pub use filter::Cache;
 pub use link::{Channel, MAX_MESSAGE_BYTES};
-pub use plan::{Choice, Plan, choices};
+pub use plan::{Choice, Plan, Received, choices};
 pub use query::{Answer, JoinedRow, QueryKind, Question};
 pub use request::{MAX_KEYS, Request};
 pub use rights::Rights;

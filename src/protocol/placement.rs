@@ -11,38 +11,60 @@ pub(super) const fn capacity(bins: usize) -> usize {
 /// For each bin, the key placed there. It searches all augmenting paths, and so fails
 /// only if there is no placement at all.
 pub(super) fn place(choices: &[[usize; 3]], bins: usize) -> Result<Vec<Option<usize>>> {
-    const START: usize = usize::MAX;
-    let mut owners = vec![None; bins];
-    // The last key whose search reached each bin, and the bin that it came from.
-    let mut reached = vec![(usize::MAX, START); bins];
-    let mut queue = Vec::new();
-    for key in 0..choices.len() {
-        queue.clear();
-        let (mut mover, mut from, mut visited) = (key, START, 0);
+    const NONE: u32 = u32::MAX;
+    // A bin's key and that key's two other bins, so that a step reads one place in memory.
+    let mut held = vec![[NONE; 3]; bins];
+    let (mut taken, mut reached) = (Bits::new(bins), Bits::new(bins));
+    // Each bin of the present search, and the position in the queue that it was reached from.
+    let mut queue: Vec<(u32, usize)> = Vec::new();
+    for (key, own) in choices.iter().enumerate() {
+        let own = own.map(|bin| bin as u32);
+        let (mut next, mut from) = (&own[..], usize::MAX);
         let mut free = loop {
-            for bin in choices[mover] {
-                if reached[bin].0 != key {
-                    reached[bin] = (key, from);
-                    queue.push(bin);
+            if let Some(free) = next.iter().find(|bin| !taken.get(**bin)) {
+                break *free;
+            }
+            for bin in next {
+                if !reached.get(*bin) {
+                    reached.flip(*bin);
+                    queue.push((*bin, from));
                 }
             }
-            from = *queue.get(visited).ok_or_else(|| {
+            from = from.wrapping_add(1);
+            let (bin, _) = queue.get(from).ok_or_else(|| {
                 Error::new(ErrorKind::Internal, "the keys could not be placed in bins")
                     .with_hint("This is a matter of chance, and depends on the keys in the query.")
             })?;
-            visited += 1;
-            match owners[from] {
-                Some(owner) => mover = owner,
-                None => break from,
-            }
+            next = &held[*bin as usize][1..];
         };
-        while reached[free].1 != START {
-            owners[free] = owners[reached[free].1];
-            free = reached[free].1;
+        taken.flip(free);
+        while let Some((bin, before)) = queue.get(from) {
+            let [mover, a, b] = held[*bin as usize];
+            held[free as usize] = [mover, *bin, a ^ b ^ free];
+            (free, from) = (*bin, *before);
         }
-        owners[free] = Some(key);
+        let other = if own[0] == free { own[1] } else { own[0] };
+        held[free as usize] = [key as u32, other, own[0] ^ own[1] ^ own[2] ^ free ^ other];
+        queue.drain(..).for_each(|(bin, _)| reached.flip(bin));
     }
-    Ok(owners)
+    Ok(held.into_iter().map(|[key, ..]| (key != NONE).then_some(key as usize)).collect())
+}
+
+/// One bit for each bin, which stays in the processor's cache.
+struct Bits(Vec<u64>);
+
+impl Bits {
+    fn new(count: usize) -> Self {
+        Self(vec![0; count.div_ceil(64)])
+    }
+
+    fn get(&self, bin: u32) -> bool {
+        self.0[bin as usize / 64] >> (bin % 64) & 1 == 1
+    }
+
+    fn flip(&mut self, bin: u32) {
+        self.0[bin as usize / 64] ^= 1 << (bin % 64);
+    }
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use super::filter::{Cache, LocalFilter};
 use super::link::{Channel, Link};
 use super::query::{Answer, Field, JoinedRow, Outcome, QueryKind, Question};
 use super::request::Request;
-use super::table::{Client, Protocol};
+use super::table::{Client, Finish, Protocol};
 use super::weights::Weights;
 use crate::codec::Reader;
 use crate::error::{Error, ErrorKind, Result};
@@ -117,21 +117,45 @@ impl<'a> Plan<'a> {
         &self.request
     }
 
-    /// Runs the query over a channel to a server that has opened [`Self::request`].
-    pub fn run(self, channel: &mut dyn Channel, host: &dyn Host) -> Result<Answer> {
+    /// Talks to a server that has opened [`Self::request`].
+    pub fn exchange(self, channel: &mut dyn Channel, host: &dyn Host) -> Result<Received<'a>> {
         let Self { description, request, distinct, positions, weights, cache, cached } = self;
-        let link = Link::new(channel, request.id);
+        let (link, keys) = (Link::new(channel, request.id), &distinct);
         let client = Client {
             description,
             request: &request,
-            keys: &distinct,
+            keys,
             weights: &weights.units,
             link,
             host,
             cache,
             cached,
         };
-        Ok(match (request.protocol.spec().ask)(client)? {
+        let finish = (request.protocol.spec().ask)(client)?;
+        Ok(Received { description, request, positions, weight_scale: weights.scale, finish })
+    }
+
+    /// For a server that has nothing to learn from the client's timing.
+    pub fn run(self, channel: &mut dyn Channel, host: &dyn Host) -> Result<Answer> {
+        self.exchange(channel, host)?.open()
+    }
+}
+
+/// All that the server sent, not yet looked at.
+pub struct Received<'a> {
+    description: &'a Description,
+    request: Request,
+    positions: Vec<usize>,
+    weight_scale: i16,
+    finish: Finish,
+}
+
+impl Received<'_> {
+    /// How long this takes, and whether it fails, depends on the matches: so call it only
+    /// once the server has heard the last of the query.
+    pub fn open(self) -> Result<Answer> {
+        let Self { description, request, positions, weight_scale, finish } = self;
+        Ok(match finish()? {
             Outcome::Matches(found) => {
                 Answer::Matches(positions.iter().map(|at| *at > 0 && found[at - 1]).collect())
             }
@@ -147,7 +171,7 @@ impl<'a> Plan<'a> {
                 let scale =
                     |field: &Field| field.sum_type(&description.layout).map_or(0, |sum| sum.scale);
                 let scales =
-                    request.fields.iter().map(|field| scale(field).saturating_add(weights.scale));
+                    request.fields.iter().map(|field| scale(field).saturating_add(weight_scale));
                 Answer::Sums(
                     sums.into_iter()
                         .zip(scales)

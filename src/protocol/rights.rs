@@ -67,9 +67,16 @@ impl Rights {
         Ok(())
     }
 
-    /// For a grant of aggregates only: whether it counts by shuffling. What a partner
-    /// learned under one kind unmasks the other, so a change of kind takes a `REINDEX`.
-    pub fn counts_by_shuffling(&self) -> Option<bool> {
+    /// Whether what a role learned under an `earlier` grant can show it the matches behind
+    /// this one's aggregates, until a `REINDEX`. Every grant but one that only shuffles tells
+    /// which key has which tag, and that one shows which tags match.
+    pub fn is_undermined_by(&self, earlier: &Self) -> bool {
+        self.counts_by_shuffling()
+            .is_some_and(|shuffles| shuffles != (earlier.counts_by_shuffling() == Some(true)))
+    }
+
+    /// For a grant of aggregates only: whether it counts by shuffling.
+    fn counts_by_shuffling(&self) -> Option<bool> {
         (!self.shows_matches()).then(|| self.usable().any(|protocol| protocol.spec().shuffles))
     }
 
@@ -170,6 +177,16 @@ mod tests {
         assert!(
             by_ot(None, None) && !by_ot(Some(1), None) && by_ot(Some(1), Some(&[Protocol::Ot]))
         );
+    }
+
+    #[test]
+    fn a_change_to_or_from_shuffled_counting_takes_a_rebuild() {
+        let shuffled = rights(&[Count], Some(&[Protocol::Bins]));
+        let (masked, open) = (rights(&[Count], None), rights(&[Intersect], None));
+        assert!(shuffled.is_undermined_by(&masked) && shuffled.is_undermined_by(&open));
+        assert!(masked.is_undermined_by(&shuffled));
+        assert!(!shuffled.is_undermined_by(&shuffled) && !masked.is_undermined_by(&masked));
+        assert!(!open.is_undermined_by(&shuffled));
     }
 
     #[test]

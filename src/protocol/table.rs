@@ -45,9 +45,12 @@ pub(super) struct Spec {
     pub metered: bool,
     /// The cost of a request, given whether the client holds this index's filter.
     pub estimate: fn(&Description, &Request, bool) -> Cost,
-    pub ask: fn(Client) -> Result<Outcome>,
+    pub ask: fn(Client) -> Result<Finish>,
     pub serve: Start,
 }
+
+/// The client's work after its last message: all whose time or failure depends on the matches.
+pub(super) type Finish = Box<dyn FnOnce() -> Result<Outcome>>;
 
 /// Starts the server's role, given the grant's `min_count`.
 type Start = fn(&Request, u32, &mut Snapshot) -> Result<Box<dyn Serve>>;

@@ -39,6 +39,11 @@ impl Width {
         NONCE_BYTES + self.content_bytes()
     }
 
+    /// Whether some key's rows within `max_join_bytes` could need it.
+    pub fn is_possible(self, layout: &Layout) -> bool {
+        self <= Self::OF_ROW_COUNT || 1 << self.0 < 4 * usize::from(layout.max_join_bytes)
+    }
+
     pub fn decode(reader: &mut Reader) -> Result<Self> {
         reader.count(Self::COUNT - 1).map(|log| Self(log as u8))
     }
@@ -99,6 +104,12 @@ pub(crate) fn encrypt(tag: &Tag, column: usize, mut sealed: Vec<u8>) -> Vec<u8> 
     keys.apply(nonce, &mut sealed);
     sealed.extend(nonce.to_le_bytes());
     sealed
+}
+
+/// A width, and a payload of that width.
+pub(crate) fn read<'a>(reader: &mut Reader<'a>) -> Result<&'a [u8]> {
+    let width = Width::decode(reader)?;
+    reader.take(width.sealed_bytes())
 }
 
 /// Decrypts what [`seal`] made: a value or NULL for each row.

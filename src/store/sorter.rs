@@ -1,4 +1,5 @@
-//! Sorts records in bounded memory: sorted runs go to a temporary file and are merged.
+//! Sorts records in bounded memory: runs that fit the processor's cache are sorted, kept in
+//! memory or in a temporary file, and merged.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -9,20 +10,27 @@ use crate::codec::{Reader, Writer};
 use crate::error::Result;
 use crate::host::{Host, Scratch};
 
-/// A run is at least this large, so that runs stay few, and at most so large
-/// that sorting it does not hold up a cancel.
-const RUN_BYTES: Range<usize> = 1 << 20..96 << 20;
-/// Runs are written and read in pieces of whole records, of about this size.
+/// Runs start small, where sorting is fast, and grow with the input, so that they stay few;
+/// but never so large that sorting one holds up a cancel.
+const RUN_BYTES: Range<usize> = 4 << 20..64 << 20;
+/// Runs are kept in pieces of whole records, of about this size.
 const PIECE_BYTES: usize = 32 << 10;
 
 /// Collects records, to be read back in the order of their keys and then their bytes.
 #[derive(Default)]
 pub(crate) struct Sorter {
-    memory: Records,
+    unsorted: Records,
     file: Option<Box<dyn Scratch>>,
-    /// The pieces of each run, as offset and length, last first.
-    runs: Vec<Vec<(u64, usize)>>,
+    /// The pieces of each run, last first.
+    runs: Vec<Vec<Piece>>,
+    /// The bytes of all pieces.
+    sorted_bytes: usize,
     count: u64,
+}
+
+enum Piece {
+    Memory(Vec<u8>),
+    File { offset: u64, length: usize },
 }
 
 /// Records in memory.
@@ -36,14 +44,14 @@ pub(crate) struct Records {
 /// The sorted records.
 pub(crate) struct Sorted {
     file: Option<Box<dyn Scratch>>,
-    runs: BinaryHeap<Reverse<Run>>,
+    runs: BinaryHeap<Reverse<(u64, Box<Run>)>>,
 }
 
-/// A run that has a current record.
+/// A run that has a current record. The heap holds that record's key beside it.
 struct Run {
     piece: Records,
     position: usize,
-    pieces: Vec<(u64, usize)>,
+    pieces: Vec<Piece>,
 }
 
 impl Records {
@@ -82,51 +90,55 @@ fn record<'a>(bytes: &'a [u8], &(key, offset, length): &(u64, u32, u32)) -> (u64
 impl Sorter {
     #[inline]
     pub fn push(&mut self, key: u64, record: &[u8], host: &dyn Host) -> Result<()> {
-        self.memory.push(key, record);
+        self.unsorted.push(key, record);
         self.count += 1;
-        // Half, since the next sorter may fill while this one is read.
-        let limit = (host.memory_bytes() / 2).clamp(RUN_BYTES.start, RUN_BYTES.end);
-        if self.memory.memory_bytes() > limit { self.spill(host) } else { Ok(()) }
+        let bytes = self.unsorted.memory_bytes();
+        if bytes > RUN_BYTES.start && bytes > (self.sorted_bytes / 64).min(RUN_BYTES.end) {
+            self.end_run(host)?;
+        }
+        Ok(())
     }
 
     pub fn count(&self) -> u64 {
         self.count
     }
 
-    fn spill(&mut self, host: &dyn Host) -> Result<()> {
+    fn end_run(&mut self, host: &dyn Host) -> Result<()> {
         host.poll()?;
-        self.memory.sort();
-        let file = match &mut self.file {
-            Some(file) => file,
-            none => none.insert(host.scratch()?),
-        };
+        self.unsorted.sort();
         let (mut piece, mut pieces) = (Writer::new(), Vec::new());
-        let mut records = self.memory.iter();
-        while let Some((key, record)) = records.next() {
+        let count = self.unsorted.slots.len();
+        for (position, (key, record)) in self.unsorted.iter().enumerate() {
             piece.u64(key).bytes(record);
-            if piece.0.len() >= PIECE_BYTES || records.len() == 0 {
-                pieces.push((file.append(&piece.0)?, piece.0.len()));
-                piece.0.clear();
+            if piece.0.len() < PIECE_BYTES && position + 1 < count {
+                continue;
             }
+            self.sorted_bytes += piece.0.len();
+            // Half, since the next sorter may fill while this one is read.
+            pieces.push(if self.sorted_bytes <= host.memory_bytes() / 2 {
+                Piece::Memory(piece.0.clone())
+            } else {
+                let file = match &mut self.file {
+                    Some(file) => file,
+                    none => none.insert(host.scratch()?),
+                };
+                Piece::File { offset: file.append(&piece.0)?, length: piece.0.len() }
+            });
+            piece.0.clear();
         }
-        drop(records);
         pieces.reverse();
         self.runs.push(pieces);
-        self.memory.clear();
+        self.unsorted.clear();
         Ok(())
     }
 
     pub fn finish(mut self, host: &dyn Host) -> Result<Sorted> {
-        host.poll()?;
-        self.memory.sort();
+        self.end_run(host)?;
         let mut runs = BinaryHeap::new();
-        if !self.memory.slots.is_empty() {
-            runs.push(Reverse(Run { piece: self.memory, position: 0, pieces: Vec::new() }));
-        }
         for pieces in self.runs {
-            let mut run = Run { piece: Records::default(), position: 0, pieces };
+            let mut run = Box::new(Run { piece: Records::default(), position: 0, pieces });
             if run.load(&mut self.file)? {
-                runs.push(Reverse(run));
+                runs.push(Reverse((run.current().0, run)));
             }
         }
         Ok(Sorted { file: self.file, runs })
@@ -137,15 +149,17 @@ impl Sorted {
     /// The first record not passed yet.
     #[inline]
     pub fn current(&self) -> Option<(u64, &[u8])> {
-        self.runs.peek().map(|run| run.0.current())
+        self.runs.peek().map(|Reverse((_, run))| run.current())
     }
 
     #[inline]
     pub fn advance(&mut self) -> Result<()> {
         if let Some(mut first) = self.runs.peek_mut() {
-            let run = &mut first.0;
+            let Reverse((key, run)) = &mut *first;
             run.position += 1;
-            if run.position == run.piece.slots.len() && !run.load(&mut self.file)? {
+            if run.position < run.piece.slots.len() || run.load(&mut self.file)? {
+                *key = run.piece.slots[run.position].0;
+            } else {
                 PeekMut::pop(first);
             }
         }
@@ -171,12 +185,16 @@ impl Run {
 
     /// Reads the next piece, if there is one.
     fn load(&mut self, file: &mut Option<Box<dyn Scratch>>) -> Result<bool> {
-        let (Some((offset, length)), Some(file)) = (self.pieces.pop(), file) else {
-            return Ok(false);
-        };
         let Records { bytes, slots } = &mut self.piece;
-        bytes.resize(length, 0);
-        file.read_at(offset, bytes)?;
+        match self.pieces.pop() {
+            None => return Ok(false),
+            Some(Piece::Memory(piece)) => *bytes = piece,
+            Some(Piece::File { offset, length }) => {
+                bytes.resize(length, 0);
+                file.as_mut().expect("written to before").read_at(offset, bytes)?;
+            }
+        }
+        let length = bytes.len();
         slots.clear();
         let mut reader = Reader::stored(bytes);
         while !reader.is_empty() {
@@ -191,8 +209,7 @@ impl Run {
 impl Ord for Run {
     #[inline]
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        let key = |run: &Self| run.piece.slots[run.position].0;
-        key(self).cmp(&key(other)).then_with(|| self.current().cmp(&other.current()))
+        self.current().cmp(&other.current())
     }
 }
 
@@ -219,14 +236,14 @@ mod tests {
 
     #[test]
     fn spilled_records_come_back_in_order() {
-        let host = ProcessHost { threads: 1, memory_bytes: 0 };
+        let host = ProcessHost { threads: 1, memory_bytes: 5 << 20 };
         let mut generator = Generator::from_seed([3; 32]);
-        let mut records: Vec<(u64, Vec<u8>)> = (0..100_000)
+        let mut records: Vec<(u64, Vec<u8>)> = (0..400_000)
             .map(|i| (generator.below(5000), generator.array::<40>()[..i % 41].to_vec()))
             .collect();
         let mut sorter = Sorter::default();
         records.iter().for_each(|(key, record)| sorter.push(*key, record, &host).unwrap());
-        assert!(sorter.runs.len() >= 3);
+        assert!(sorter.runs.len() >= 3 && sorter.file.is_some());
         let sorted = sorter.finish(&host).unwrap().take_below(u64::MAX).unwrap();
         records.sort();
         assert!(sorted.iter().eq(records.iter().map(|(key, record)| (*key, &record[..]))));

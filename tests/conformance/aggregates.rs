@@ -46,6 +46,13 @@ fn a_threshold_is_reached_across_batches() {
 }
 
 #[test]
+fn bins_without_a_key_never_match() {
+    // At this rate, some of 8,192 empty bins would if each had a key's chance.
+    let mut table = Table::with_layout([row("a", 5)], |layout| layout.false_match_bits = 8);
+    (0..6).for_each(|_| table.check_by(&[Protocol::Shares], &[Sum], &keys(["a"])));
+}
+
+#[test]
 fn sums_are_exact_on_both_sides_of_every_limb() {
     for (digits, bits) in [(5, 15), (10, 31), (19, 63), (38, 126)] {
         let edges = (0..=bits).filter(|bit| [0, 18].contains(&(bit % 19)) || *bit == bits);

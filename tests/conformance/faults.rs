@@ -31,13 +31,14 @@ fn a_reply_to_another_query_is_refused() {
     }
 }
 
-/// Cuts, lengthens or empties a body, and mends the checksum so that the protocol sees it.
+/// Cuts or lengthens a body, or neither, and mends the checksum so that the protocol sees it.
 fn reshape(message: &mut Vec<u8>, how: usize) {
     message.truncate(message.len() - 4);
     match how {
         0 => message.truncate((message.len() - 1).max(12)),
         1 => message.push(0),
-        _ => message.extend([0xff; 32]),
+        2 => message.extend([0xff; 32]),
+        _ => {}
     }
     message.extend(crc32fast::hash(message).to_le_bytes());
 }
@@ -67,6 +68,30 @@ fn every_message_is_checked_for_its_length() {
                 );
             }
         }
+    }
+}
+
+#[test]
+fn a_reply_that_does_not_decrypt_changes_nothing_that_the_client_sends() {
+    let (mut table, asked) = (Table::new([row(1, 1)]), keys(0..11_071));
+    for (protocol, kind) in [
+        (Protocol::Bins, QueryKind::Join),
+        (Protocol::Shares, QueryKind::Count),
+        (Protocol::Pepsi, QueryKind::Count),
+    ] {
+        let [sound, spoiled] = [false, true].map(|spoil| {
+            let (mut sent, mut spoil) = (Vec::new(), spoil);
+            let mut wire = |is_sent: bool, bytes: &mut Vec<u8>| {
+                sent.extend(is_sent.then_some(bytes.len()));
+                if !is_sent && bytes.len() > 100_000 && std::mem::take(&mut spoil) {
+                    bytes[100..4000].fill(0x55);
+                    reshape(bytes, 3);
+                }
+            };
+            (table.ask_over(protocol, &question(kind), &asked, None, &mut wire), sent)
+        });
+        assert!(sound.0.is_ok() && spoiled.0.unwrap_err().message().contains("does not decrypt"));
+        assert_eq!(sound.1, spoiled.1, "{protocol}");
     }
 }
 

@@ -13,7 +13,7 @@ use crate::crypto::seal::{Ciphertext, Context};
 use crate::error::Result;
 
 /// The client's public key, with which a reply is made to tell nothing but its plaintext.
-pub(crate) struct Veil(Vec<Residues>);
+pub(crate) struct Veil(pub(super) Vec<Residues>);
 
 impl Evaluator {
     /// The key is an encryption of zero, sent like a power.

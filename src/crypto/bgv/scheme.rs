@@ -97,7 +97,7 @@ impl Scheme {
     /// The bits that a reply keeps of each coefficient, for each of its polynomials.
     ///
     /// Polynomial `i` is multiplied by the `i`-th power of the secret key, and its rounding
-    /// error with it. The first adds at most a sixteenth of the modulus, the others an eighth.
+    /// error with it. The first adds at most a sixteenth of the modulus, the others about an eighth.
     pub(super) fn reply_bits(&self) -> &'static [u32] {
         &[24, 32, 39, 46][..=self.radices.len()]
     }

@@ -149,22 +149,46 @@ fn veiled_replies_are_masked_flooded_and_still_decrypt() {
 }
 
 #[test]
-fn every_polynomial_of_a_veiled_reply_is_re_randomised() {
-    let batch = Batch::new(Scheme::with_digits(26, 3, Some(1)).unwrap());
-    let (veil, prime) = (batch.veil(), batch.evaluator.ring.primes[0]);
-    let plain = batch.evaluator.coefficients(batch.evaluate(27));
-    let veiled = batch.evaluator.veiled(batch.evaluate(27), &veil).0;
-    let halves = |all: Vec<u64>| {
-        all.chunks(batch.scheme.primes * SLOTS).map(<[u64]>::to_vec).collect::<Vec<_>>()
-    };
-    for (plain, veiled) in halves(plain).iter().zip(halves(veiled)) {
-        // A small error alone would leave the difference near zero.
-        let differences = plain[..SLOTS].iter().zip(veiled).map(|(a, b)| (a + prime - b) % prime);
-        let far = differences
-            .filter(|difference| (prime / 4..prime / 4 * 3).contains(difference))
-            .count();
-        assert!(far > SLOTS * 45 / 100);
+fn every_polynomial_of_a_veiled_reply_is_re_randomised_afresh() {
+    let mut batch = Batch::new(Scheme::with_digits(26, 3, Some(1)).unwrap());
+    let (veil, length) = (batch.veil(), batch.scheme.primes * SLOTS);
+    // The value is zero, so all that is left is the veil.
+    let [(veiled, mask), (again, other_mask)] =
+        [(); 2].map(|()| batch.evaluator.veiled(batch.evaluate(0), &veil));
+    assert!(mask != other_mask && veiled[3 * length..] != again[3 * length..]);
+    // If one shift were left out, the polynomials after it would decrypt by themselves.
+    for first in [1, 2] {
+        assert!(batch.open(&veiled[first * length..]).1 >= 30 * batch.scheme.primes as u32 - 1);
     }
+
+    let prime = &batch.evaluator.primes[0];
+    let modulus = u64::from(prime.modulus);
+    let is_large = |values: &[u32], unit: u64| {
+        let scale = crate::crypto::ring::inverse(unit, modulus);
+        values
+            .iter()
+            .filter(|value| {
+                (1000..modulus - 1000).contains(&(u64::from(**value) * scale % modulus))
+            })
+            .count()
+            > SLOTS / 2
+    };
+    // With one randomiser for all shifts, the middle two would differ by small errors only.
+    let difference: Vec<u32> = (0..SLOTS)
+        .map(|i| ((veiled[length + i] + modulus - veiled[2 * length + i]) % modulus) as u32)
+        .collect();
+    assert!(is_large(&difference, MODULUS.into()));
+    // Without an error, the last would be the public key times the randomiser.
+    let mut last: Vec<u32> =
+        veiled[3 * length..][..SLOTS].iter().map(|value| *value as u32).collect();
+    prime.plan.fwd(&mut last);
+    for (value, key) in last.iter_mut().zip(&veil.0[0][1]) {
+        *value = (u64::from(*value) * crate::crypto::ring::inverse((*key).into(), modulus)
+            % modulus) as u32;
+    }
+    prime.plan.inv(&mut last);
+    prime.plan.normalize(&mut last);
+    assert!(is_large(&last, crate::crypto::ring::inverse(1 << 32, modulus)));
 }
 
 #[test]

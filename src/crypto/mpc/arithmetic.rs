@@ -231,6 +231,19 @@ impl Party {
         gate: bool,
         shares: &[U256],
     ) -> Result<Option<Vec<U256>>> {
+        let (open, theirs) = self.gated_shares(ring, gate, shares).await?;
+        Ok(open.then(|| {
+            theirs.into_iter().zip(shares).map(|(theirs, own)| ring.add(theirs, *own)).collect()
+        }))
+    }
+
+    /// All that the client gets: the gate, and the server's shares times it.
+    pub(super) async fn gated_shares(
+        &mut self,
+        ring: Wide,
+        gate: bool,
+        shares: &[U256],
+    ) -> Result<(bool, Vec<U256>)> {
         let length = shares.len();
         if !self.is_client() {
             let products = self
@@ -242,7 +255,7 @@ impl Party {
                 .map(|(a, b)| ring.add(*a, ring.when(gate, *b)))
                 .collect();
             self.wire.write(|message| ring.write(&gated, message.bool(gate)));
-            return Ok(None);
+            return Ok((false, Vec::new()));
         }
         let products = self.client_bits_times(ring, &[gate], &[], length).await?;
         let (theirs, gated) = self
@@ -251,11 +264,6 @@ impl Party {
                 Ok((message.bool()?, ring.read(length, message)?))
             })
             .await?;
-        let sums = products
-            .iter()
-            .zip(gated)
-            .zip(shares)
-            .map(|((a, b), own)| ring.add(ring.add(*a, b), *own));
-        Ok((gate ^ theirs).then(|| sums.collect()))
+        Ok((gate ^ theirs, products.iter().zip(gated).map(|(a, b)| ring.add(*a, b)).collect()))
     }
 }

@@ -72,10 +72,10 @@ fn the_multiplexer_keeps_or_clears_whole_vectors() {
             .select(Slot, &bits, &(0..600).map(|i| value(party.is_client(), i)).collect::<Vec<_>>())
             .await
     });
-    for i in 0..600 {
+    for (i, (client, server)) in shares[0].iter().zip(&shares[1]).enumerate() {
         let expected = Slot
             .when(bit(true, i / 3) ^ bit(false, i / 3), Slot.add(value(true, i), value(false, i)));
-        assert_eq!(Slot.add(shares[0][i], shares[1][i]), expected);
+        assert_eq!(Slot.add(*client, *server), expected);
     }
     assert!(
         shares.iter().all(|shares| looks_random(shares.iter().map(|share| *share > MODULUS / 2)))
@@ -133,13 +133,16 @@ fn a_closed_gate_sends_nothing_of_the_servers_share() {
     for gates in [[false, false], [true, true], [true, false], [false, true]] {
         let play = async move |party: &mut Party| {
             let server = usize::from(!party.is_client());
-            party.reveal_if(WIDE, gates[server], &[[5, SECRET][server].into()]).await
+            party.gated_shares(WIDE, gates[server], &[[5, SECRET][server].into()]).await
         };
         let shown = both_with(play, |_, message| {
             assert!(!message.windows(16).any(|bytes| bytes == SECRET.to_le_bytes()));
         });
-        let shown = shown.unwrap().map(|shown| shown.map(|sums| sums[0].as_u128()));
-        assert_eq!(shown, [(gates[0] != gates[1]).then_some(SECRET + 5), None]);
+        let [(open, theirs), _] = shown.unwrap();
+        assert_eq!(
+            (open, theirs[0].as_u128()),
+            if gates[0] == gates[1] { (false, 0) } else { (true, SECRET) }
+        );
     }
 }
 
@@ -156,4 +159,24 @@ fn the_client_checks_every_matrix_from_the_server() {
             .for_each(|byte| *byte ^= 0xff);
     });
     assert!(result.unwrap_err().message().contains("not consistent"));
+}
+
+#[test]
+fn what_the_server_sends_looks_random_whatever_its_inputs_are() {
+    let mut messages = Vec::new();
+    let equality = async |party: &mut Party| party.equal(vec![0; 500], 4).await;
+    both_with(equality, |_, message| messages.push(message.clone())).unwrap();
+    // Without their pads, the 500 tables of 16 bits would take two values.
+    let tables = messages[1].as_chunks::<2>().0.iter().collect::<std::collections::BTreeSet<_>>();
+    assert!(tables.len() > 450);
+
+    let gates = async |party: &mut Party| {
+        let mut triples = party.triples(4000).await?;
+        party.and(&[(false, 0); 4000], 7, &mut triples).await
+    };
+    messages.clear();
+    both_with(gates, |_, message| messages.push(message.clone())).unwrap();
+    assert!(
+        (0..8).all(|bit| looks_random(messages[1][..4000].iter().map(|byte| byte >> bit & 1 == 1)))
+    );
 }

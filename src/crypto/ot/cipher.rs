@@ -40,39 +40,47 @@ pub(crate) struct RowHash(pub u128);
 const TRANSFERS_PER_KEY: u64 = 64;
 
 impl RowHash {
-    /// `words` pads for each row in turn. A row comes with its transfer's number; those
-    /// should rise, and may repeat.
+    /// `words` pads for each row and each of the `offsets` that it is XORed with, in turn. A
+    /// row comes with its transfer's number; those should rise, and may repeat.
     pub fn pads<const W: usize>(
         self,
         rows: impl Iterator<Item = (u64, Row<W>)>,
+        offsets: &[Row<W>],
         words: usize,
     ) -> Vec<u128> {
-        let (mut rows, mut pads) = (rows.peekable(), Vec::new());
-        let (mut group, mut states) = (Vec::new(), Vec::new());
-        while let Some(key) = rows.peek().map(|(number, _)| number / TRANSFERS_PER_KEY) {
-            group.clear();
-            group.extend(std::iter::from_fn(|| {
-                rows.next_if(|(number, _)| number / TRANSFERS_PER_KEY == key)
-            }));
-            let cipher = Cipher::new((self.0 ^ u128::from(key)).to_le_bytes());
+        let rows: Vec<_> = rows.collect();
+        let (mut pads, mut states) = (vec![0; rows.len() * offsets.len() * words], Vec::new());
+        let mut rest = &mut pads[..];
+        for group in rows.chunk_by(|a, b| a.0 / TRANSFERS_PER_KEY == b.0 / TRANSFERS_PER_KEY) {
+            let cipher =
+                Cipher::new((self.0 ^ u128::from(group[0].0 / TRANSFERS_PER_KEY)).to_le_bytes());
             states.clear();
-            states.resize(group.len(), 0u128);
+            states.resize(group.len() * offsets.len(), 0u128);
             for word in 0..W {
-                states.iter_mut().zip(&group).for_each(|(state, (_, row))| *state ^= row[word]);
+                for (states, (_, row)) in states.chunks_exact_mut(offsets.len()).zip(group) {
+                    states
+                        .iter_mut()
+                        .zip(offsets)
+                        .for_each(|(state, offset)| *state ^= row[word] ^ offset[word]);
+                }
                 cipher.encrypt(&mut states);
             }
-            let start = pads.len();
-            pads.resize(start + group.len() * words, 0);
-            for ((pads, state), (number, _)) in
-                pads[start..].chunks_exact_mut(words).zip(&states).zip(&group)
-            {
-                pads.iter_mut()
-                    .zip(0..)
-                    .for_each(|(pad, word)| *pad = state ^ (u128::from(*number) << 64 | word));
+            let pads = rest.split_off_mut(..states.len() * words).expect("room for every pad");
+            let by_row = pads
+                .chunks_exact_mut(offsets.len() * words)
+                .zip(states.chunks_exact(offsets.len()));
+            for ((pads, states), (number, _)) in by_row.zip(group) {
+                for word in 0..words {
+                    let tweak = u128::from(*number) << 64 | word as u128;
+                    states
+                        .iter()
+                        .enumerate()
+                        .for_each(|(at, state)| pads[at * words + word] = state ^ tweak);
+                }
             }
-            cipher.encrypt(&mut pads[start..]);
-            for (pads, state) in pads[start..].chunks_exact_mut(words).zip(&states) {
-                pads.iter_mut().for_each(|pad| *pad ^= state);
+            cipher.encrypt(pads);
+            for word in 0..words {
+                states.iter().enumerate().for_each(|(at, state)| pads[at * words + word] ^= state);
             }
         }
         pads
@@ -93,8 +101,8 @@ mod tests {
     #[test]
     fn a_pad_depends_on_its_row_its_number_and_its_place_alone() {
         let rows = [(1, [5, 6]), (1, [5, 7]), (1, [4, 6]), (2, [5, 6]), (65, [5, 6])];
-        let mut pads = RowHash(3).pads(rows.into_iter(), 2);
-        assert_eq!(RowHash(3).pads(rows[3..4].iter().copied(), 1), [pads[6]]);
+        let mut pads = RowHash(3).pads(rows.into_iter(), &[[0; 2]], 2);
+        assert_eq!(RowHash(3).pads(rows[3..4].iter().copied(), &[[0; 2]], 1), [pads[6]]);
         pads.sort();
         pads.dedup();
         assert_eq!(pads.len(), 10);

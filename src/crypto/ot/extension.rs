@@ -245,12 +245,7 @@ impl<const W: usize> Rows<W> {
     /// `words` pads for each row and each of `offsets` in turn. A sender's offset for a
     /// codeword is that codeword `∧ Δ`; a receiver's only offset is zero.
     pub fn pads(&self, offsets: &[Row<W>], words: usize) -> Vec<u128> {
-        let shifted = self.rows.iter().zip(self.first..).flat_map(|(row, number)| {
-            offsets.iter().map(move |offset| {
-                (number, std::array::from_fn::<_, W, _>(|word| row[word] ^ offset[word]))
-            })
-        });
-        self.hash.pads(shifted, words)
+        self.hash.pads((self.first..).zip(self.rows.iter().copied()), offsets, words)
     }
 }
 

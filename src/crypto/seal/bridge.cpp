@@ -106,17 +106,16 @@ void remask(const Context &context, const Secret &secret, Ciphertext ciphertext,
     using namespace seal::util;
     const size_t n = context.degree(), primes = ciphertext.coeff_modulus_size();
     const auto &level = context.level(primes);
-    set_form(context, ciphertext, true);
-    std::copy_n(mask, primes * n, body);
+    set_form(context, ciphertext, false);
     for (size_t i = 0; i < primes; i++) {
         const auto &modulus = level.parms().coeff_modulus()[i];
         uint64_t *out = body + i * n;
+        sub_poly_coeffmod(ciphertext.data(1) + i * n, mask + i * n, n, modulus, out);
         ntt_negacyclic_harvey(out, level.small_ntt_tables()[i]);
-        sub_poly_coeffmod(ciphertext.data(1) + i * n, out, n, modulus, out);
         dyadic_product_coeffmod(out, secret.generator.secret_key().data().data() + i * n, n,
                                 modulus, out);
-        add_poly_coeffmod(out, ciphertext.data(0) + i * n, n, modulus, out);
         inverse_ntt_negacyclic_harvey(out, level.small_ntt_tables()[i]);
+        add_poly_coeffmod(out, ciphertext.data(0) + i * n, n, modulus, out);
     }
 }
 

@@ -23,7 +23,7 @@ use super::link::Verdict;
 use super::placement::capacity;
 use super::query::{Outcome, QueryKind};
 use super::request::Request;
-use super::table::{Client, Cost, Serve, Spec};
+use super::table::{Client, Cost, Finish, Serve, Spec};
 use super::tags::{self, TagServer};
 use crate::codec::{Reader, Writer};
 use crate::crypto::bgv::{SLOTS, Scheme};
@@ -122,7 +122,7 @@ fn estimate(description: &Description, request: &Request, _cached: bool) -> Cost
     evaluation + tags::cost(description.layout.curve, request.keys)
 }
 
-fn ask(mut client: Client) -> Result<Outcome> {
+fn ask(mut client: Client) -> Result<Finish> {
     let shape =
         client.link.exchange(&[], |reply| BinsShape::decode(reply, &client.description.layout))?;
     let params = Params::for_request(shape, client.request);
@@ -158,13 +158,13 @@ fn ask(mut client: Client) -> Result<Outcome> {
             &mut read,
         )?;
     }
-    verdict.release()?;
-    match client.request.kind {
+    let request = client.request.clone();
+    Ok(verdict.then(move || match request.kind {
         QueryKind::Join => {
-            join::rows(client.request, &params.shape, &tags, found, &long).map(Outcome::Rows)
+            join::rows(&request, &params.shape, &tags, found, &long).map(Outcome::Rows)
         }
         kind => Ok(Outcome::of_matches(kind, found.iter().map(Option::is_some).collect())),
-    }
+    }))
 }
 
 struct BinsServer {

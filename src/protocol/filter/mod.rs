@@ -18,7 +18,7 @@ use super::description::Description;
 use super::link::unexpected;
 use super::query::{Outcome, QueryKind};
 use super::request::Request;
-use super::table::{Client, Cost, Serve, Spec};
+use super::table::{Client, Cost, Finish, Serve, Spec};
 use super::tags::{self, TagServer};
 use crate::codec::{Reader, Writer};
 use crate::error::{Error, ErrorKind, Result};
@@ -60,13 +60,13 @@ fn estimate(description: &Description, request: &Request, cached: bool) -> Cost 
     filter + tags::cost(description.layout.curve, request.keys)
 }
 
-fn ask(mut client: Client) -> Result<Outcome> {
+fn ask(mut client: Client) -> Result<Finish> {
     let filter = sync(&mut client)?;
     let tags = tags::fetch(&mut client)?;
-    Ok(Outcome::of_matches(
-        client.request.kind,
-        tags.iter().map(|tag| filter.contains(tag)).collect(),
-    ))
+    let kind = client.request.kind;
+    Ok(Box::new(move || {
+        Ok(Outcome::of_matches(kind, tags.iter().map(|tag| filter.contains(tag)).collect()))
+    }))
 }
 
 /// The server's present filter, by the cheapest way to it.

@@ -9,8 +9,8 @@ use crate::error::{Error, Result};
 use crate::protocol::link::Verdict;
 use crate::protocol::placement::place;
 use crate::protocol::query::{Outcome, QueryKind, rows_of_columns};
-use crate::protocol::table::Client;
-use crate::store::payload::{self, Width};
+use crate::protocol::table::{Client, Finish};
+use crate::store::payload;
 
 /// Messages sent before their replies are read.
 const WINDOW: usize = 32;
@@ -22,7 +22,7 @@ struct Own {
     payload_keys: Vec<Tag>,
 }
 
-pub(super) fn ask(mut client: Client) -> Result<Outcome> {
+pub(super) fn ask(mut client: Client) -> Result<Finish> {
     let (request, seed, mut greeting) = (client.request, random(), Writer::new());
     let setup = ReceiverSetup::start(WORDS, greeting.raw(&seed));
     client.link.send(&greeting.0)?;
@@ -42,9 +42,8 @@ pub(super) fn ask(mut client: Client) -> Result<Outcome> {
     let own = transfer(&mut client, receiver, &hashing, &items, &owners, length)?;
     drop((items, owners));
 
-    let joins = request.kind == QueryKind::Join;
-    let mut matches = vec![false; client.keys.len()];
-    let mut rows = vec![Vec::new(); if joins { client.keys.len() } else { 0 }];
+    // For each key that matches, its payloads as they came.
+    let mut found: Vec<Option<Box<[u8]>>> = vec![None; client.keys.len()];
     let (mut next, mut previous) = (0, 0);
     download(&mut client, 3 * server_keys, |reply| {
         let mut mask = [0; 16];
@@ -54,27 +53,31 @@ pub(super) fn ask(mut client: Client) -> Result<Outcome> {
             mask >= std::mem::replace(&mut previous, mask),
             "the masks are out of order",
         )?;
-        let sealed = request.payloads().map(|column| {
-            let width = Width::decode(reply)?;
-            Ok((column, reply.take(width.sealed_bytes())?))
-        });
-        let sealed = sealed.collect::<Result<Vec<_>>>()?;
+        let rest = reply.peek();
+        request.payloads().try_for_each(|_| payload::read(reply).map(drop))?;
         while let Some((own_mask, key)) = own.masks.get(next).filter(|(own, _)| *own <= mask) {
-            matches[*key] = *own_mask == mask;
-            if joins && matches[*key] {
-                let columns = sealed.iter().map(|(column, sealed)| {
-                    payload::open(&own.payload_keys[*key], *column, sealed)
-                });
-                rows[*key] = verdict
-                    .hold(columns.collect::<Result<_>>().and_then(rows_of_columns))
-                    .unwrap_or_default();
-            }
+            found[*key] =
+                (*own_mask == mask).then(|| rest[..rest.len() - reply.peek().len()].into());
             next += 1;
         }
         Ok(())
     })?;
-    verdict.release()?;
-    Ok(if joins { Outcome::Rows(rows) } else { Outcome::Matches(matches) })
+    let request = request.clone();
+    Ok(verdict.then(move || {
+        if request.kind == QueryKind::Intersect {
+            return Ok(Outcome::Matches(found.iter().map(Option::is_some).collect()));
+        }
+        let rows = found.iter().zip(&own.payload_keys).map(|(sealed, key)| {
+            let Some(mut sealed) = sealed.as_deref().map(Reader::message) else {
+                return Ok(Vec::new());
+            };
+            let columns = request
+                .payloads()
+                .map(|column| payload::open(key, column, payload::read(&mut sealed)?));
+            rows_of_columns(columns.collect::<Result<_>>()?)
+        });
+        rows.collect::<Result<_>>().map(Outcome::Rows)
+    }))
 }
 
 /// Makes one transfer for each bin. An empty bin's looks like any other.

@@ -171,7 +171,8 @@ impl Transfer {
                     (rows.first + at as u64, row)
                 },
             );
-            for ((_, record), pads) in keys.iter().zip(rows.hash.pads(shifted, words).chunks(words))
+            for ((_, record), pads) in
+                keys.iter().zip(rows.hash.pads(shifted, &[[0; WORDS]], words).chunks(words))
             {
                 let mut contents = Reader::stored(&record[16..]);
                 sent.0.clear();

@@ -16,7 +16,7 @@ use crate::host::parallel;
 use crate::protocol::link::Verdict;
 use crate::protocol::placement::place;
 use crate::protocol::query::{JoinedRow, Outcome, QueryKind, rows_of_columns};
-use crate::protocol::table::Client;
+use crate::protocol::table::{Client, Finish};
 use crate::protocol::tags;
 use crate::store::payload::{self, Width};
 
@@ -31,10 +31,10 @@ pub(super) struct Asker<'a> {
 /// The tag that each bin holds, and its position in the batch.
 pub(super) type Placed = Vec<Option<(usize, Tag)>>;
 
-pub(super) fn ask(client: Client) -> Result<Outcome> {
+pub(super) fn ask(client: Client) -> Result<Finish> {
     let (kind, asked) = (client.request.kind, client.request.keys);
     let (mut asker, tags) = Asker::start(client)?;
-    let (mut matches, mut rows) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
     let mut limb_sums = vec![0u64; asker.params.limbs()];
     let mut verdict = Verdict::default();
     for (batch, tags) in tags.chunks(BATCH_KEYS).enumerate() {
@@ -54,21 +54,20 @@ pub(super) fn ask(client: Client) -> Result<Outcome> {
                 }
             }
         }
-        for (tag, limbs) in tags.iter().zip(limbs).filter(|_| kind.shows_matches()) {
-            matches.push(limbs.first() == Some(&1));
-            if kind == QueryKind::Join {
-                rows.extend(verdict.hold(joined_rows(&asker.params, tag, &limbs)));
-            }
+        found.extend(limbs);
+    }
+    let params = asker.params;
+    Ok(verdict.then(move || match kind {
+        QueryKind::Intersect => {
+            Ok(Outcome::Matches(found.iter().map(|limbs| limbs == &[1]).collect()))
         }
-    }
-    verdict.release()?;
-    let totals = totals(&asker.params, &limb_sums);
-    match kind {
-        QueryKind::Intersect => Ok(Outcome::Matches(matches)),
-        QueryKind::Join => Ok(Outcome::Rows(rows)),
-        QueryKind::Count => Outcome::of_count(totals[0], asked),
-        QueryKind::Sum | QueryKind::WeightedSum => Ok(Outcome::Sums(totals)),
-    }
+        QueryKind::Join => {
+            let rows = tags.iter().zip(&found).map(|(tag, limbs)| joined_rows(&params, tag, limbs));
+            rows.collect::<Result<_>>().map(Outcome::Rows)
+        }
+        QueryKind::Count => Outcome::of_count(totals(&params, &limb_sums)[0], asked),
+        QueryKind::Sum | QueryKind::WeightedSum => Ok(Outcome::Sums(totals(&params, &limb_sums))),
+    }))
 }
 
 /// Each total, from the sums of its limbs over all bins, in which the masks cancel.
@@ -103,7 +102,12 @@ impl<'a> Asker<'a> {
         let (layout, request) = (&client.description.layout, client.request);
         let params = client.link.exchange(&[], |reply| {
             let (keys, nonce) = (reply.count(1 << 40)? as u64, reply.array()?);
-            let widths = request.payloads().map(|_| Width::decode(reply)).collect::<Result<_>>()?;
+            let widths: Vec<_> =
+                request.payloads().map(|_| Width::decode(reply)).collect::<Result<_>>()?;
+            reply.require(
+                widths.iter().all(|width| width.is_possible(layout)),
+                "a width is out of range",
+            )?;
             Ok(Params::new(layout, request, keys, widths, nonce))
         })?;
         let tags = tags::fetch(&mut client)?;

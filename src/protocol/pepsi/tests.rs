@@ -43,6 +43,7 @@ fn low_total(limbs: &[Vec<u32>]) -> u32 {
 fn every_bin_of_a_sum_is_masked() {
     let limbs = sum_limbs(|_| {});
     assert_eq!(low_total(&limbs), (10..20).sum::<u32>());
+    assert!(limbs[0] != sum_limbs(|_| {})[0], "two queries have the same masks");
     for limb in &limbs {
         let high = limb.iter().filter(|slot| **slot >= 1 << 15).count();
         assert!((BINS * 47 / 100..BINS * 53 / 100).contains(&high), "{high} slots are high");
@@ -77,6 +78,25 @@ fn no_batch_shows_its_own_count() {
     let counts = counts.unwrap();
     assert_eq!(counts[0].wrapping_add(counts[1]), 1);
     assert!(counts.iter().all(|count| *count > 1));
+}
+
+#[test]
+fn no_pad_is_used_twice() {
+    let (pads, _) = fixture().with_client(Protocol::Pepsi, QueryKind::Count, &[], &[], |client| {
+        let pads = |nonce: u8, batch: usize, bin: usize, first: usize| {
+            let params =
+                Params::new(&client.description.layout, client.request, 0, Vec::new(), [nonce; 32]);
+            params.pads(&Tag::default(), batch, bin, &(first..first + 4))
+        };
+        Ok([
+            pads(0, 0, 0, 0),
+            pads(1, 0, 0, 0),
+            pads(0, 1, 0, 0),
+            pads(0, 0, 1, 0),
+            pads(0, 0, 0, 32),
+        ])
+    });
+    assert_eq!(std::collections::BTreeSet::from(pads.unwrap()).len(), 5);
 }
 
 /// Both parties' halves of the encryption, at one Hamming weight.

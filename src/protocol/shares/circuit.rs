@@ -21,7 +21,7 @@ const COUNT_BITS: u32 = 32;
 /// What is public about the computation.
 pub(super) struct Circuit {
     slices: usize,
-    /// The bits of the slices' hashes that are compared.
+    /// The bits that are compared: a hash of the slices, and whether the bin is empty.
     compared_bits: usize,
     /// For each total, its limbs. A count has none.
     limbs: Vec<usize>,
@@ -50,7 +50,7 @@ pub(super) struct Tally {
 
 impl Circuit {
     pub fn new(shape: &BinsShape, layout: &Layout, request: &Request, limbs: Vec<usize>) -> Self {
-        let chances = shape.partitions.next_power_of_two().ilog2() as usize + 2;
+        let chances = shape.partitions.next_power_of_two().ilog2() as usize + 3;
         let bits =
             request.fields.iter().map(|field| field.sum_bits(layout) + request.weight_bits).max();
         Self {
@@ -121,8 +121,13 @@ impl Tally {
         let packed = cells().map(|(partition, bin)| {
             [partition[..slices].iter().fold(0, |high, slots| high << 24 | u128::from(slots[bin]))]
         });
-        let hashes = RowHash(0).pads((0..).zip(packed), 1);
-        let matches = party.equal(hashes, self.circuit.compared_bits).await?;
+        let hashes = RowHash(0).pads((0..).zip(packed), &[[0]], 1);
+        // One bit is kept apart from the hash, so that an empty bin never matches by chance.
+        let hashes = hashes
+            .into_iter()
+            .zip(cells())
+            .map(|(hash, (partition, bin))| hash << 1 | u128::from(partition[0][bin] == NO_KEY));
+        let matches = party.equal(hashes.collect(), self.circuit.compared_bits).await?;
 
         // At most one partition of a bin matches, so the sum over them is its limbs or zero.
         let client = party.is_client();

@@ -21,7 +21,7 @@ use super::description::Description;
 use super::link::{Verdict, unexpected};
 use super::query::{Outcome, QueryKind};
 use super::request::Request;
-use super::table::{Client, Cost, Serve, Spec};
+use super::table::{Client, Cost, Finish, Serve, Spec};
 use super::tags::{self, TagServer};
 use crate::codec::{Reader, Writer};
 use crate::crypto::bgv::SLOTS;
@@ -49,6 +49,16 @@ fn derive(shape: BinsShape, layout: &Layout, request: &Request) -> (Params, Circ
     let circuit =
         Circuit::new(&shape, layout, request, limbs.iter().map(|limbs| limbs.len()).collect());
     (Params::new(shape, limbs.into_iter().flatten(), request.keys, true), circuit)
+}
+
+/// Each side holds its shares of a whole batch.
+fn check_size(params: &Params) -> Result<()> {
+    const MOST_BYTES: usize = 256 << 20;
+    if params.shape.most_partitions() * params.positions.len() * SLOTS * 4 <= MOST_BYTES {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::Limit, "the sum is too wide for an index of this size")
+        .with_hint("Ask for fewer columns at a time."))
 }
 
 fn estimate(description: &Description, request: &Request, _cached: bool) -> Cost {
@@ -99,8 +109,7 @@ fn gather(
                     // An empty bin claims a slice that no slot can hold, and so matches nothing.
                     let Some((key, place)) = owner else { return Vec::new() };
                     let pads = request.fields.iter().flat_map(|field| {
-                        pads(&tags[*key], field.column())
-                            .take(params.shape.limbs(field.column()).len())
+                        pads(&tags[*key], field.column(), params.shape.limbs(field.column()).len())
                     });
                     std::iter::once(0)
                         .chain(place.slices[1..params.shape.slices].iter().copied())
@@ -129,10 +138,11 @@ fn greet(client: &mut Client) -> Result<(Params, Circuit, u32)> {
     let (shape, min_count) =
         client.link.exchange(&[], |reply| Ok((BinsShape::decode(reply, layout)?, reply.u32()?)))?;
     let (params, circuit) = derive(shape, layout, client.request);
+    check_size(&params)?;
     Ok((params, circuit, min_count))
 }
 
-fn ask(mut client: Client) -> Result<Outcome> {
+fn ask(mut client: Client) -> Result<Finish> {
     let (request, (params, circuit, min_count)) = (client.request, greet(&mut client)?);
     let tags = tags::fetch(&mut client)?;
     let (mut asker, mut verdict) = (Asker::new(&params)?, Verdict::default());
@@ -145,16 +155,17 @@ fn ask(mut client: Client) -> Result<Outcome> {
     }
     let ring = tally.circuit.ring;
     let result = converse(&mut client, tally.open(min_count))?;
-    verdict.release()?;
-    let unused = 256 - 8 * ring.bytes as u32;
-    let signed = |number: U256| (number << unused).as_i256() >> unused;
-    let totals: Vec<I256> =
-        result.ok_or_else(|| withheld(min_count))?.into_iter().map(signed).collect();
-    if request.kind == QueryKind::Count {
-        Outcome::of_count(totals[0], request.keys)
-    } else {
-        Ok(Outcome::Sums(totals))
-    }
+    let (kind, keys, unused) = (request.kind, request.keys, 256 - 8 * ring.bytes as u32);
+    Ok(verdict.then(move || {
+        let signed = |number: U256| (number << unused).as_i256() >> unused;
+        let totals: Vec<I256> =
+            result.ok_or_else(|| withheld(min_count))?.into_iter().map(signed).collect();
+        if kind == QueryKind::Count {
+            Outcome::of_count(totals[0], keys)
+        } else {
+            Ok(Outcome::Sums(totals))
+        }
+    }))
 }
 
 fn withheld(min_count: u32) -> Error {
@@ -182,6 +193,7 @@ enum Stage {
 
 fn serve(request: &Request, min_count: u32, store: &mut Snapshot) -> Result<Box<dyn Serve>> {
     let (params, circuit) = derive(store.bins_shape()?, &store.index.layout, request);
+    check_size(&params)?;
     Ok(Box::new(SharesServer {
         greeted: false,
         min_count,

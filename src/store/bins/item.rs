@@ -39,13 +39,15 @@ impl Place {
     }
 }
 
-/// The pads of the limbs of a column's total, or with `None` of the row count.
-pub(crate) fn pads(tag: &Tag, column: Option<usize>) -> impl Iterator<Item = u32> {
+/// The pads of the `count` limbs of a column's total, or with `None` of the row count. They
+/// change with the count, or the bias's move to another limb would show each total's sign.
+pub(crate) fn pads(tag: &Tag, column: Option<usize>, count: usize) -> impl Iterator<Item = u32> {
     let field = column.map_or(0, |column| column as u16 + 1).to_le_bytes();
-    (0..=u8::MAX).flat_map(move |group| {
-        let uniform = hash::<64>("psi/v1/bins-pad", &[&tag.0, &field, &[group]]);
+    let groups = (0..=u8::MAX).flat_map(move |group| {
+        let uniform = hash::<64>("psi/v1/bins-pad", &[&tag.0, &field, &[count as u8, group]]);
         (0..8).map(move |i| slot(word(&uniform, i)))
-    })
+    });
+    groups.take(count)
 }
 
 /// Limb `position` of `count`, of `total + 2^(19·count - 1)`, which is never negative.
@@ -56,10 +58,12 @@ fn biased_limb(total: I256, position: usize, count: usize) -> u32 {
 
 /// The number of a key's rows, from the padded limbs of it.
 pub(crate) fn row_count(tag: &Tag, slots: &[u32]) -> u64 {
-    let limbs = slots.iter().zip(pads(tag, None)).enumerate().map(|(at, (slot, pad))| {
-        let bias = biased_limb(I256::ZERO, at, slots.len());
-        u64::from(((slot + MODULUS - pad) % MODULUS) ^ bias).unbounded_shl(LIMB_BITS * at as u32)
-    });
+    let limbs =
+        slots.iter().zip(pads(tag, None, slots.len())).enumerate().map(|(at, (slot, pad))| {
+            let bias = biased_limb(I256::ZERO, at, slots.len());
+            u64::from(((slot + MODULUS - pad) % MODULUS) ^ bias)
+                .unbounded_shl(LIMB_BITS * at as u32)
+        });
     limbs.fold(0, u64::saturating_add)
 }
 
@@ -70,7 +74,7 @@ impl Item {
         values.extend(&place.slices[..shape.slices]);
         let add_limbs = |values: &mut Vec<u32>, column: Option<usize>, total: I256| {
             let count = shape.limbs(column).len();
-            let limbs = (0..count).zip(pads(&entry.tag, column));
+            let limbs = pads(&entry.tag, column, count).enumerate();
             values.extend(limbs.map(|(at, pad)| (biased_limb(total, at, count) + pad) % MODULUS));
         };
         add_limbs(&mut values, None, entry.values.rows.into());

@@ -42,8 +42,7 @@ pub(super) fn records(index: &Index, shape: &BinsShape, entry: &Entry) -> Vec<(u
 
 /// The next record's locator and payload.
 pub(crate) fn read_record<'a>(reader: &mut Reader<'a>) -> Result<(Locator, &'a [u8])> {
-    let (locator, width) = (reader.array()?, Width::decode(reader)?);
-    Ok((locator, reader.take(width.sealed_bytes())?))
+    Ok((reader.array()?, payload::read(reader)?))
 }
 
 /// For each block, the records that leave it (`None`) or enter it.

@@ -1,15 +1,20 @@
 //! Builds and patches on made-up items, crowded into few bins and few first slices.
 
+use std::collections::BTreeSet;
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 use crate::crypto::bgv::MODULUS;
 use crate::crypto::random::Generator;
+use crate::crypto::tag::Tag;
 use crate::host::ProcessHost;
-use crate::key::{KeyColumn, KeySchema, KeyType, Rule};
+use crate::key::{Digest, KeyColumn, KeySchema, KeyType, Rule};
+use crate::store::entry::{Entry, Values};
+use crate::store::payload::{self, Width};
 use crate::store::sorter::Sorter;
-use crate::store::{Layout, MemoryStore, Summary};
+use crate::store::{Layout, MemoryStore, SumType, Summary, ValueColumn};
 
 /// The item for a number: in three of six bins, with one of eight first slices.
 fn item(number: u8) -> Item {
@@ -53,4 +58,37 @@ proptest! {
         let stranger = Patch::of_items(&shape, vec![(false, item(201))]);
         prop_assert!(write_patch(&index, &mut store, &mut shape, &stranger, &host).is_err());
     }
+}
+
+#[test]
+fn an_item_shows_neither_its_total_nor_its_rows_without_its_tag() {
+    let key = KeySchema::new(vec![KeyColumn { key_type: KeyType::Text, rule: Rule::None }], None);
+    let column = ValueColumn { sum: Some(SumType { scale: 0, digits: 19 }), binary: false };
+    let index = Index::generate(Layout::new(key.unwrap(), vec![column]));
+    let mut shape = BinsShape::choose(&index.layout, &Summary::new(&index.layout));
+    shape.columns[0].width = Some(Width(4));
+    let mut values = Values::new(&index.layout);
+    for text in [b"\x03a", b"\x03b"] {
+        values.add_row(&index.layout, 1, &[&[1, 0], &text[..]].concat()).unwrap();
+    }
+    let entries = (0..64).map(|tag| Entry {
+        digest: Digest([0; 32]),
+        tag: Tag([tag; 32]),
+        values: values.clone(),
+    });
+    let items: Vec<_> =
+        entries.clone().map(|entry| Item::of(&index, &shape, &entry).values).collect();
+    for position in 0..shape.polynomials() - 1 {
+        let different: BTreeSet<u32> = items.iter().map(|item| item[position]).collect();
+        assert!(different.len() > 55, "polynomial {position} is not keyed by the tag");
+    }
+    // The order of a key's rows is not that of their values, nor one that its tag gives away.
+    let contents = |index: &Index| {
+        entries
+            .clone()
+            .map(|entry| payload::content(index, &entry, 0, Width(4)))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(contents(&index).iter().collect::<BTreeSet<_>>().len(), 2);
+    assert!(contents(&index) != contents(&Index::generate(index.layout.clone())));
 }

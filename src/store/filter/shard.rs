@@ -68,7 +68,7 @@ impl Shard {
 
     pub fn decode(reader: &mut Reader, shape: FilterShape, number: usize) -> Result<Self> {
         let slots = reader.take(shape.shard_bytes())?.to_vec();
-        let stash = reader.list(usize::MAX, |reader| {
+        let stash = reader.list(shape.buckets_per_shard, |reader| {
             let fingerprint = Fingerprint { bucket: reader.u32()?, bits: reader.u64()? };
             let sound = fingerprint.is_valid(shape) && fingerprint.shard(shape) == number;
             reader.require(sound, "a fingerprint is out of place").map(|()| fingerprint)
