@@ -115,3 +115,32 @@ CREATE FUNCTION test.open(index text) RETURNS void
 -- The reply names the build that answers.
 CREATE FUNCTION test.greet() RETURNS bytea
     RETURN substr(psi.exchange(test.message(0, '\x00')), 14, 16);
+
+-- A foreign server that leads back to this database, where the current user is then that role.
+CREATE PROCEDURE test.loopback(server name, role name) LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format('CREATE SERVER %I FOREIGN DATA WRAPPER psi OPTIONS (host %L, port %L, dbname %L)',
+        server, current_setting('unix_socket_directories'), current_setting('port'),
+        current_database());
+    EXECUTE format('CREATE USER MAPPING FOR CURRENT_USER SERVER %I OPTIONS (user %L)', server, role);
+END
+$$;
+
+-- Runs a query on foreign tables of schema "far" and again on the tables of schema "near", and
+-- raises an error unless the rows are the same. Returns what was asked, and the rows.
+CREATE FUNCTION test.same(query text, OUT asked text, OUT rows text) LANGUAGE plpgsql AS $$
+DECLARE
+    listing CONSTANT text := 'SELECT string_agg(r::text, '' '' ORDER BY r::text) FROM (%s) r';
+    plain text;
+    plan jsonb;
+BEGIN
+    EXECUTE 'EXPLAIN (FORMAT JSON) ' || query INTO plan;
+    asked := (SELECT string_agg(kind #>> '{}', '; ')
+        FROM jsonb_path_query(plan, 'strict $.**."Private Query"') kind);
+    EXECUTE format(listing, query) INTO rows;
+    EXECUTE format(listing, replace(query, 'far.', 'near.')) INTO plain;
+    IF rows IS DISTINCT FROM plain THEN
+        RAISE 'psi finds %, but SQL finds %', rows, plain;
+    END IF;
+END
+$$;

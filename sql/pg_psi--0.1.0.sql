@@ -240,6 +240,16 @@ CREATE FUNCTION psi.sum(
 COMMENT ON FUNCTION psi.sum IS 'the total of an included column over the rows whose key is given';
 
 
+-- The partner's foreign tables
+
+CREATE FUNCTION psi.fdw_handler() RETURNS fdw_handler
+    LANGUAGE c AS 'MODULE_PATHNAME', 'psi_fdw_handler';
+CREATE FUNCTION psi.fdw_validator(options text[], catalog oid) RETURNS void
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'psi_fdw_validator';
+CREATE FOREIGN DATA WRAPPER psi HANDLER psi.fdw_handler VALIDATOR psi.fdw_validator;
+COMMENT ON FOREIGN DATA WRAPPER psi IS 'private queries to the psi indexes of another server';
+
+
 -- What a driver calls
 
 CREATE FUNCTION psi.describe(index text) RETURNS bytea

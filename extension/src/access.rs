@@ -150,6 +150,9 @@ fn denied(name: &str, caller: Caller) -> Error {
                 "A query without a server would show your keys to this server, so only the \
                  table's owner may run one.",
             )
-            .with_hint("Ask with the pgpsi command, once the owner has allowed it with psi.grant."),
+            .with_hint(
+                "Ask from your own server or with the pgpsi command, once the owner has allowed \
+                 it with psi.grant.",
+            ),
     }
 }

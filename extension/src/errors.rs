@@ -5,10 +5,13 @@ use pgpsi::Error;
 #[derive(Clone, Copy)]
 pub enum State {
     AmbiguousName,
+    CannotConnect,
     InvalidName,
+    InvalidOption,
     /// The object or the transaction is not in the state that the call needs.
     NotReady,
     ObjectInUse,
+    PasswordRequired,
     UndefinedObject,
     WrongObjectType,
 }
@@ -17,9 +20,12 @@ impl State {
     pub fn error(self, message: impl Into<String>) -> Error {
         let sqlstate = match self {
             Self::AmbiguousName => "42P09",
+            Self::CannotConnect => "08001",
             Self::InvalidName => "42602",
+            Self::InvalidOption => "HV00D",
             Self::NotReady => "55000",
             Self::ObjectInUse => "55006",
+            Self::PasswordRequired => "2F003",
             Self::UndefinedObject => "42704",
             Self::WrongObjectType => "42809",
         };

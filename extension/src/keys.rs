@@ -85,7 +85,8 @@ fn digest(parts: &[Option<Value>], description: &Description) -> Result<Option<D
     if needs_reading { digest_as_text(parts, schema) } else { Ok(changes::digest(schema, parts)) }
 }
 
-fn comparable(ty: Type, column: KeyType) -> bool {
+/// Whether a value of the type has its digest as it is, in a column of that family.
+pub fn comparable(ty: Type, column: KeyType) -> bool {
     let family = |key_type| match key_type {
         KeyType::Char => KeyType::Text,
         KeyType::Integer => KeyType::Numeric,
@@ -109,7 +110,7 @@ fn digest_as_text(parts: &[Option<Value>], schema: &KeySchema) -> Result<Option<
 }
 
 /// What tells apart two keys that have one digest: their text, with a zero after each part.
-fn spelling(parts: &[Option<Value>]) -> Vec<u8> {
+pub fn spelling(parts: &[Option<Value>]) -> Vec<u8> {
     let texts = parts.iter().flatten().filter(|part| part.ty().class().is_text());
     texts.flat_map(|part| part.bytes().iter().copied().chain([0])).collect()
 }

@@ -15,6 +15,7 @@ mod changes;
 mod ddl;
 mod definition;
 mod errors;
+mod fdw;
 mod grants;
 mod host;
 mod index;
@@ -41,6 +42,7 @@ impl Module for PgPsi {
     fn load() {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         pg::session::define_settings(cores.min(DEFAULT_MOST_THREADS));
+        pg::planner::callbacks::install();
     }
 
     fn object_changed(change: ObjectChange) {
@@ -79,6 +81,8 @@ pg::call::sql_functions! {
     rows "psi_join" => query::join;
     value "psi_count" => query::count;
     value "psi_sum" => query::sum;
+    value "psi_fdw_handler" => pg::planner::callbacks::handler;
+    value "psi_fdw_validator" => fdw::options::validate;
     value "psi_describe" => serve::describe;
     value "psi_open" => serve::open;
     value "psi_exchange" => serve::exchange;

@@ -1,21 +1,25 @@
-//! `psi.intersect`, `psi.join`, `psi.count` and `psi.sum`, with both sides in this backend.
+//! `psi.intersect`, `psi.join`, `psi.count` and `psi.sum`, to a foreign server or with both
+//! sides in this backend.
 
-use pgpsi::protocol::{Answer, Loopback, Plan, Protocol, QueryKind, Question, Server};
-use pgpsi::{Error, ErrorKind, Result};
+use pgpsi::Result;
+use pgpsi::protocol::{Answer, Description, Loopback, Plan, Protocol, QueryKind, Question, Server};
 
 use crate::access::{Caller, Target};
+use crate::fdw::remote::Remote;
+use crate::fdw::types;
 use crate::grants;
 use crate::host::Work;
 use crate::keys::{self, Keys};
 use crate::pg::call::Row;
-use crate::pg::relation::IndexColumn;
-use crate::pg::{Arena, Call, Class, Type, Value, session, text_form};
+use crate::pg::{Arena, Call, Type, Value, session, text_form};
 
 struct Answered {
     answer: Answer,
     /// The keys that the answer's positions refer to.
     keys: Vec<Value>,
-    included: Vec<IndexColumn>,
+    description: Description,
+    /// The types of its INCLUDE columns, if the index is in this database.
+    local_types: Option<Vec<Type>>,
 }
 
 /// `psi.intersect`
@@ -34,20 +38,33 @@ pub fn intersect(call: &Call) -> Result<Vec<Row>> {
 pub fn join(call: &Call) -> Result<Vec<Row>> {
     let names = grants::strings(call.required(2, "columns")?, "columns")?;
     let names: Vec<&str> = names.iter().map(String::as_str).collect();
-    let Answered { answer, keys, included } =
+    let Answered { answer, keys, description, local_types } =
         ask(call, &Question::new(QueryKind::Join, &names), 3)?;
     let Answer::Rows { group_of, groups } = answer else { unreachable!("not an answer to join") };
-    let type_of = |name: &&str| included.iter().find(|column| column.name == *name).map(|c| c.ty);
-    let types: Vec<Type> = names.iter().filter_map(type_of).collect();
+    let form_of = |name: &&str| {
+        let at = description.value_columns.iter().position(|column| column.name == *name)?;
+        let ty = match &local_types {
+            Some(types) => Some(types[at]),
+            None => types::resolve(&description.value_columns[at].sql_type),
+        };
+        // The text has been through the modifier already.
+        Some((
+            description.layout.values[at].binary,
+            ty.unwrap_or_else(types::text).without_modifier(),
+        ))
+    };
+    let forms: Vec<(bool, Type)> = names.iter().filter_map(form_of).collect();
     let (mut rows, arena) = (Vec::new(), Arena::new());
     for (key, group) in keys.into_iter().zip(group_of) {
         for cells in &groups[group] {
             session::check_for_interrupts();
             let payload = arena.keep(|| {
-                let values =
-                    cells.iter().zip(&types).map(|(cell, ty)| Some(read_cell(cell.as_ref()?, *ty)));
-                text_form::json_object(&names.iter().copied().zip(values).collect::<Vec<_>>())
-            });
+                let values = cells.iter().zip(&forms).map(|(cell, &(is_binary, ty))| {
+                    cell.as_ref().map(|cell| types::read(cell, is_binary, ty)).transpose()
+                });
+                let values = values.collect::<Result<Vec<_>>>()?;
+                Ok(text_form::json_object(&names.iter().copied().zip(values).collect::<Vec<_>>()))
+            })?;
             rows.push(vec![Some(key), Some(payload)]);
         }
     }
@@ -76,15 +93,16 @@ pub fn sum(call: &Call) -> Result<Option<Value>> {
 /// Every query's arguments start with the index and the keys, and end with the server, which is
 /// at `server_position`, and the protocol.
 fn ask(call: &Call, question: &Question, server_position: usize) -> Result<Answered> {
-    if call.argument(server_position).is_some() {
-        return Err(Error::new(
-            ErrorKind::Unsupported,
-            "queries through a foreign server are not supported yet",
-        )
-        .with_hint("Ask the other server with the pgpsi command."));
-    }
     let protocol = Protocol::parse_choice(&call.required(server_position + 1, "protocol")?.text())?;
-    let target = Target::resolve(&call.required(0, "index")?.text(), Caller::Local)?;
+    let index = call.required(0, "index")?;
+    if let Some(server) = call.argument(server_position) {
+        let mut remote = Remote::named(&server.text())?;
+        let description = remote.describe(&index.text())?;
+        let Keys { given, digests } = Keys::read(call.argument(1), question.kind, &description)?;
+        let answer = remote.ask(&description, question, &digests, protocol)?;
+        return Ok(Answered { answer, keys: given, description, local_types: None });
+    }
+    let target = Target::resolve(&index.text(), Caller::Local)?;
     let ready = target.lock()?;
     let snapshot = ready.open.statement_snapshot(&ready.index)?;
     let description = target.describe(&ready, &snapshot)?;
@@ -93,12 +111,6 @@ fn ask(call: &Call, question: &Question, server_position: usize) -> Result<Answe
     let server = Server::new(plan.request().clone(), &description, ready.index)?;
     let mut storage = ready.open.storage(&snapshot);
     let answer = plan.run(&mut Loopback::new(server, &mut storage, &Work::Query), &Work::Query)?;
-    Ok(Answered { answer, keys: given, included: ready.open.included() })
-}
-
-fn read_cell(bytes: &[u8], ty: Type) -> Value {
-    match ty.class() {
-        Class::Bytea => bytes.into(),
-        _ => text_form::parse(ty, &String::from_utf8_lossy(bytes)),
-    }
+    let local_types = Some(ready.open.included().iter().map(|column| column.ty).collect());
+    Ok(Answered { answer, keys: given, description, local_types })
 }

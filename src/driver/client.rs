@@ -11,11 +11,13 @@ use super::keys::Key;
 use super::libpq::{Libpq, wait_in_poll};
 use super::transport::{Traffic, Transport, Wire};
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::ProcessHost;
+use crate::host::{Host, ProcessHost};
 use crate::key::Decimal;
 use crate::protocol::{
     self, Answer, Choice, Column, Description, Plan, Protocol, QueryKind, Question,
 };
+
+const MAX_LISTED: usize = 1 << 16;
 
 /// A connection to a database that has `psi` indexes.
 ///
@@ -95,8 +97,29 @@ impl Client {
         self.cache.failure.take()
     }
 
-    fn describe(&mut self, name: &str) -> Result<Description> {
+    #[doc(hidden)]
+    pub fn describe(&mut self, name: &str) -> Result<Description> {
         Description::decode(&self.wire.describe(name)?)
+    }
+
+    /// The plain names of the indexes in a schema that the role may ask.
+    #[doc(hidden)]
+    pub fn list(&mut self, schema: &str) -> Result<Vec<String>> {
+        let names = String::from_utf8(self.wire.list(schema)?)
+            .map_err(|_| Error::malformed("a name is not UTF-8"))?;
+        // One more than the limit is enough to tell.
+        let names: Vec<_> =
+            names.split_terminator('\0').take(MAX_LISTED + 1).map(String::from).collect();
+        if names.len() > MAX_LISTED {
+            return Err(Error::malformed("too many indexes are listed"));
+        }
+        Ok(names)
+    }
+
+    /// Runs a plan for the described index, on a host other than this process's own.
+    #[doc(hidden)]
+    pub fn run(&mut self, index: &Description, plan: Plan, host: &dyn Host) -> Result<Answer> {
+        self.wire.run(&index.name, plan, host)
     }
 }
 
@@ -219,10 +242,8 @@ impl Index<'_> {
             self.is_stale = false;
         }
         let Self { client, description, .. } = self;
+        description.require_current_rules()?;
         let schema = &description.layout.key;
-        if !schema.rules_are_current() {
-            return Err(other_rules(&description.name));
-        }
         let digests = keys.iter().enumerate().map(|(position, key)| {
             key.digest(schema)
                 .map_err(|error| error.with_detail(format!("Its position is {position}.")))
@@ -232,13 +253,10 @@ impl Index<'_> {
         drop(digests);
 
         client.last_protocol = Some(plan.request().protocol);
-        let request = plan.request().encode();
-        let answer = client
-            .wire
-            .query(&description.name, &request, |wire| plan.exchange(wire, &client.host));
+        let answer = client.wire.run(&description.name, plan, &client.host);
         // Never retried here: a server that can provoke a retry can learn from it.
         self.is_stale = answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::Changed);
-        answer?.open()
+        answer
     }
 }
 
@@ -250,11 +268,4 @@ fn printed(bytes: &[u8], binary: bool) -> Result<String> {
     let mut text = String::from("\\x");
     bytes.iter().for_each(|byte| write!(text, "{byte:02x}").expect("a string takes any text"));
     Ok(text)
-}
-
-fn other_rules(index: &str) -> Error {
-    let message = format!("index {index} normalizes keys by other rules than this client has");
-    Error::new(ErrorKind::Unsupported, message)
-        .with_detail("They were built with different Unicode or telephone tables.")
-        .with_hint("Build the client as the server was built, or ask the table's owner to REINDEX.")
 }

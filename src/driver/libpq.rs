@@ -8,10 +8,11 @@
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::os::fd::BorrowedFd;
 use std::ptr::{self, NonNull};
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use pq_sys::{ConnStatusType, ExecStatusType, PGconn, PGresult};
+use pq_sys::{ConnStatusType, ExecStatusType, PGconn, PGresult, PostgresPollingStatusType};
 
 use super::transport::{Statement, Transport};
 use crate::error::{Error, ErrorKind, Result};
@@ -21,6 +22,12 @@ const BINARY: c_int = 1;
 
 /// Waits until the socket can be read, or written if `writing`; it may return early.
 pub type Wait = fn(socket: BorrowedFd, writing: bool) -> Result<()>;
+
+/// A connection setting.
+pub struct Setting {
+    pub keyword: String,
+    pub is_secret: bool,
+}
 
 /// A libpq connection.
 pub struct Libpq {
@@ -37,9 +44,7 @@ unsafe impl Send for Libpq {}
 impl Libpq {
     /// Connects as `psql -d conninfo` would, but never prompts.
     pub fn connect(conninfo: &str, wait: Wait) -> Result<Self> {
-        let conninfo = CString::new(conninfo).map_err(|_| {
-            Error::new(ErrorKind::InvalidArgument, "connection string contains a zero byte")
-        })?;
+        let conninfo = c_string(conninfo)?;
         // Settings after dbname override those that it expands to.
         let keywords = [c"dbname", c"client_encoding", c"fallback_application_name"];
         let values = [conninfo.as_c_str(), c"UTF8", c"pgpsi"];
@@ -48,16 +53,92 @@ impl Libpq {
         // SAFETY: both arrays end in a null pointer, and their strings outlive the call.
         let connection =
             unsafe { pq_sys::PQconnectdbParams(keywords.as_ptr(), values.as_ptr(), 1) };
+        Self::own(connection, wait)?.into_pipeline()
+    }
+
+    /// Connects with separate settings, of which `dbname` is only a name, and waits only in
+    /// `wait`. `connect_timeout` covers all hosts together, and is checked when a wait returns.
+    pub fn connect_with(settings: &[(&str, &str)], wait: Wait) -> Result<Self> {
+        let deadline = deadline(settings)?;
+        let (mut keywords, mut values) = (Vec::new(), Vec::new());
+        for (keyword, value) in settings.iter().chain(&[("client_encoding", "UTF8")]) {
+            keywords.push(c_string(keyword)?);
+            values.push(c_string(value)?);
+        }
+        let [keywords, values] = [&keywords, &values].map(|strings| {
+            strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect::<Vec<_>>()
+        });
+        // SAFETY: both arrays end in a null pointer, and their strings outlive the call.
+        let started =
+            unsafe { pq_sys::PQconnectStartParams(keywords.as_ptr(), values.as_ptr(), 0) };
+        let this = Self::own(started, wait)?;
+        let mut writing = true;
+        loop {
+            let socket = this.socket()?;
+            while !is_ready(socket, writing) {
+                if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                    return Err(Error::new(ErrorKind::Connection, "timeout expired"));
+                }
+                wait(socket, writing)?;
+            }
+            // SAFETY: the connection is valid.
+            writing = match unsafe { pq_sys::PQconnectPoll(this.raw()) } {
+                PostgresPollingStatusType::PGRES_POLLING_READING => false,
+                PostgresPollingStatusType::PGRES_POLLING_WRITING => true,
+                _ => return this.into_pipeline(),
+            };
+        }
+    }
+
+    /// The settings that this libpq knows, apart from those it marks as for debugging.
+    pub fn settings() -> Vec<Setting> {
+        let mut settings = Vec::new();
+        // SAFETY: unless it is null, the array ends in an entry without a keyword, and is ours
+        // to free.
+        unsafe {
+            let all = pq_sys::PQconndefaults();
+            let mut next = all;
+            while let Some(keyword) = next.as_ref().and_then(|entry| text(entry.keyword)) {
+                let marks = text((*next).dispchar).unwrap_or_default();
+                if !marks.contains('D') {
+                    settings.push(Setting { keyword, is_secret: marks.contains('*') });
+                }
+                next = next.add(1);
+            }
+            pq_sys::PQconninfoFree(all);
+        }
+        settings
+    }
+
+    /// Whether the server asked for a password.
+    pub fn used_password(&mut self) -> bool {
+        // SAFETY: the connection is valid.
+        unsafe { pq_sys::PQconnectionUsedPassword(self.raw()) == 1 }
+    }
+
+    fn own(connection: *mut PGconn, wait: Wait) -> Result<Self> {
         let connection = NonNull::new(connection)
             .ok_or_else(|| Error::new(ErrorKind::Connection, "out of memory for a connection"))?;
-        let this = Self { connection, wait, broken: None };
-        // SAFETY: the connection is valid until `this` is dropped.
-        this.require(unsafe {
-            pq_sys::PQstatus(this.raw()) == ConnStatusType::CONNECTION_OK
-                && pq_sys::PQsetnonblocking(this.raw(), 1) == 0
-                && pq_sys::PQenterPipelineMode(this.raw()) == 1
+        Ok(Self { connection, wait, broken: None })
+    }
+
+    fn into_pipeline(self) -> Result<Self> {
+        // SAFETY: the connection is valid until `self` is dropped.
+        self.require(unsafe {
+            pq_sys::PQstatus(self.raw()) == ConnStatusType::CONNECTION_OK
+                && pq_sys::PQsetnonblocking(self.raw(), 1) == 0
+                && pq_sys::PQenterPipelineMode(self.raw()) == 1
         })?;
-        Ok(this)
+        Ok(self)
+    }
+
+    /// It must not be used after the next call into libpq.
+    fn socket(&self) -> Result<BorrowedFd<'_>> {
+        // SAFETY: the connection is valid.
+        let socket = unsafe { pq_sys::PQsocket(self.raw()) };
+        self.require(socket >= 0)?;
+        // SAFETY: the socket stays open until the next call into libpq.
+        Ok(unsafe { BorrowedFd::borrow_raw(socket) })
     }
 
     fn raw(&self) -> *mut PGconn {
@@ -83,11 +164,7 @@ impl Libpq {
     }
 
     fn wait_and_read(&mut self, writing: bool) -> Result<()> {
-        // SAFETY: the connection is valid.
-        let socket = unsafe { pq_sys::PQsocket(self.raw()) };
-        self.require(socket >= 0)?;
-        // SAFETY: the socket stays open until the next call into libpq.
-        (self.wait)(unsafe { BorrowedFd::borrow_raw(socket) }, writing)?;
+        (self.wait)(self.socket()?, writing)?;
         // SAFETY: the connection is valid.
         self.require(unsafe { pq_sys::PQconsumeInput(self.raw()) } == 1)
     }
@@ -201,6 +278,29 @@ pub fn wait_in_poll(socket: BorrowedFd, writing: bool) -> Result<()> {
             format!("could not wait for the server: {errno}"),
         )),
     }
+}
+
+fn is_ready(socket: BorrowedFd, writing: bool) -> bool {
+    let events = if writing { PollFlags::POLLOUT } else { PollFlags::POLLIN };
+    poll(&mut [PollFd::new(socket, events)], PollTimeout::ZERO).is_ok_and(|ready| ready > 0)
+}
+
+/// When `connect_timeout` runs out, which libpq minds only while it does the waiting itself.
+fn deadline(settings: &[(&str, &str)]) -> Result<Option<Instant>> {
+    let Some((_, seconds)) = settings.iter().find(|(keyword, _)| *keyword == "connect_timeout")
+    else {
+        return Ok(None);
+    };
+    let seconds: i32 = seconds.trim().parse().map_err(|_| {
+        Error::new(ErrorKind::InvalidArgument, "connect_timeout must be a number of seconds")
+    })?;
+    Ok((seconds > 0).then(|| Instant::now() + Duration::from_secs(seconds as u64)))
+}
+
+fn c_string(setting: &str) -> Result<CString> {
+    CString::new(setting).map_err(|_| {
+        Error::new(ErrorKind::InvalidArgument, "connection string contains a zero byte")
+    })
 }
 
 /// An owned `PGresult`.

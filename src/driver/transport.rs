@@ -11,7 +11,8 @@
 use std::collections::VecDeque;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::protocol::Channel;
+use crate::host::Host;
+use crate::protocol::{Answer, Channel, Plan};
 
 /// One SQL statement with its parameters, which are sent in binary form.
 #[derive(Clone, Copy)]
@@ -63,10 +64,28 @@ impl Wire {
 
     /// The encoded description of an index.
     pub(super) fn describe(&mut self, index: &str) -> Result<Vec<u8>> {
-        self.post("SELECT psi.describe($1::pg_catalog.text)", &[index.as_bytes()], true)?;
+        self.look_up("SELECT psi.describe($1::pg_catalog.text)", index)
+    }
+
+    /// The names of the indexes in a schema that the role may ask, each followed by a zero.
+    pub(super) fn list(&mut self, schema: &str) -> Result<Vec<u8>> {
+        const LIST: &str = "\
+            SELECT coalesce(string_agg(convert_to(name, 'UTF8') || decode('00', 'hex'), ''), '') \
+            FROM (SELECT name FROM psi.grants WHERE schema = $1::pg_catalog.text \
+                UNION SELECT name FROM psi.indexes WHERE schema = $1::pg_catalog.text \
+                ORDER BY name) granted";
+        self.look_up(LIST, schema)
+    }
+
+    pub(super) fn run(&mut self, index: &str, plan: Plan, host: &dyn Host) -> Result<Answer> {
+        self.query(index, &plan.request().encode(), |wire| plan.exchange(wire, host))?.open()
+    }
+
+    fn look_up(&mut self, sql: &'static str, name: &str) -> Result<Vec<u8>> {
+        self.post(sql, &[name.as_bytes()], true)?;
         self.receive().map_err(|error| match error.sqlstate() {
-            // No schema psi, or no such function in it.
-            "3F000" | "42883" => Error::new(
+            // No schema psi, or no such function or view in it.
+            "3F000" | "42883" | "42P01" => Error::new(
                 ErrorKind::Unsupported,
                 "pg_psi is not installed in this database",
             )
@@ -78,7 +97,7 @@ impl Wire {
     }
 
     /// Opens a query, lets `run` exchange its messages, and leaves the connection idle.
-    pub(super) fn query<T>(
+    fn query<T>(
         &mut self,
         index: &str,
         request: &[u8],

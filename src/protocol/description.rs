@@ -4,7 +4,7 @@ use super::link::{WIRE_VERSION, check_version};
 use super::rights::Rights;
 use crate::codec::{Reader, Writer};
 use crate::crypto::hash::hash;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::store::payload::Width;
 use crate::store::{BuildId, Index, Layout, Manifest, Shapes, Source};
 
@@ -92,6 +92,20 @@ impl Description {
         reader.finish()?;
         reader.require(checksum == crc32fast::hash(&bytes[..bytes.len() - 4]), "wrong checksum")?;
         Ok(Self { name, identity, layout, key_columns, value_columns, rights, sizes })
+    }
+
+    /// Fails unless this build makes the same digest of a key as the index's does.
+    pub fn require_current_rules(&self) -> Result<()> {
+        if self.layout.key.rules_are_current() {
+            return Ok(());
+        }
+        let message =
+            format!("index {} normalizes keys by other rules than this client has", self.name);
+        Err(Error::new(ErrorKind::Unsupported, message)
+            .with_detail("They were built with different Unicode or telephone tables.")
+            .with_hint(
+                "Build the client as the server was built, or ask the table's owner to REINDEX.",
+            ))
     }
 
     /// Changes with whatever a client relies on when it prepares a request; a plain

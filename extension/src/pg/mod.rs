@@ -13,8 +13,11 @@ pub mod access_method;
 pub mod call;
 pub mod catalog;
 pub mod encoding;
+pub mod executor;
+pub mod foreign;
 pub mod hooks;
 pub mod metapage;
+pub mod planner;
 pub mod projection;
 pub mod relation;
 pub mod session;
@@ -46,6 +49,32 @@ unsafe fn cells<'a>(list: *const pg_sys::List) -> &'a [pg_sys::ListCell] {
     // SAFETY: a list that is not NIL has `length` initialised elements.
     unsafe {
         list.as_ref().map_or(&[], |l| std::slice::from_raw_parts(l.elements, l.length as usize))
+    }
+}
+
+/// The items of a `List` of pointers.
+///
+/// # Safety
+/// The list must be NIL or hold pointers to `T`.
+unsafe fn pointers<T>(list: *const pg_sys::List) -> Vec<*mut T> {
+    // SAFETY: the caller vouches for the cells.
+    unsafe { cells(list).iter().map(|cell| cell.ptr_value.cast()).collect() }
+}
+
+/// A new `List` of pointers.
+fn list_of<T>(items: impl IntoIterator<Item = *mut T>) -> *mut pg_sys::List {
+    // SAFETY: the list is NIL or of pointers, which are only stored.
+    let append = |list, item: *mut T| unsafe { pg_sys::lappend(list, item.cast()) };
+    items.into_iter().fold(std::ptr::null_mut(), append)
+}
+
+/// Moves a plain structure into the current memory context.
+fn allocate<T: Copy>(value: T) -> *mut T {
+    // SAFETY: the memory is of the right size, and aligned for any of PostgreSQL's types.
+    unsafe {
+        let place = pg_sys::palloc(size_of::<T>()).cast::<T>();
+        place.write(value);
+        place
     }
 }
 
@@ -99,10 +128,10 @@ impl Arena {
     }
 
     /// Frees whatever `body` allocates but the variable-length value that it returns.
-    pub fn keep(&self, body: impl FnOnce() -> Value) -> Value {
+    pub fn keep(&self, body: impl FnOnce() -> pgpsi::Result<Value>) -> pgpsi::Result<Value> {
         // SAFETY: as in `scope`; the value is copied out before the reset.
         unsafe {
-            let value = in_context(self.0, body).copy();
+            let value = in_context(self.0, body).map(Value::copy);
             pg_sys::MemoryContextReset(self.0);
             value
         }

@@ -1,0 +1,84 @@
+//! `IMPORT FOREIGN SCHEMA`: a foreign table for each index that the mapped role may ask.
+
+use pgpsi::key::Rule;
+use pgpsi::protocol::{Column, Description};
+use pgpsi::{Error, Result};
+
+use super::options::{self, COLUMN_NAME, INDEX, KEY};
+use super::remote::Remote;
+use super::types;
+use crate::pg::catalog::quoted;
+use crate::pg::foreign::{Import, Server, literal};
+use crate::pg::{Class, Oid, Type, call, session};
+
+/// The statements that create the tables. Every name in them is quoted, and every type is local.
+pub fn commands(import: &Import, server: Oid) -> Result<Vec<String>> {
+    if let Some((name, _)) = import.options().0.first() {
+        return Err(options::unknown(name, &[]));
+    }
+    let mut remote = Remote::new(Server::get(server), session::user())?;
+    let (schema, server) = (import.remote_schema(), quoted(remote.name()));
+    let names = remote.list(&schema)?;
+    if names.is_empty() {
+        let message = format!("schema \"{schema}\" of server {server} has no psi index to import");
+        call::warn(
+            &Error::remote("01000", message)
+                .with_hint("A table's owner can allow queries with psi.grant."),
+        );
+    }
+    let command = |name: &String| {
+        let index = format!("{}.{}", quoted(&schema), quoted(name));
+        let columns = columns(&remote.describe(&index)?).join(", ");
+        let (table, index) = (quoted(name), literal(&index));
+        Ok(format!(
+            "CREATE FOREIGN TABLE {table} ({columns}) SERVER {server} OPTIONS ({INDEX} {index})"
+        ))
+    };
+    names.iter().filter(|name| import.wants(name)).map(command).collect()
+}
+
+fn columns(index: &Description) -> Vec<String> {
+    let (mut names, mut definitions) = (Vec::new(), Vec::new());
+    for (column, key) in index.key_columns.iter().zip(index.layout.key.columns()) {
+        if names.contains(&column.name) {
+            continue;
+        }
+        // A key comes back as it was given, which may be longer than what it is normalized to.
+        let ty = local_type(column);
+        let ty = if key.rule != Rule::None && ty.class() == Class::Text {
+            ty.without_modifier()
+        } else {
+            ty
+        };
+        definitions.push(format!("{} {} OPTIONS ({KEY} 'true')", quoted(&column.name), ty.name()));
+        names.push(column.name.clone());
+    }
+    let mut seen = Vec::new();
+    for column in &index.value_columns {
+        if !index.rights.columns.contains(&column.name) || seen.contains(&&column.name) {
+            continue;
+        }
+        seen.push(&column.name);
+        let (name, ty) = (&column.name, local_type(column).name());
+        definitions.push(match names.contains(name) {
+            false => format!("{} {ty}", quoted(name)),
+            true => {
+                let local = quoted(&format!("stored_{name}"));
+                format!("{local} {ty} OPTIONS ({COLUMN_NAME} {})", literal(name))
+            }
+        });
+    }
+    definitions
+}
+
+fn local_type(column: &Column) -> Type {
+    types::resolve(&column.sql_type).unwrap_or_else(|| {
+        let message = format!("column \"{}\" is imported as text", column.name);
+        call::warn(
+            &Error::remote("01000", message)
+                .with_detail(format!("At the foreign server its type is {}.", column.sql_type))
+                .with_hint("ALTER FOREIGN TABLE can give it any type that reads the same text."),
+        );
+        types::text()
+    })
+}

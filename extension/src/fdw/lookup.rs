@@ -1,0 +1,197 @@
+//! What scans and aggregates share: a foreign table, tied to the owner's index for one query.
+
+use std::rc::Rc;
+
+use pgpsi::codec::{Reader, Writer};
+use pgpsi::key::{Digest, KeyColumn, KeyType, Rule};
+use pgpsi::protocol::{Answer, Description, Question};
+use pgpsi::{Error, ErrorKind, Result};
+
+use super::key_source::Recipe;
+use super::remote::Remote;
+use super::table::{Column, Table};
+use crate::pg::executor::Explain;
+use crate::pg::foreign::Server;
+use crate::pg::{Class, Oid, Value, session};
+use crate::{changes, definition};
+
+/// The part of a plan that says whom to ask about which keys.
+pub struct Origin {
+    pub table: Oid,
+    /// The role whose user mapping applies, if not the current user.
+    pub checked_as: Option<Oid>,
+    pub recipe: Recipe,
+}
+
+/// Connects only when it first needs the index.
+pub struct Lookup {
+    pub table: Table,
+    remote: Remote,
+    index: Option<Rc<RemoteIndex>>,
+}
+
+/// The owner's index, whose key is known to be the table's.
+pub struct RemoteIndex {
+    pub description: Description,
+    /// For each of its key columns, the place in the table's key.
+    places: Vec<usize>,
+}
+
+/// Distinct digests, gathered in memory that grows only with their number.
+#[derive(Default)]
+pub struct DigestSet {
+    digests: Vec<Option<Digest>>,
+    distinct: usize,
+}
+
+impl Origin {
+    pub fn encode(&self, writer: &mut Writer) {
+        writer.u32(self.table.to_u32());
+        writer.option(self.checked_as, |writer, role| _ = writer.u32(role.to_u32()));
+        self.recipe.encode(writer);
+    }
+
+    pub fn decode(reader: &mut Reader) -> Result<Self> {
+        Ok(Self {
+            table: reader.u32()?.into(),
+            checked_as: reader.option(Reader::u32)?.map(Oid::from),
+            recipe: Recipe::decode(reader)?,
+        })
+    }
+}
+
+impl Lookup {
+    pub fn new(origin: &Origin) -> Result<Self> {
+        let table = Table::get(origin.table)?;
+        let role = origin.checked_as.unwrap_or_else(session::user);
+        Ok(Self { remote: Remote::new(Server::get(table.server), role)?, table, index: None })
+    }
+
+    pub fn index(&mut self) -> Result<Rc<RemoteIndex>> {
+        if let Some(index) = &self.index {
+            return Ok(index.clone());
+        }
+        let index = RemoteIndex::new(self.remote.describe(&self.table.index)?, &self.table)?;
+        Ok(self.index.insert(Rc::new(index)).clone())
+    }
+
+    /// Fails unless the grant and the index allow the question.
+    pub fn require(&mut self, question: &Question) -> Result<()> {
+        let index = self.index()?;
+        self.remote.choose(&index.description, question, 1, self.table.protocol).map(drop)
+    }
+
+    pub fn ask(&mut self, question: &Question, keys: &[Option<Digest>]) -> Result<Answer> {
+        let index = self.index()?;
+        self.remote.ask(&index.description, question, keys, self.table.protocol)
+    }
+
+    /// Shows what was asked, or else what would be of about so many keys.
+    pub fn explain(&mut self, lines: &Explain, questions: &[Question], keys: f64) -> Result<()> {
+        let mut protocols = Vec::new();
+        if lines.is_plan_only() {
+            let (index, named) = (self.index()?, self.table.protocol);
+            for question in questions {
+                let chosen = self.remote.choose(&index.description, question, keys as u64, named);
+                protocols.push(chosen?.to_string());
+            }
+        }
+        let usage = &self.remote.usage;
+        for used in usage.protocols.iter().map(ToString::to_string) {
+            if !protocols.contains(&used) {
+                protocols.push(used);
+            }
+        }
+        protocols.dedup();
+        let shown = |question: &Question| match &question.columns[..] {
+            [] => question.kind.to_string(),
+            columns => format!("{} ({})", question.kind, columns.join(", ")),
+        };
+        lines.text(c"Remote Index", &self.table.index);
+        if !questions.is_empty() {
+            lines.text(
+                c"Private Query",
+                &questions.iter().map(shown).collect::<Vec<_>>().join(", "),
+            );
+        }
+        if !protocols.is_empty() {
+            lines.text(c"Protocol", &protocols.join(", "));
+        }
+        if lines.is_analyze() {
+            lines.number(c"Queries", usage.protocols.len() as u64);
+            lines.number(c"Keys", usage.keys);
+            lines.number(c"Bytes Sent", usage.bytes_sent);
+            lines.number(c"Bytes Received", usage.bytes_received);
+            lines.number(c"Round Trips", usage.round_trips);
+        }
+        Ok(())
+    }
+}
+
+impl RemoteIndex {
+    fn new(description: Description, table: &Table) -> Result<Self> {
+        let remote = description.key_columns.iter().zip(description.layout.key.columns());
+        let places = remote.map(|(named, column)| {
+            let is_it = |key: &Column| key.remote_name == named.name && compares_as(key, column);
+            table.keys.iter().position(is_it)
+        });
+        match places.collect::<Option<Vec<_>>>() {
+            Some(places) if (0..table.keys.len()).all(|place| places.contains(&place)) => {
+                Ok(Self { description, places })
+            }
+            _ => Err(other_key(&description, table)),
+        }
+    }
+
+    /// The digest of a key whose parts are in the table's order.
+    pub fn digest(&self, parts: &[Option<Value>]) -> Option<Digest> {
+        let parts: Vec<_> = self.places.iter().map(|place| parts[*place]).collect();
+        changes::digest(&self.description.layout.key, &parts)
+    }
+
+    pub fn normalizes(&self) -> bool {
+        self.description.layout.key.columns().iter().any(|column| column.rule != Rule::None)
+    }
+}
+
+/// Whether values that are equal in the declared column are equal in the index's too.
+fn compares_as(declared: &Column, column: &KeyColumn) -> bool {
+    match (definition::key_type(declared.ty), column.key_type) {
+        (Some(KeyType::Numeric), KeyType::Integer) => true,
+        _ if declared.ty.class() == Class::Citext && column.rule == Rule::None => false,
+        (declared, key_type) => declared == Some(key_type),
+    }
+}
+
+fn other_key(index: &Description, table: &Table) -> Error {
+    let columns = index.key_columns.iter().map(|key| format!("{} {}", key.name, key.sql_type));
+    let message = format!("foreign table \"{}\" does not match index {}", table.name, index.name);
+    Error::new(ErrorKind::WrongType, message)
+        .with_detail(format!("The index's key is ({}).", columns.collect::<Vec<_>>().join(", ")))
+        .with_hint("Drop the foreign table, and run IMPORT FOREIGN SCHEMA again.")
+}
+
+impl DigestSet {
+    const SLACK: usize = 1 << 16;
+
+    /// `None` is a key that matches nothing.
+    pub fn insert(&mut self, digest: Option<Digest>) {
+        self.digests.extend(digest.map(Some));
+        if self.digests.len() > 2 * self.distinct + Self::SLACK {
+            self.compact();
+        }
+    }
+
+    /// In order, and in the form that a query takes.
+    pub fn finish(mut self) -> Vec<Option<Digest>> {
+        self.compact();
+        self.digests.shrink_to_fit();
+        self.digests
+    }
+
+    fn compact(&mut self) {
+        self.digests.sort_unstable();
+        self.digests.dedup();
+        self.distinct = self.digests.len();
+    }
+}

@@ -1,0 +1,28 @@
+//! The partner's side in SQL: the `psi` foreign data wrapper.
+//!
+//! A foreign table can only be looked up by its whole key, so PostgreSQL joins it as it would
+//! an index, by a nested loop. A batch node over the loop's local side lets the scan see all keys
+//! at its first look-up and ask about them together:
+//!
+//! ```text
+//! Nested Loop
+//!   -> Psi Batch            stores the local rows
+//!        -> ...
+//!   -> Foreign Scan         one private query, then look-ups in its answer
+//! ```
+//!
+//! The kind of join and every other condition are therefore PostgreSQL's own work. Counts and
+//! sums over `key IN (...)` replace the whole of this with one aggregate node.
+
+pub mod aggregate;
+mod cache;
+pub mod import;
+mod key_source;
+mod lookup;
+pub mod options;
+pub mod plan;
+pub mod plan_aggregate;
+pub mod remote;
+pub mod scan;
+mod table;
+pub mod types;

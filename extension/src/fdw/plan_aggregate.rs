@@ -1,0 +1,125 @@
+//! Recognising `SELECT count(...), sum(...) FROM foreign_table WHERE key IN (...)`.
+
+use pgpsi::Result;
+use pgpsi::protocol::Description;
+
+use super::aggregate::{AggregatePlan, Total};
+use super::key_source::{KeySource, Subject};
+use super::lookup::{Lookup, Origin};
+use super::scan;
+use super::table::Column;
+use crate::pg::Class;
+use crate::pg::planner::{Expr, Path, Planner, Rel, Shape};
+
+/// Has the owner compute the aggregates of `output`, if that is all the query wants of `input`.
+pub fn push_down(planner: Planner, input: Rel, output: Rel) -> Result<()> {
+    if planner.has_group_by() || !planner.has_aggregates() {
+        return Ok(());
+    }
+    let relids = input.relids();
+    for rel in planner.tables().into_iter().filter(|rel| relids.contains(&rel.place())) {
+        let Some(foreign) = rel.foreign().filter(|_| !input.is_empty()) else { continue };
+        let subject = foreign.subject(planner, rel);
+        let Some((calls, totals)) = totals(subject, output) else { continue };
+        let Some((source, keys)) = keys(subject, input, output) else { continue };
+        let origin = Origin {
+            table: foreign.table.oid,
+            checked_as: rel.checked_as(),
+            recipe: source.recipe,
+        };
+        let plan = AggregatePlan { origin, totals };
+
+        // Joining and adding up here tells more, so it is only for what the owner cannot do.
+        planner.depend_on_role();
+        let mut lookup = Lookup::new(&plan.origin)?;
+        let index = &lookup.index()?.description;
+        let mut is_best = foreign.columns.iter().all(|number| {
+            foreign.table.value(*number).is_some_and(|column| sums_exactly(column, index))
+        });
+        for question in plan.questions() {
+            is_best &= lookup.require(&question).is_ok();
+        }
+        let rows =
+            scan::question(&foreign.table, &foreign.columns, foreign.interest, &index.rights);
+        if is_best || lookup.require(&rows).is_err() {
+            output.aggregate_by(keys, &calls, &planner.having(), &plan.encode());
+        }
+        break;
+    }
+    Ok(())
+}
+
+/// The distinct aggregate calls and what each is, if the owner could compute them all.
+fn totals(subject: Subject, output: Rel) -> Option<(Vec<Expr>, Vec<Total>)> {
+    let mut calls = Vec::new();
+    for call in
+        [output.outputs(), subject.planner.having()].concat().into_iter().flat_map(Expr::inputs)
+    {
+        if !calls.contains(&call) {
+            calls.push(call);
+        }
+    }
+    let totals: Vec<_> = calls.iter().map(|call| total(subject, *call)).collect::<Option<_>>()?;
+    (!totals.is_empty()).then_some((calls, totals))
+}
+
+fn total(subject: Subject, call: Expr) -> Option<Total> {
+    let Shape::Aggregate(aggregate) = call.shape() else { return None };
+    let name = aggregate.builtin.filter(|_| !aggregate.is_qualified)?.to_bytes();
+    match (name, aggregate.is_distinct, &aggregate.arguments[..]) {
+        (b"count", true, [key]) => is_whole_key(subject, *key).then_some(Total::Keys),
+        (b"count", false, []) => Some(Total::Rows),
+        // No part of a key that matches is NULL.
+        (b"count", false, [part]) => subject.key_place(*part).map(|_| Total::Rows),
+        (b"sum", false, [value]) => {
+            let column = subject.table.value(subject.column(*value)?)?;
+            let is_number = is_integer(column)
+                || matches!(column.ty.class(), Class::Numeric | Class::Float4 | Class::Float8);
+            is_number.then(|| Total::Sum(column.remote_name.clone()))
+        }
+        _ => None,
+    }
+}
+
+fn is_whole_key(subject: Subject, expr: Expr) -> bool {
+    let parts = if let Shape::Row(fields) = expr.shape() { fields } else { vec![expr] };
+    let place = |part: &Expr| subject.key_place(*part).filter(|_| part.is_plain());
+    let places: Option<Vec<_>> = parts.iter().map(place).collect();
+    places.is_some_and(|places| (0..subject.table.keys.len()).all(|key| places.contains(&key)))
+}
+
+/// A path for the values of the keys, if `input` is exactly the table's rows that have them.
+fn keys(subject: Subject, input: Rel, output: Rel) -> Option<(KeySource, Path)> {
+    let Subject { planner, rel, .. } = subject;
+    let others = &input.relids() - &rel.relids();
+    let is_subquery = others.is_empty()
+        || planner.existences().iter().any(|test| !test.is_negated && test.inside == others);
+    if !is_subquery || !rel.lateral_relids().is_empty() {
+        return None;
+    }
+    let source = subject.key_source(&others).filter(|source| !source.is_per_row(planner))?;
+    let conditions = [rel.conditions(planner, &others), rel.join_conditions()].concat();
+    if !conditions.iter().all(|condition| source.enforced.contains(condition)) {
+        return None;
+    }
+    if others.is_empty() {
+        let path = Path::one_row(planner, output, &source.values);
+        return Some((source, path));
+    }
+    // With no row in the subquery there is no key, even if the keys are constants.
+    let rows =
+        planner.rel(&others)?.cheapest_path().filter(|path| path.outer_relids().is_empty())?;
+    let path = rows.project(planner, &source.values);
+    Some((source, path))
+}
+
+/// Other types are rounded to the index's `scale` before they are added.
+fn sums_exactly(column: &Column, index: &Description) -> bool {
+    let remote = index.value_columns.iter().find(|value| value.name == column.remote_name);
+    (is_integer(column) || column.ty.precision_and_scale().is_some())
+        && remote.is_some_and(|remote| remote.sql_type == column.ty.name())
+}
+
+fn is_integer(column: &Column) -> bool {
+    matches!(column.ty.class(), Class::Int2 | Class::Int4 | Class::Int8)
+}

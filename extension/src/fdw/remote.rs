@@ -1,0 +1,228 @@
+//! Connections to foreign servers, and the queries that go over them.
+//!
+//! A private query is a transaction of its own at the owner, so a connection is idle between
+//! calls and takes no part in local transactions. It is out of the pool while it is in use: a
+//! cancel or any other local error closes it by unwinding, which ends the owner's transaction.
+
+use std::cell::RefCell;
+use std::mem::ManuallyDrop;
+
+use pgpsi::driver::Libpq;
+use pgpsi::key::Digest;
+use pgpsi::protocol::{self, Answer, Description, Plan, Question};
+use pgpsi::{Client, Error, ErrorKind, Protocol, Result};
+
+use super::cache::Filters;
+use super::options::{self, KEEP_CONNECTIONS, PASSWORD_REQUIRED};
+use crate::errors::State;
+use crate::host::Work;
+use crate::pg::foreign::{self, Descriptor, Options, Server};
+use crate::pg::{Oid, catalog, session};
+
+thread_local! {
+    /// Never dropped: at exit PostgreSQL can no longer be called, and the sockets close anyway.
+    static IDLE: ManuallyDrop<RefCell<Vec<Connection>>> =
+        const { ManuallyDrop::new(RefCell::new(Vec::new())) };
+}
+
+/// A foreign server, as one role reaches it.
+pub struct Remote {
+    name: String,
+    route: Route,
+    keeps_connection: bool,
+    /// The connection, if it is not to outlast this.
+    private: Option<Connection>,
+    pub usage: Usage,
+}
+
+/// What has been asked and carried so far.
+#[derive(Default)]
+pub struct Usage {
+    /// One for each query.
+    pub protocols: Vec<Protocol>,
+    pub keys: u64,
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+    pub round_trips: u64,
+}
+
+/// All that decides whether a connection may be used again.
+#[derive(Clone, PartialEq)]
+struct Route {
+    mapping: Oid,
+    settings: Options,
+    needs_password: bool,
+}
+
+struct Connection {
+    route: Route,
+    client: Client,
+    _descriptor: Descriptor,
+}
+
+impl Remote {
+    /// The server that a function's argument names, for the current user.
+    pub fn named(name: &str) -> Result<Self> {
+        let server = Server::usable(name);
+        let handler =
+            catalog::schema("psi").and_then(|psi| catalog::function_in(psi, "fdw_handler"));
+        if handler != Some(server.handler) {
+            let message = format!("server \"{name}\" does not use the psi wrapper");
+            return Err(State::WrongObjectType.error(message));
+        }
+        Self::new(server, session::user())
+    }
+
+    pub fn new(server: Server, role: Oid) -> Result<Self> {
+        let mapping = server.mapping(role);
+        let needs_password = !foreign::is_superuser(role)
+            && options::flag(&mapping.options, PASSWORD_REQUIRED, true)?;
+        let keeps_connection = options::flag(&server.options, KEEP_CONNECTIONS, true)?;
+        let mut settings = [server.options.0, mapping.options.0].concat();
+        settings.retain(|(name, _)| name != KEEP_CONNECTIONS && name != PASSWORD_REQUIRED);
+        Ok(Self {
+            name: server.name,
+            route: Route { mapping: mapping.oid, settings: Options(settings), needs_password },
+            keeps_connection,
+            private: None,
+            usage: Usage::default(),
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Spends no budget.
+    pub fn describe(&mut self, index: &str) -> Result<Description> {
+        self.look_up(|client| client.describe(index))
+    }
+
+    /// The names of the indexes in a schema that the mapped role may ask.
+    pub fn list(&mut self, schema: &str) -> Result<Vec<String>> {
+        self.look_up(|client| client.list(schema))
+    }
+
+    /// The protocol that a question about so many keys would run by.
+    pub fn choose(
+        &self,
+        index: &Description,
+        question: &Question,
+        keys: u64,
+        named: Option<Protocol>,
+    ) -> Result<Protocol> {
+        let cache = Filters(self.route.mapping);
+        let keys = keys.min(protocol::MAX_KEYS);
+        match protocol::choices(index, question, keys, Some(&cache))?.first() {
+            Some(cheapest) if named.is_none() => Ok(cheapest.protocol),
+            _ => Ok(Plan::new(index, question, &[], named, None)?.request().protocol),
+        }
+    }
+
+    /// Never retried: a server that can provoke a retry can learn from it.
+    pub fn ask(
+        &mut self,
+        index: &Description,
+        question: &Question,
+        keys: &[Option<Digest>],
+        protocol: Option<Protocol>,
+    ) -> Result<Answer> {
+        index.require_current_rules()?;
+        let cache = Filters(self.route.mapping);
+        let plan = Plan::new(index, question, keys, protocol, Some(&cache))?;
+        self.usage.protocols.push(plan.request().protocol);
+        self.usage.keys += plan.request().keys;
+        let connection = self.take_idle().map_or_else(|| self.connect(), Ok)?;
+        self.using(connection, |client| client.run(index, plan, &Work::Query))
+    }
+
+    /// For calls that involve no keys, and so can find out that an idle connection has died.
+    fn look_up<T>(&mut self, call: impl Fn(&mut Client) -> Result<T>) -> Result<T> {
+        if let Some(connection) = self.take_idle() {
+            match self.using(connection, &call) {
+                Err(_) => drop(self.take_idle()),
+                found => return found,
+            }
+        }
+        self.using(self.connect()?, call)
+    }
+
+    fn using<T>(
+        &mut self,
+        mut connection: Connection,
+        call: impl FnOnce(&mut Client) -> Result<T>,
+    ) -> Result<T> {
+        let before = connection.client.traffic();
+        let result = call(&mut connection.client);
+        let after = connection.client.traffic();
+        self.usage.bytes_sent += after.bytes_sent - before.bytes_sent;
+        self.usage.bytes_received += after.bytes_received - before.bytes_received;
+        self.usage.round_trips += after.round_trips - before.round_trips;
+        // Kept after a failure too, or hanging up would tell the owner that an answer was withheld.
+        if self.keeps_connection {
+            IDLE.with(|idle| idle.borrow_mut().push(connection));
+        } else {
+            self.private = Some(connection);
+        }
+        result.map_err(|error| self.reported(error))
+    }
+
+    /// Also closes the connections whose mapping has been dropped, or has other settings now.
+    fn take_idle(&mut self) -> Option<Connection> {
+        let mut found = self.private.take();
+        for connection in IDLE.with(|idle| idle.take()) {
+            let Route { mapping, settings, .. } = &connection.route;
+            let is_outdated = *mapping == self.route.mapping && *settings != self.route.settings;
+            if connection.route == self.route {
+                found = Some(connection);
+            } else if !is_outdated && foreign::mapping_exists(*mapping) {
+                IDLE.with(|idle| idle.borrow_mut().push(connection));
+            }
+        }
+        found
+    }
+
+    fn connect(&self) -> Result<Connection> {
+        let Route { settings, needs_password, .. } = &self.route;
+        let no_password = |detail: &str| {
+            State::PasswordRequired.error("password is required").with_detail(detail).with_hint(
+                "Connect with a password, or have a superuser set password_required to false \
+                 in the user mapping.",
+            )
+        };
+        let failed = |cause: &str| {
+            let message = format!("could not connect to server \"{}\"", self.name);
+            State::CannotConnect.error(message).with_detail(cause)
+        };
+        // Without one, libpq would look for a password in this server's own files.
+        if *needs_password && settings.get("password").is_none_or(str::is_empty) {
+            return Err(no_password("A role that is not a superuser needs one in its mapping."));
+        }
+        let descriptor =
+            Descriptor::acquire().ok_or_else(|| failed("There are too many open files."))?;
+        let given = settings.0.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let settings: Vec<_> = given.chain([("fallback_application_name", "pg_psi")]).collect();
+        let mut transport = Libpq::connect_with(&settings, foreign::wait)
+            .map_err(|error| failed(error.message()))?;
+        if *needs_password && !transport.used_password() {
+            return Err(no_password(
+                "The foreign server did not ask for one, so it may be trusting this server.",
+            ));
+        }
+        let client = Client::over(transport);
+        Ok(Connection { route: self.route.clone(), client, _descriptor: descriptor })
+    }
+
+    /// Names the server in a broken connection's error, and takes no SQLSTATE on trust.
+    fn reported(&self, error: Error) -> Error {
+        let state = error.sqlstate().as_bytes();
+        let is_code = |byte: &u8| byte.is_ascii_digit() || byte.is_ascii_uppercase();
+        let is_sound = state.len() == 5 && state.iter().all(is_code) && !state.starts_with(b"00");
+        // Class 57P is a shutdown, which a client of this server must not take for its own.
+        if is_sound && error.kind() != ErrorKind::Connection && !state.starts_with(b"57P") {
+            return error;
+        }
+        let message = format!("lost the connection to server \"{}\"", self.name);
+        Error::new(ErrorKind::Connection, message).with_detail(error.message())
+    }
+}

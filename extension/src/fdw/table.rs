@@ -1,0 +1,59 @@
+//! A foreign table as it is declared here.
+
+use pgpsi::{Protocol, Result};
+
+use super::options::{self, COLUMN_NAME, INDEX, KEY, PROTOCOL};
+use crate::definition;
+use crate::errors::State;
+use crate::pg::{Oid, Type, catalog, foreign};
+
+pub struct Table {
+    pub oid: Oid,
+    pub name: String,
+    pub server: Oid,
+    /// The owner's name for the index, as it is written in SQL.
+    pub index: String,
+    pub protocol: Option<Protocol>,
+    pub keys: Vec<Column>,
+    pub values: Vec<Column>,
+}
+
+#[derive(Clone)]
+pub struct Column {
+    pub number: i16,
+    pub name: String,
+    pub remote_name: String,
+    pub ty: Type,
+}
+
+impl Table {
+    pub fn get(oid: Oid) -> Result<Self> {
+        let foreign::Table { name, server, options, columns } = foreign::Table::get(oid);
+        let (mut keys, mut values) = (Vec::new(), Vec::new());
+        for foreign::Column { number, name, ty, options } in columns {
+            let remote_name = options.get(COLUMN_NAME).unwrap_or(&name).into();
+            let list = if options::flag(&options, KEY, false)? { &mut keys } else { &mut values };
+            list.push(Column { number, name, remote_name, ty });
+        }
+        if keys.is_empty() || keys.iter().any(|key| definition::key_type(key.ty).is_none()) {
+            return Err(State::NotReady
+                .error(format!("foreign table \"{name}\" has no usable key"))
+                .with_hint(
+                    "Declare the index's key columns in their types, with OPTIONS (key 'true'), \
+                     or use IMPORT FOREIGN SCHEMA.",
+                ));
+        }
+        let index = options.get(INDEX).map_or_else(|| catalog::quoted(&name), String::from);
+        let protocol = Protocol::parse_choice(options.get(PROTOCOL).unwrap_or("auto"))?;
+        Ok(Self { oid, name, server, index, protocol, keys, values })
+    }
+
+    /// The place in the key of the column with that number.
+    pub fn key_place(&self, number: i16) -> Option<usize> {
+        self.keys.iter().position(|key| key.number == number)
+    }
+
+    pub fn value(&self, number: i16) -> Option<&Column> {
+        self.values.iter().find(|value| value.number == number)
+    }
+}

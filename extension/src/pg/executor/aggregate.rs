@@ -1,0 +1,129 @@
+//! The node that reads keys from its child, and returns one row of counts and sums.
+
+use std::ffi::{CStr, c_int};
+use std::{mem, ptr};
+
+use pgpsi::Result;
+use pgrx::pg_sys::{self, CustomScanState, EState, TupleTableSlot};
+
+use super::{Custom, Explain, column_types, private_bytes, read_row, write_row};
+use crate::fdw::aggregate::Aggregation;
+use crate::pg::call::enter;
+use crate::pg::planner::callbacks::Methods;
+use crate::pg::{Arena, Value, give_to_context, in_context, text_form};
+
+pub const NAME: &CStr = c"Psi Aggregate";
+
+pub static PLAN: Methods<pg_sys::CustomScanMethods> = Methods(pg_sys::CustomScanMethods {
+    CustomName: NAME.as_ptr(),
+    CreateCustomScanState: Some(create),
+});
+
+static EXECUTE: Methods<pg_sys::CustomExecMethods> = Methods(pg_sys::CustomExecMethods {
+    CustomName: NAME.as_ptr(),
+    BeginCustomScan: Some(begin),
+    ExecCustomScan: Some(next),
+    EndCustomScan: Some(end),
+    ReScanCustomScan: Some(rescan),
+    ExplainCustomScan: Some(explain),
+    // SAFETY: the rest are optional callbacks.
+    ..unsafe { mem::zeroed() }
+});
+
+/// The rows of the node's child.
+pub struct Input(*mut Custom);
+
+struct State {
+    aggregation: Aggregation,
+    /// The text of each result, once it is known.
+    results: Option<Vec<String>>,
+    has_returned: bool,
+}
+
+impl Input {
+    /// What `each` allocates is freed after every row.
+    pub fn for_each(self, mut each: impl FnMut(&[Option<Value>]) -> Result<()>) -> Result<()> {
+        let (mut types, arena) = (None, Arena::new());
+        // SAFETY: the node is running, and all rows of its child have the same columns.
+        unsafe {
+            while let Some(row) = Custom::next_of_child(self.0) {
+                let types = types.get_or_insert_with(|| column_types(row));
+                arena.scope(|| each(&read_row(row, types)))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+unsafe extern "C-unwind" fn create(_: *mut pg_sys::CustomScan) -> *mut pg_sys::Node {
+    enter(|| Ok(Custom::create(&EXECUTE)))
+}
+
+unsafe extern "C-unwind" fn begin(node: *mut CustomScanState, executor: *mut EState, flags: c_int) {
+    // SAFETY: the node is ours.
+    enter(|| unsafe {
+        let this = node.cast::<Custom>();
+        let aggregation = Aggregation::begin(&private_bytes(Custom::begin(this, flags)))?;
+        let state = State { aggregation, results: None, has_returned: false };
+        (*this).state = give_to_context((*executor).es_query_cxt, state);
+        Ok(())
+    });
+}
+
+unsafe extern "C-unwind" fn next(node: *mut CustomScanState) -> *mut TupleTableSlot {
+    // SAFETY: the node is ours, and each result is read as its column's type.
+    enter(|| unsafe {
+        let this = node.cast::<Custom>();
+        let state = &mut *(*this).state.cast::<State>();
+        if mem::replace(&mut state.has_returned, true) {
+            return Ok(ptr::null_mut());
+        }
+        let results = match state.results.take() {
+            Some(known) => known,
+            None => state.aggregation.results(Input(this))?,
+        };
+        let row = (*node).ss.ss_ScanTupleSlot;
+        let values: Vec<_> = in_context(Custom::row_context(this), || {
+            let typed = column_types(row).into_iter().zip(&results);
+            (1..).zip(typed.map(|(ty, text)| text_form::parse(ty, text))).collect()
+        });
+        state.results = Some(results);
+        write_row(row, &values);
+        Ok(Custom::output(this))
+    })
+}
+
+unsafe extern "C-unwind" fn rescan(node: *mut CustomScanState) {
+    // SAFETY: the node is ours.
+    enter(|| unsafe {
+        let this = node.cast::<Custom>();
+        let state = &mut *(*this).state.cast::<State>();
+        state.has_returned = false;
+        if Custom::child_changed(this) {
+            state.results = None;
+        }
+        Ok(())
+    });
+}
+
+unsafe extern "C-unwind" fn end(node: *mut CustomScanState) {
+    // SAFETY: the node is ours.
+    enter(|| unsafe {
+        pg_sys::ExecEndNode((*node.cast::<Custom>()).child);
+        Ok(())
+    });
+}
+
+unsafe extern "C-unwind" fn explain(
+    node: *mut CustomScanState,
+    _: *mut pg_sys::List,
+    state: *mut pg_sys::ExplainState,
+) {
+    // SAFETY: the node is ours, and it and its child have been started.
+    enter(|| unsafe {
+        let this = node.cast::<Custom>();
+        let rows = (*(*(*this).child).plan).plan_rows;
+        let aggregation = &mut (*(*this).state.cast::<State>()).aggregation;
+        aggregation.explain(&Explain { state, node: node.cast() }, rows)
+    });
+}

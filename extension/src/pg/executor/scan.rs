@@ -1,0 +1,123 @@
+//! The scan of a foreign table.
+
+use std::ffi::c_int;
+use std::{mem, ptr};
+
+use pgrx::pg_sys::{self, ExprContext, ExprState, ForeignScanState, TupleTableSlot};
+
+use super::batch::Batch;
+use super::{Explain, private_bytes, write_row};
+use crate::fdw::scan::Scan;
+use crate::pg::call::enter;
+use crate::pg::{Type, Value, give_to_context, in_context, pointers, session};
+
+struct State {
+    scan: Scan,
+    /// The expressions that the keys come from.
+    values: Vec<(*mut ExprState, Type)>,
+    /// Holds their values until the scan starts again.
+    values_context: *mut ExprContext,
+    /// Taken from the executor, because the scan must know which rows pass.
+    filter: *mut ExprState,
+    has_started: bool,
+}
+
+/// The executor's part of the wrapper's routine.
+pub(in crate::pg) fn routine() -> pg_sys::FdwRoutine {
+    pg_sys::FdwRoutine {
+        BeginForeignScan: Some(begin),
+        IterateForeignScan: Some(next),
+        RecheckForeignScan: Some(recheck),
+        ReScanForeignScan: Some(rescan),
+        EndForeignScan: Some(end),
+        ExplainForeignScan: Some(explain),
+        ..Default::default()
+    }
+}
+
+/// # Safety
+/// The node must have been through [`begin`], and have no other reference to its state.
+unsafe fn state<'a>(node: *mut ForeignScanState) -> &'a mut State {
+    // SAFETY: the caller vouches for the node.
+    unsafe { &mut *(*node).fdw_state.cast() }
+}
+
+unsafe extern "C-unwind" fn begin(node: *mut ForeignScanState, _: c_int) {
+    // SAFETY: the plan is one that the wrapper made, and names a slot only if a batch fills it.
+    enter(|| unsafe {
+        let plan = &*(*node).ss.ps.plan.cast::<pg_sys::ForeignScan>();
+        let executor = (*node).ss.ps.state;
+        let compile = |expr: *mut pg_sys::Expr| {
+            (pg_sys::ExecInitExpr(expr, node.cast()), Type::new(pg_sys::exprType(expr.cast()), -1))
+        };
+        let data = private_bytes(plan.fdw_private);
+        let state = State {
+            scan: Scan::begin(&data, |slot| Batch::in_slot(executor, slot))?,
+            values: pointers(plan.fdw_exprs).into_iter().map(compile).collect(),
+            values_context: pg_sys::CreateExprContext(executor),
+            filter: mem::replace(&mut (*node).ss.ps.qual, ptr::null_mut()),
+            has_started: false,
+        };
+        (*node).fdw_state = give_to_context((*executor).es_query_cxt, state);
+        Ok(())
+    });
+}
+
+unsafe extern "C-unwind" fn next(node: *mut ForeignScanState) -> *mut TupleTableSlot {
+    // SAFETY: the node is ours. The current context is the one for its row, and holds nothing
+    // else; the scan gives each column a value of that column's type.
+    enter(|| unsafe {
+        let (state, row) = (state(node), (*node).ss.ss_ScanTupleSlot);
+        if !state.has_started {
+            let context = state.values_context;
+            let evaluate = |&(expr, ty): &(*mut ExprState, Type)| {
+                let mut is_null = false;
+                let datum = pg_sys::ExecEvalExpr(expr, context, &mut is_null);
+                (!is_null).then(|| Value::new(datum, ty))
+            };
+            pg_sys::MemoryContextReset((*context).ecxt_per_tuple_memory);
+            in_context((*context).ecxt_per_tuple_memory, || {
+                state.scan.start(&state.values.iter().map(evaluate).collect::<Vec<_>>())
+            })?;
+            state.has_started = true;
+        }
+        let context = (*node).ss.ps.ps_ExprContext;
+        let found = state.scan.next(|values| {
+            session::check_for_interrupts();
+            write_row(row, values);
+            // A condition may use `tableoid`, which the executor sets only afterwards.
+            (*row).tts_tableOid = (*(*node).ss.ss_currentRelation).rd_id;
+            (*context).ecxt_scantuple = row;
+            if pg_sys::ExecQual(state.filter, context) {
+                return true;
+            }
+            if let Some(counts) = (*node).ss.ps.instrument.as_mut() {
+                counts.nfiltered1 += 1.0;
+            }
+            pg_sys::MemoryContextReset((*context).ecxt_per_tuple_memory);
+            false
+        })?;
+        Ok(if found { row } else { pg_sys::ExecClearTuple(row) })
+    })
+}
+
+/// Tests a row that was returned earlier, after a local row that it joined has changed.
+unsafe extern "C-unwind" fn recheck(node: *mut ForeignScanState, _: *mut TupleTableSlot) -> bool {
+    // SAFETY: the node is ours, and the executor has put the row in its context.
+    enter(|| unsafe { Ok(pg_sys::ExecQual(state(node).filter, (*node).ss.ps.ps_ExprContext)) })
+}
+
+unsafe extern "C-unwind" fn rescan(node: *mut ForeignScanState) {
+    // SAFETY: the node is ours.
+    unsafe { state(node).has_started = false }
+}
+
+unsafe extern "C-unwind" fn end(_: *mut ForeignScanState) {}
+
+unsafe extern "C-unwind" fn explain(node: *mut ForeignScanState, lines: *mut pg_sys::ExplainState) {
+    // SAFETY: the node is ours.
+    enter(|| unsafe {
+        let rows = (*(*node).ss.ps.plan).plan_rows;
+        state(node).scan.explain(&Explain { state: lines, node: node.cast() }, rows)
+    });
+}

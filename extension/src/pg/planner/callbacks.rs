@@ -1,0 +1,233 @@
+//! Where the planner calls the wrapper: its routine, two hooks, and the custom paths.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::OnceLock;
+
+use pgpsi::Result;
+use pgrx::pg_sys::{self, List, NodeTag, Oid, PlannerInfo, RelOptInfo, UpperRelationKind};
+
+use super::{Expr, Join, Path, Planner, Rel};
+use crate::fdw::plan::{self, Foreign};
+use crate::fdw::{import, plan_aggregate};
+use crate::pg::call::enter;
+use crate::pg::foreign::Import;
+use crate::pg::{Call, Value, allocate, encoding, executor, give_to_context, list_of, pointers};
+
+/// A table of callbacks, which holds only pointers to what is static.
+pub struct Methods<T>(pub T);
+
+// SAFETY: nothing writes to a table, or through its pointers.
+unsafe impl<T> Sync for Methods<T> {}
+
+pub(super) static BATCH_PATH: Methods<pg_sys::CustomPathMethods> =
+    Methods(pg_sys::CustomPathMethods {
+        CustomName: executor::batch::NAME.as_ptr(),
+        PlanCustomPath: Some(plan_batch),
+        ReparameterizeCustomPathByChild: None,
+    });
+
+pub(super) static AGGREGATE_PATH: Methods<pg_sys::CustomPathMethods> =
+    Methods(pg_sys::CustomPathMethods {
+        CustomName: executor::aggregate::NAME.as_ptr(),
+        PlanCustomPath: Some(plan_aggregate),
+        ReparameterizeCustomPathByChild: None,
+    });
+
+static NEXT_JOIN_HOOK: OnceLock<pg_sys::set_join_pathlist_hook_type> = OnceLock::new();
+static NEXT_UPPER_HOOK: OnceLock<pg_sys::create_upper_paths_hook_type> = OnceLock::new();
+
+/// The library is loaded when the planner first opens a foreign table, which is before it calls
+/// either hook for that query level.
+pub fn install() {
+    // SAFETY: the callbacks are static, and the library is never unloaded.
+    unsafe {
+        NEXT_JOIN_HOOK.get_or_init(|| pg_sys::set_join_pathlist_hook);
+        NEXT_UPPER_HOOK.get_or_init(|| pg_sys::create_upper_paths_hook);
+        pg_sys::set_join_pathlist_hook = Some(joined);
+        pg_sys::create_upper_paths_hook = Some(stage_planned);
+        pg_sys::RegisterCustomScanMethods(&executor::batch::PLAN.0);
+        pg_sys::RegisterCustomScanMethods(&executor::aggregate::PLAN.0);
+    }
+}
+
+/// `psi.fdw_handler`. It leaves scans unsafe for parallel workers, and tables read-only.
+pub fn handler(_: &Call) -> Result<Option<Value>> {
+    Ok(Some(Value::internal(allocate(pg_sys::FdwRoutine {
+        type_: NodeTag::T_FdwRoutine,
+        GetForeignRelSize: Some(size),
+        GetForeignPaths: Some(paths),
+        GetForeignPlan: Some(plan_scan),
+        ImportForeignSchema: Some(import_schema),
+        ..executor::scan::routine()
+    }))))
+}
+
+impl Rel {
+    /// What the wrapper knows of it, if it is one of its tables.
+    pub fn foreign(&self) -> Option<&Foreign> {
+        let ours: unsafe extern "C-unwind" fn(_, _, _) = size;
+        // SAFETY: only `size` sets the private data of a table that has this routine.
+        unsafe {
+            let sizer = self.info().fdwroutine.as_ref()?.GetForeignRelSize?;
+            ptr::fn_addr_eq(sizer, ours)
+                .then(|| self.info().fdw_private.cast::<Foreign>().as_ref())?
+        }
+    }
+}
+
+unsafe extern "C-unwind" fn size(root: *mut PlannerInfo, rel: *mut RelOptInfo, table: Oid) {
+    enter(|| {
+        let foreign = Foreign::new(Planner(root), Rel(rel), table)?;
+        // SAFETY: the current context lasts as long as the relation does.
+        unsafe { (*rel).fdw_private = give_to_context(pg_sys::CurrentMemoryContext, foreign) };
+        Ok(())
+    });
+}
+
+unsafe extern "C-unwind" fn paths(root: *mut PlannerInfo, rel: *mut RelOptInfo, _: Oid) {
+    enter(|| {
+        plan::add_scans(Planner(root), Rel(rel));
+        Ok(())
+    });
+}
+
+unsafe extern "C-unwind" fn plan_scan(
+    root: *mut PlannerInfo,
+    rel: *mut RelOptInfo,
+    _: Oid,
+    path: *mut pg_sys::ForeignPath,
+    outputs: *mut List,
+    clauses: *mut List,
+    _: *mut pg_sys::Plan,
+) -> *mut pg_sys::ForeignScan {
+    // SAFETY: the clauses are `RestrictInfo`s, and null stands for no target list or outer plan.
+    enter(|| unsafe {
+        let scan = plan::scan(Planner(root), Path(path.cast()))?;
+        let mut filter = Expr::all(pg_sys::extract_actual_clauses(clauses, false));
+        filter.retain(|condition| !scan.enforced.contains(condition));
+        Ok(pg_sys::make_foreignscan(
+            outputs,
+            Expr::list(&filter),
+            (*rel).relid,
+            Expr::list(&scan.values),
+            executor::private(&scan.data),
+            ptr::null_mut(),
+            Expr::list(&scan.enforced),
+            ptr::null_mut(),
+        ))
+    })
+}
+
+unsafe extern "C-unwind" fn import_schema(
+    statement: *mut pg_sys::ImportForeignSchemaStmt,
+    server: Oid,
+) -> *mut List {
+    enter(|| {
+        let commands = import::commands(&Import(statement), server)?;
+        Ok(list_of(commands.iter().map(|command| encoding::c_string(command))))
+    })
+}
+
+unsafe extern "C-unwind" fn joined(
+    root: *mut PlannerInfo,
+    join: *mut RelOptInfo,
+    outer: *mut RelOptInfo,
+    inner: *mut RelOptInfo,
+    kind: pg_sys::JoinType::Type,
+    extra: *mut pg_sys::JoinPathExtraData,
+) {
+    if let Some(Some(next)) = NEXT_JOIN_HOOK.get() {
+        // SAFETY: passes the call on unchanged, from a frame that holds nothing.
+        unsafe { next(root, join, outer, inner, kind, extra) };
+    }
+    enter(|| {
+        let join = Join { rel: Rel(join), outer: Rel(outer), inner: Rel(inner), kind, extra };
+        plan::joined(Planner(root), &join);
+        Ok(())
+    });
+}
+
+unsafe extern "C-unwind" fn stage_planned(
+    root: *mut PlannerInfo,
+    stage: UpperRelationKind::Type,
+    input: *mut RelOptInfo,
+    output: *mut RelOptInfo,
+    extra: *mut c_void,
+) {
+    if let Some(Some(next)) = NEXT_UPPER_HOOK.get() {
+        // SAFETY: passes the call on unchanged, from a frame that holds nothing.
+        unsafe { next(root, stage, input, output, extra) };
+    }
+    enter(|| {
+        match stage {
+            UpperRelationKind::UPPERREL_GROUP_AGG => {
+                plan_aggregate::push_down(Planner(root), Rel(input), Rel(output))?;
+            }
+            UpperRelationKind::UPPERREL_FINAL => plan::add_batches(Planner(root), Rel(output)),
+            _ => {}
+        }
+        Ok(())
+    });
+}
+
+unsafe extern "C-unwind" fn plan_batch(
+    root: *mut PlannerInfo,
+    _: *mut RelOptInfo,
+    path: *mut pg_sys::CustomPath,
+    outputs: *mut List,
+    _: *mut List,
+    children: *mut List,
+) -> *mut pg_sys::Plan {
+    // SAFETY: the path was made with one child and this data. The child applies all conditions,
+    // and has exactly the columns of its path.
+    enter(|| unsafe {
+        let data = (*path).custom_private;
+        let child = pointers::<pg_sys::Plan>(children)[0];
+        let stored = pg_sys::copyObjectImpl((*child).targetlist.cast()).cast();
+        let child_path = pointers::<pg_sys::Path>((*path).custom_paths)[0];
+        let planned = Expr::all((*(*child_path).pathtarget).exprs);
+        plan::batch_planned(Planner(root), &executor::batch::slots(data), &planned);
+        Ok(custom_scan(&executor::batch::PLAN, outputs, ptr::null_mut(), stored, children, data))
+    })
+}
+
+unsafe extern "C-unwind" fn plan_aggregate(
+    _: *mut PlannerInfo,
+    _: *mut RelOptInfo,
+    path: *mut pg_sys::CustomPath,
+    outputs: *mut List,
+    _: *mut List,
+    children: *mut List,
+) -> *mut pg_sys::Plan {
+    // SAFETY: the path was made with these three lists.
+    enter(|| unsafe {
+        let [data, calls, having] = pointers::<List>((*path).custom_private)[..] else {
+            unreachable!("the data of another path")
+        };
+        let results = pg_sys::add_to_flat_tlist(ptr::null_mut(), calls);
+        Ok(custom_scan(&executor::aggregate::PLAN, outputs, having, results, children, data))
+    })
+}
+
+/// A node that scans no table, but rows with the columns that `scanned` lists.
+fn custom_scan(
+    methods: &'static Methods<pg_sys::CustomScanMethods>,
+    outputs: *mut List,
+    filter: *mut List,
+    scanned: *mut List,
+    children: *mut List,
+    data: *mut List,
+) -> *mut pg_sys::Plan {
+    let mut node = pg_sys::CustomScan {
+        custom_plans: children,
+        custom_private: data,
+        custom_scan_tlist: scanned,
+        methods: &methods.0,
+        ..Default::default()
+    };
+    node.scan.plan.type_ = NodeTag::T_CustomScan;
+    node.scan.plan.targetlist = outputs;
+    node.scan.plan.qual = filter;
+    allocate(node).cast()
+}

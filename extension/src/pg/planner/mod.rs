@@ -1,0 +1,326 @@
+//! The planner's structures. All of them live until the query has been planned.
+
+pub mod callbacks;
+mod expr;
+mod path;
+
+use std::collections::BTreeSet;
+use std::ffi::c_void;
+use std::ptr;
+
+use pgrx::pg_sys::{self, JoinType, NodeTag, Oid};
+
+pub use expr::{Aggregate, Expr, Shape};
+pub use path::{Join, NestedLoop, Path};
+
+use super::pointers;
+
+/// Relations, by their places in the range table.
+pub type Relids = BTreeSet<i32>;
+
+/// The planning of one query level.
+#[derive(Clone, Copy)]
+pub struct Planner(*mut pg_sys::PlannerInfo);
+
+/// A table, a join of tables, or a later stage of the query.
+#[derive(Clone, Copy)]
+pub struct Rel(*mut pg_sys::RelOptInfo);
+
+/// An `IN`, `EXISTS` or `NOT EXISTS` that has become a join.
+pub struct Existence {
+    pub is_negated: bool,
+    /// The relations of the subquery.
+    pub inside: Relids,
+    /// The other relations that its conditions mention.
+    pub outside: Relids,
+}
+
+impl Planner {
+    fn info(&self) -> &pg_sys::PlannerInfo {
+        // SAFETY: the planner is paused while the reference is used.
+        unsafe { &*self.0 }
+    }
+
+    fn query(&self) -> &pg_sys::Query {
+        // SAFETY: every level has its query.
+        unsafe { &*self.info().parse }
+    }
+
+    /// The tables of this level, with their partitions and children.
+    pub fn tables(self) -> Vec<Rel> {
+        let info = self.info();
+        // SAFETY: the array has that many entries, of which some are null.
+        let entry = |place| unsafe { *info.simple_rel_array.add(place as usize) };
+        (1..info.simple_rel_array_size).map(entry).filter(|rel| !rel.is_null()).map(Rel).collect()
+    }
+
+    /// The table or join of exactly these relations, if the planner has made it.
+    pub fn rel(self, relids: &Relids) -> Option<Rel> {
+        if relids.len() == 1 {
+            return self.tables().into_iter().find(|table| table.relids() == *relids);
+        }
+        // SAFETY: a look-up that returns null for no match.
+        let join = unsafe { pg_sys::find_join_rel(self.0, bitmap(relids)) };
+        (!join.is_null()).then_some(Rel(join))
+    }
+
+    pub fn relids_in(self, expr: Expr) -> Relids {
+        // SAFETY: takes any expression, and returns a set.
+        unsafe { members(pg_sys::pull_varnos(self.0, expr.0)) }
+    }
+
+    /// Whether the expression uses a column of an enclosing query. Known only while paths are made.
+    pub fn is_correlated(self, expr: Expr) -> bool {
+        // SAFETY: each enclosing level lists the parameters that it passes down.
+        unsafe {
+            let used = expr.internal_parameters();
+            let parent = |level: &&pg_sys::PlannerInfo| level.parent_root.as_ref();
+            std::iter::successors(self.info().parent_root.as_ref(), parent)
+                .flat_map(|level| pointers::<pg_sys::PlannerParamItem>(level.plan_params))
+                .any(|item| used.contains(&(*item).paramId))
+        }
+    }
+
+    /// Reads the query as written: the planner's own list drops a join whose subquery is unique.
+    pub fn existences(self) -> Vec<Existence> {
+        let mut found = Vec::new();
+        self.walk_joins(self.query().jointree.cast(), &mut found);
+        found
+    }
+
+    /// Returns the relations below the node.
+    fn walk_joins(self, node: *mut pg_sys::Node, found: &mut Vec<Existence>) -> Relids {
+        // SAFETY: each node is cast to the type that its tag names.
+        unsafe {
+            match (*node).type_ {
+                NodeTag::T_RangeTblRef => [(*node.cast::<pg_sys::RangeTblRef>()).rtindex].into(),
+                NodeTag::T_FromExpr => pointers((*node.cast::<pg_sys::FromExpr>()).fromlist)
+                    .into_iter()
+                    .flat_map(|item| self.walk_joins(item, found))
+                    .collect(),
+                NodeTag::T_JoinExpr => {
+                    let join = &*node.cast::<pg_sys::JoinExpr>();
+                    let inside = self.walk_joins(join.rarg, found);
+                    let all = &self.walk_joins(join.larg, found) | &inside;
+                    let is_negated = join.jointype == JoinType::JOIN_ANTI;
+                    if is_negated || join.jointype == JoinType::JOIN_SEMI {
+                        let outside = &self.relids_in(Expr(join.quals)) - &inside;
+                        found.push(Existence { is_negated, inside, outside });
+                    }
+                    all
+                }
+                _ => Relids::new(),
+            }
+        }
+    }
+
+    /// The aggregate calls of this level.
+    pub fn aggregates(self) -> Vec<Aggregate> {
+        let outputs = [self.info().processed_tlist.cast(), self.query().havingQual];
+        let inputs = outputs.into_iter().flat_map(|node| Expr(node).inputs());
+        let aggregate = |input: Expr| match input.shape() {
+            Shape::Aggregate(aggregate) => Some(aggregate),
+            _ => None,
+        };
+        inputs.filter_map(aggregate).collect()
+    }
+
+    /// The conditions of `HAVING`.
+    pub fn having(self) -> Vec<Expr> {
+        // SAFETY: by now it is a list of conditions.
+        unsafe { Expr::all(self.query().havingQual.cast()) }
+    }
+
+    pub fn has_group_by(self) -> bool {
+        !self.query().groupClause.is_null() || !self.query().groupingSets.is_null()
+    }
+
+    pub fn has_aggregates(self) -> bool {
+        self.query().hasAggs
+    }
+
+    /// Whether `DISTINCT` is applied with no window function before it.
+    pub fn is_plain_distinct(self) -> bool {
+        !self.query().distinctClause.is_null() && !self.query().hasWindowFuncs
+    }
+
+    /// Whether this is `LIMIT 1`, or the subquery of an `EXISTS`, over the rows as they come.
+    pub fn wants_one_row(self) -> bool {
+        let (info, query) = (self.info(), self.query());
+        let is_exists = info.query_level > 1
+            && info.tuple_fraction == 1.0
+            && query.targetList.is_null()
+            && query.havingQual.is_null()
+            && query.limitOffset.is_null()
+            && query.limitCount.is_null();
+        // SAFETY: takes a null pointer too.
+        let is_constant = unsafe { pgrx::is_a(query.limitCount, NodeTag::T_Const) };
+        let is_first = info.limit_tuples == 1.0
+            && is_constant
+            && query.limitOffset.is_null()
+            && query.limitOption == pg_sys::LimitOption::LIMIT_OPTION_COUNT;
+        is_exists || is_first
+    }
+
+    pub fn has_volatile_functions(self) -> bool {
+        // SAFETY: takes a whole query too.
+        unsafe { pg_sys::contain_volatile_functions(self.info().parse.cast()) }
+    }
+
+    /// A slot through which two nodes of the plan can find each other when it runs.
+    pub fn new_slot(self) -> u32 {
+        // SAFETY: a parameter without a type is how PostgreSQL's own nodes do this.
+        unsafe {
+            let types = &mut (*self.info().glob).paramExecTypes;
+            *types = pg_sys::lappend_oid(*types, Oid::INVALID);
+            (**types).length as u32 - 1
+        }
+    }
+
+    /// Has a cached plan made afresh for another role.
+    pub fn depend_on_role(self) {
+        // SAFETY: every level has the global state.
+        unsafe { (*self.info().glob).dependsOnRole = true }
+    }
+}
+
+impl Rel {
+    fn info(&self) -> &pg_sys::RelOptInfo {
+        // SAFETY: the planner is paused while the reference is used.
+        unsafe { &*self.0 }
+    }
+
+    /// A table's place in the range table.
+    pub fn place(self) -> i32 {
+        self.info().relid as i32
+    }
+
+    pub fn relids(self) -> Relids {
+        // SAFETY: a set.
+        unsafe { members(self.info().relids) }
+    }
+
+    /// The relations that the query names for it: for a partition or a child, its parent.
+    pub fn named_relids(self) -> Relids {
+        // SAFETY: a set.
+        let parents = unsafe { members(self.info().top_parent_relids) };
+        if parents.is_empty() { self.relids() } else { parents }
+    }
+
+    /// The role whose privileges apply: a view's owner, or `None` for the current user.
+    pub fn checked_as(self) -> Option<Oid> {
+        Some(self.info().userid).filter(|role| *role != Oid::INVALID)
+    }
+
+    /// What the rest of the query needs from it.
+    pub fn outputs(self) -> Vec<Expr> {
+        // SAFETY: every relation has a target, which lists expressions.
+        unsafe { Expr::all((*self.info().reltarget).exprs) }
+    }
+
+    /// Whether a table's whole row is among its outputs only to be kept for `FOR UPDATE`,
+    /// `UPDATE`, `DELETE` or `MERGE`, and is never read as such.
+    pub fn whole_row_is_only_kept(self, planner: Planner) -> bool {
+        // SAFETY: a table has its entry in the array, and the marks are `PlanRowMark`s.
+        unsafe {
+            let entry = &**planner.info().simple_rte_array.add(self.place() as usize);
+            let whole_row = -pg_sys::FirstLowInvalidHeapAttributeNumber;
+            let marks = pointers::<pg_sys::PlanRowMark>(planner.info().rowMarks);
+            self.info().top_parent_relids.is_null()
+                && !members(entry.selectedCols).contains(&whole_row)
+                && marks.into_iter().any(|mark| (*mark).rti == self.info().relid)
+        }
+    }
+
+    /// Whether the planner has proved that it has no rows.
+    pub fn is_empty(self) -> bool {
+        // SAFETY: takes any relation.
+        unsafe { pg_sys::is_dummy_rel(self.0) }
+    }
+
+    /// The conditions that a table's scan applies when it is given the rows of `outer`.
+    pub fn conditions(self, planner: Planner, outer: &Relids) -> Vec<Expr> {
+        // SAFETY: the parameters are null for an empty set; both lists are of `RestrictInfo`s.
+        unsafe {
+            let parameters = pg_sys::get_baserel_parampathinfo(planner.0, self.0, bitmap(outer));
+            let joining = parameters.as_ref().map_or(ptr::null_mut(), |info| info.ppi_clauses);
+            [conditions(joining), conditions(self.info().baserestrictinfo)].concat()
+        }
+    }
+
+    /// A table's join conditions, apart from the equalities that the planner derives as needed.
+    pub fn join_conditions(self) -> Vec<Expr> {
+        // SAFETY: a list of `RestrictInfo`s.
+        unsafe { conditions(self.info().joininfo) }
+    }
+
+    /// The join conditions that a table's scan could apply, with the derived equalities on
+    /// each expression that `is_wanted`, in turn.
+    pub fn movable_conditions(
+        self,
+        planner: Planner,
+        is_wanted: &[&dyn Fn(Expr) -> bool],
+    ) -> Vec<Expr> {
+        unsafe extern "C-unwind" fn matches(
+            _: *mut pg_sys::PlannerInfo,
+            _: *mut pg_sys::RelOptInfo,
+            _: *mut pg_sys::EquivalenceClass,
+            member: *mut pg_sys::EquivalenceMember,
+            test: *mut c_void,
+        ) -> bool {
+            // SAFETY: the argument is the reference that is passed below.
+            let (test, expr) =
+                unsafe { (*test.cast::<&dyn Fn(Expr) -> bool>(), (*member).em_expr) };
+            super::call::enter(|| Ok(test(Expr(expr.cast()))))
+        }
+        // SAFETY: the lists are of `RestrictInfo`s, and each test outlives its call.
+        unsafe {
+            let mut written = pointers::<pg_sys::RestrictInfo>(self.info().joininfo);
+            written.retain(|info| pg_sys::join_clause_is_movable_to(*info, self.0));
+            let derived = is_wanted.iter().flat_map(|test| {
+                conditions(pg_sys::generate_implied_equalities_for_column(
+                    planner.0,
+                    self.0,
+                    Some(matches),
+                    ptr::from_ref(test).cast_mut().cast(),
+                    self.info().lateral_referencers,
+                ))
+            });
+            written.into_iter().map(|info| Expr((*info).clause.cast())).chain(derived).collect()
+        }
+    }
+
+    /// The relations that must be scanned before it, whatever the plan.
+    pub fn lateral_relids(self) -> Relids {
+        // SAFETY: a set.
+        unsafe { members(self.info().lateral_relids) }
+    }
+
+    pub fn set_rows(self, rows: f64) {
+        // SAFETY: the wrapper is asked to fill these in.
+        unsafe { ((*self.0).tuples, (*self.0).rows) = (rows, rows) }
+    }
+}
+
+/// # Safety
+/// The list must be of `RestrictInfo`s.
+unsafe fn conditions(list: *const pg_sys::List) -> Vec<Expr> {
+    // SAFETY: the caller vouches for the list.
+    unsafe {
+        let infos = pointers::<pg_sys::RestrictInfo>(list);
+        infos.into_iter().map(|info| Expr((*info).clause.cast())).collect()
+    }
+}
+
+/// # Safety
+/// The set must be null or valid.
+unsafe fn members(set: *const pg_sys::Bitmapset) -> BTreeSet<i32> {
+    // SAFETY: the caller vouches for the set.
+    let after = |member| Some(unsafe { pg_sys::bms_next_member(set, member) }).filter(|m| *m >= 0);
+    std::iter::successors(after(-1), |member| after(*member)).collect()
+}
+
+fn bitmap(members: &Relids) -> *mut pg_sys::Bitmapset {
+    // SAFETY: the set is null or was made here.
+    members.iter().fold(ptr::null_mut(), |set, at| unsafe { pg_sys::bms_add_member(set, *at) })
+}
