@@ -10,6 +10,7 @@ use super::cache::DiskCache;
 use super::keys::Key;
 use super::libpq::{Libpq, wait_in_poll};
 use super::transport::{Traffic, Transport, Wire};
+use crate::crypto::hash::hash;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{Host, ProcessHost};
 use crate::key::Decimal;
@@ -99,7 +100,11 @@ impl Client {
 
     #[doc(hidden)]
     pub fn describe(&mut self, name: &str) -> Result<Description> {
-        Description::decode(&self.wire.describe(name)?)
+        let mut description = Description::decode(&self.wire.describe(name)?)?;
+        // A server chooses its indexes' identities, and must not reach another's cached filters.
+        let (claimed, origin) = (description.identity, self.wire.origin());
+        description.identity = hash("psi/v1/cached-filter", &[&claimed, &origin]);
+        Ok(description)
     }
 
     /// The plain names of the indexes in a schema that the role may ask.

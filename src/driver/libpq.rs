@@ -92,22 +92,9 @@ impl Libpq {
 
     /// The settings that this libpq knows, apart from those it marks as for debugging.
     pub fn settings() -> Vec<Setting> {
-        let mut settings = Vec::new();
-        // SAFETY: unless it is null, the array ends in an entry without a keyword, and is ours
-        // to free.
-        unsafe {
-            let all = pq_sys::PQconndefaults();
-            let mut next = all;
-            while let Some(keyword) = next.as_ref().and_then(|entry| text(entry.keyword)) {
-                let marks = text((*next).dispchar).unwrap_or_default();
-                if !marks.contains('D') {
-                    settings.push(Setting { keyword, is_secret: marks.contains('*') });
-                }
-                next = next.add(1);
-            }
-            pq_sys::PQconninfoFree(all);
-        }
-        settings
+        // SAFETY: the array is ours to free.
+        let all = unsafe { take_settings(pq_sys::PQconndefaults()) };
+        all.into_iter().map(|(setting, _default)| setting).collect()
     }
 
     /// Whether the server asked for a password.
@@ -259,6 +246,18 @@ impl Transport for Libpq {
     fn receive(&mut self) -> Result<Vec<u8>> {
         self.guarded(Self::read_statement)?
     }
+
+    /// As configured, so that a list of hosts is one origin whichever of them answers.
+    fn origin(&self) -> Vec<u8> {
+        let mut origin = Vec::new();
+        // SAFETY: the connection is valid, and the array is ours to free.
+        for (setting, value) in unsafe { take_settings(pq_sys::PQconninfo(self.raw())) } {
+            if ["host", "hostaddr", "port", "dbname"].contains(&setting.keyword.as_str()) {
+                origin.extend(format!("{}={value}\0", setting.keyword).bytes());
+            }
+        }
+        origin
+    }
 }
 
 impl Drop for Libpq {
@@ -278,6 +277,27 @@ pub fn wait_in_poll(socket: BorrowedFd, writing: bool) -> Result<()> {
             format!("could not wait for the server: {errno}"),
         )),
     }
+}
+
+/// The settings that are not for debugging, with their values.
+///
+/// # Safety
+/// `all` must be null or an array of libpq's, which this frees.
+unsafe fn take_settings(all: *mut pq_sys::PQconninfoOption) -> Vec<(Setting, String)> {
+    let (mut settings, mut next) = (Vec::new(), all);
+    // SAFETY: the array ends in an entry without a keyword, and its strings may be null.
+    unsafe {
+        while let Some(keyword) = next.as_ref().and_then(|entry| text(entry.keyword)) {
+            let [marks, value] =
+                [(*next).dispchar, (*next).val].map(|s| text(s).unwrap_or_default());
+            if !marks.contains('D') {
+                settings.push((Setting { keyword, is_secret: marks.contains('*') }, value));
+            }
+            next = next.add(1);
+        }
+        pq_sys::PQconninfoFree(all);
+    }
+    settings
 }
 
 fn is_ready(socket: BorrowedFd, writing: bool) -> bool {

@@ -29,6 +29,9 @@ pub trait Transport {
     /// The result of the oldest statement not yet received: the one value
     /// that it returned, in binary form, or no bytes if it returned none.
     fn receive(&mut self) -> Result<Vec<u8>>;
+
+    /// Tells this server and database from others, by nothing that the server has said.
+    fn origin(&self) -> Vec<u8>;
 }
 
 /// What a connection has carried, apart from PostgreSQL's own framing.
@@ -60,6 +63,10 @@ impl Wire {
 
     pub(super) fn traffic(&self) -> Traffic {
         self.traffic
+    }
+
+    pub(super) fn origin(&self) -> Vec<u8> {
+        self.transport.origin()
     }
 
     /// The encoded description of an index.
@@ -177,6 +184,10 @@ mod tests {
         fn receive(&mut self) -> Result<Vec<u8>> {
             let result = self.results.pop_front().unwrap();
             if result == b"fail" { Err(Error::remote("42501", "denied")) } else { Ok(result) }
+        }
+
+        fn origin(&self) -> Vec<u8> {
+            Vec::new()
         }
     }
 

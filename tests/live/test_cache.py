@@ -1,5 +1,6 @@
 """The filter cache saves traffic, and never changes an answer."""
 
+import os
 import random
 import stat
 from concurrent.futures import ThreadPoolExecutor
@@ -69,6 +70,13 @@ def test_cache_dir_is_used_instead_of_the_default(large: Database) -> None:
     assert bytes_received(large, "--cache-dir some/where") > DOWNLOAD
     assert bytes_received(large, "--cache-dir some/where") < DOWNLOAD / 5
     assert not large.cache.exists()
+
+
+def test_filter_is_kept_apart_for_each_address(large: Database) -> None:
+    """The server gives one identity at both, as one that posed as another would."""
+    assert bytes_received(large) > DOWNLOAD
+    assert bytes_received(large, f"-d host={os.environ['PGHOST']}/.") > DOWNLOAD
+    assert len(list(large.cache.iterdir())) == 2
 
 
 def test_unwritable_cache_only_warns(large: Database) -> None:

@@ -97,7 +97,7 @@ def load_both_sides(db: Database, partner: Connection, shapes: Shapes) -> None:
         CREATE TABLE l (id serial PRIMARY KEY, k text, n int, w int);
         CREATE INDEX ON l (k);
         CREATE TABLE o (k text, n int, tier text)""")
-    local, other = shapes.rows(40, KEYS[:18] + [""]), shapes.rows(12, KEYS)
+    local, other = shapes.rows(40, [*KEYS[:18], ""]), shapes.rows(12, KEYS)
     insert = partner.cursor().executemany
     insert("INSERT INTO copy VALUES (%s, %s, %s, %s)", owned)
     insert("INSERT INTO l (k, n, w) VALUES (%s, %s, %s)", [row[:3] for row in local])
@@ -192,9 +192,9 @@ def test_connection_is_reused_until_its_options_change(db: Database, partner: Co
         rows(partner, "SELECT 1 / (v - 1) FROM l JOIN far.members USING (k)")
     rows(partner, JOIN)
     assert set(sessions(db)) - before == {ours}
-    assert db.value("SELECT state FROM pg_stat_activity WHERE pid = %s", *ours, user="postgres") == (
-        "idle"
-    )
+    assert db.value(
+        "SELECT state FROM pg_stat_activity WHERE pid = %s", *ours, user="postgres"
+    ) == ("idle")
     partner.execute("ALTER SERVER acme OPTIONS (keep_connections 'false', application_name 'new')")
     assert rows(partner, JOIN) == [("a", 1)]
     wait_until(lambda: set(sessions(db)) == before, "both connections are closed")
@@ -248,10 +248,15 @@ def test_filter_is_downloaded_once_a_session(db: Database, partner: Connection) 
     db.sql("REINDEX INDEX members")
     partner.execute("ALTER FOREIGN TABLE far.members OPTIONS (protocol 'filter')")
     sql = "SELECT k FROM l WHERE k IN (SELECT k FROM far.members)"
-    first, second = (
-        sum(node.get("Bytes Received", 0) for node in analyze(partner, sql)) for _ in range(2)
-    )
-    assert second < first / 10
+
+    def received() -> int:
+        return sum(node.get("Bytes Received", 0) for node in analyze(partner, sql))
+
+    download = received()
+    assert received() < download / 10
+    # Whatever identity a server at another address claims, it has no part in this filter.
+    partner.execute(f"ALTER SERVER acme OPTIONS (SET host '{os.environ['PGHOST']}/.')")
+    assert received() > download / 2
 
 
 def test_local_rows_spill_to_disk(partner: Connection) -> None:

@@ -25,6 +25,10 @@ impl Transport for Recorder {
     fn receive(&mut self) -> Result<Vec<u8>> {
         self.0.receive()
     }
+
+    fn origin(&self) -> Vec<u8> {
+        self.0.origin()
+    }
 }
 
 /// A partner who sends a real query's bytes by hand.

@@ -8,7 +8,7 @@ use pgpsi::protocol::{Answer, Description, Question};
 use pgpsi::{Error, ErrorKind, Result};
 
 use super::key_source::Recipe;
-use super::remote::Remote;
+use super::remote::{self, Remote};
 use super::table::{Column, Table};
 use crate::pg::executor::Explain;
 use crate::pg::foreign::Server;
@@ -78,7 +78,7 @@ impl Lookup {
     /// Fails unless the grant and the index allow the question.
     pub fn require(&mut self, question: &Question) -> Result<()> {
         let index = self.index()?;
-        self.remote.choose(&index.description, question, 1, self.table.protocol).map(drop)
+        remote::choose(&index.description, question, 1, self.table.protocol).map(drop)
     }
 
     pub fn ask(&mut self, question: &Question, keys: &[Option<Digest>]) -> Result<Answer> {
@@ -92,7 +92,7 @@ impl Lookup {
         if lines.is_plan_only() {
             let (index, named) = (self.index()?, self.table.protocol);
             for question in questions {
-                let chosen = self.remote.choose(&index.description, question, keys as u64, named);
+                let chosen = remote::choose(&index.description, question, keys as u64, named);
                 protocols.push(chosen?.to_string());
             }
         }

@@ -103,22 +103,6 @@ impl Remote {
         self.look_up(|client| client.list(schema))
     }
 
-    /// The protocol that a question about so many keys would run by.
-    pub fn choose(
-        &self,
-        index: &Description,
-        question: &Question,
-        keys: u64,
-        named: Option<Protocol>,
-    ) -> Result<Protocol> {
-        let cache = Filters(self.route.mapping);
-        let keys = keys.min(protocol::MAX_KEYS);
-        match protocol::choices(index, question, keys, Some(&cache))?.first() {
-            Some(cheapest) if named.is_none() => Ok(cheapest.protocol),
-            _ => Ok(Plan::new(index, question, &[], named, None)?.request().protocol),
-        }
-    }
-
     /// Never retried: a server that can provoke a retry can learn from it.
     pub fn ask(
         &mut self,
@@ -128,8 +112,7 @@ impl Remote {
         protocol: Option<Protocol>,
     ) -> Result<Answer> {
         index.require_current_rules()?;
-        let cache = Filters(self.route.mapping);
-        let plan = Plan::new(index, question, keys, protocol, Some(&cache))?;
+        let plan = Plan::new(index, question, keys, protocol, Some(&Filters))?;
         self.usage.protocols.push(plan.request().protocol);
         self.usage.keys += plan.request().keys;
         let connection = self.take_idle().map_or_else(|| self.connect(), Ok)?;
@@ -224,5 +207,19 @@ impl Remote {
         }
         let message = format!("lost the connection to server \"{}\"", self.name);
         Error::new(ErrorKind::Connection, message).with_detail(error.message())
+    }
+}
+
+/// The protocol that a question about so many keys would run by.
+pub fn choose(
+    index: &Description,
+    question: &Question,
+    keys: u64,
+    named: Option<Protocol>,
+) -> Result<Protocol> {
+    let keys = keys.min(protocol::MAX_KEYS);
+    match protocol::choices(index, question, keys, Some(&Filters))?.first() {
+        Some(cheapest) if named.is_none() => Ok(cheapest.protocol),
+        _ => Ok(Plan::new(index, question, &[], named, None)?.request().protocol),
     }
 }
