@@ -65,6 +65,9 @@ SELECT m.* FROM near.leads l JOIN far.members m ON m.email = l.email ORDER BY 1,
 SELECT * FROM far.members WHERE email IN ('ANN@example.org', 'ann@example.org') ORDER BY 2;
 SELECT spend FROM far.members WHERE email IN (SELECT email FROM near.leads) ORDER BY 1;
 SELECT * FROM far.members WHERE email IN (SELECT email FROM near.leads) AND email LIKE 'ann%' ORDER BY 2;
+-- A join on the key sees every spelling again.
+SELECT l.email, spend FROM far.members m JOIN near.leads l USING (email)
+WHERE m.email IN (SELECT email FROM near.leads) ORDER BY 1, 2;
 SELECT count(DISTINCT email), sum(spend) FROM far.members WHERE email IN (SELECT email FROM near.leads);
 
 SET client_min_messages = warning;

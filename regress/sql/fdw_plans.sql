@@ -49,6 +49,7 @@ SELECT query || E'\n    ' || asked || ': ' || coalesce(rows, 'no rows') FROM (VA
     ($$SELECT l.id, o.id FROM l LEFT JOIN (far.m JOIN l o USING (tier)) ON m.k = l.k$$),
     ($$SELECT id, p.v FROM l JOIN far.m USING (k) JOIN far.pairs p ON (p.k, p.tier) = (m.k, m.tier)$$),
     ($$SELECT id, v FROM l JOIN (SELECT k, v FROM far.m UNION ALL SELECT k, -v FROM far.m) u USING (k)$$),
+    ($$WITH RECURSIVE r (k) AS (SELECT 'a' UNION SELECT chr(97 + v) FROM r JOIN far.m USING (k)) TABLE r$$),
     ($$SELECT n, (SELECT max(v) FROM l JOIN far.m USING (k) WHERE id = n) FROM generate_series(1, 4) n$$)
 ) queries (query), test.same(query);
 \pset format aligned
@@ -88,6 +89,14 @@ CLOSE c;
 BEGIN;
 UPDATE l SET tier = m.tier || '!' FROM far.m WHERE m.k = l.k AND v = 4 RETURNING l.*;
 SELECT id FROM l JOIN far.m USING (k) WHERE v = 4 FOR UPDATE;
+CREATE TABLE parts (k text, v int) PARTITION BY LIST (k);
+CREATE TABLE parts_a PARTITION OF parts FOR VALUES IN ('a');
+CREATE TABLE parts_rest PARTITION OF parts DEFAULT;
+INSERT INTO parts VALUES ('a'), ('b'), ('z');
+UPDATE parts SET v = m.v FROM far.m WHERE m.k = parts.k AND m.v > 1 RETURNING parts.*;
+MERGE INTO parts USING (l JOIN far.m USING (k)) found ON found.k = parts.k AND found.v = 4
+    WHEN MATCHED THEN DELETE;
+TABLE parts;
 ROLLBACK;
 
 -- Refusals.

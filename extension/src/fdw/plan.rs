@@ -205,7 +205,10 @@ pub fn scan(planner: Planner, path: Path) -> Result<PlannedScan> {
         feed = Some(Feed {
             slot: foreign.slot,
             columns: columns.expect("a batch stores the values of its scans"),
-            repeats: match (path.is_reversed_scan(), is_tested_by(planner, rel, &source.relids)) {
+            repeats: match (
+                path.is_reversed_scan(),
+                is_tested_by(foreign.subject(planner, rel), &source.relids),
+            ) {
                 (true, _) => Repeats::Never,
                 (_, true) => Repeats::InOneSpelling,
                 _ => Repeats::Always,
@@ -222,10 +225,13 @@ pub fn scan(planner: Planner, path: Path) -> Result<PlannedScan> {
 }
 
 /// Whether these relations are in a subquery that only tests the table's rows, as in
-/// `WHERE key IN (SELECT ...)`, and no other join has a say in that test.
-fn is_tested_by(planner: Planner, rel: Rel, relids: &Relids) -> bool {
-    planner.existences().iter().any(|test| {
-        !test.is_negated && test.outside == rel.named_relids() && relids.is_subset(&test.inside)
+/// `WHERE key IN (SELECT ...)`, and no other join has a say in that test or uses the key.
+fn is_tested_by(subject: Subject, relids: &Relids) -> bool {
+    let sources = outer_sets(subject);
+    subject.planner.existences().iter().any(|test| {
+        !test.is_negated
+            && test.outside == subject.rel.named_relids()
+            && sources.iter().chain([relids]).all(|source| source.is_subset(&test.inside))
     })
 }
 

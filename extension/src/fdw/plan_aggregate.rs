@@ -75,7 +75,8 @@ fn total(subject: Subject, call: Expr) -> Option<Total> {
             let column = subject.table.value(subject.column(*value)?)?;
             let is_number = is_integer(column)
                 || matches!(column.ty.class(), Class::Numeric | Class::Float4 | Class::Float8);
-            is_number.then(|| Total::Sum(column.remote_name.clone()))
+            // To the owner, "*" would mean the number of rows.
+            (is_number && column.remote_name != "*").then(|| Total::Sum(column.remote_name.clone()))
         }
         _ => None,
     }

@@ -5,7 +5,8 @@
 //! - Everything runs on the backend's main thread, inside a transaction, below [`call::enter`].
 //! - Any call may unwind. Destructors then leave locks, pins and settings to the abort.
 //! - What PostgreSQL allocates lives until the current memory context is reset. A [`Value`] is
-//!   therefore never kept past the SQL call, or the row of a scan, that produced it.
+//!   therefore never kept past the SQL call, the row of a scan, or the look-up of a foreign scan
+//!   that produced it.
 
 #![allow(unsafe_code)]
 
