@@ -2,7 +2,7 @@
 # make install       install both; honours PG_CONFIG, DESTDIR and PREFIX
 # make test          run every test, on throw-away clusters
 # make lint          check formatting and run the linters
-# make demo          index a word list and query it as a partner
+# make demo          index a word list, and join it from a second cluster
 # make bench         measure against the targets; BENCH='--help' lists the options
 #
 # PORTABLE=1 builds for any processor, with curve arithmetic ten times slower.

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from . import peers
 from .data import Data, label
+from .foreign import Partner
 from .peers import Apsi, Peer
 from .product import Database, Product, median
 from .report import Report, megabytes, seconds
@@ -98,9 +99,29 @@ def join_section(bench: Bench) -> None:
     report.size("backend's private memory", ours.backend_memory("join", "bins"), 200)
 
 
+def sql_section(bench: Bench) -> None:
+    report, ours = bench.report, bench.product()
+    ours.build("(email) INCLUDE (label) WITH (normalize = 'email')", threads=2)
+    partner = Partner(ours)
+    pairs = [(partner.join(), ours.query("join", "bins").seconds) for _ in range(bench.runs)]
+    sql, command = (statistics.median(times) for times in zip(*pairs, strict=True))
+    report.costs("JOIN", sql, "pgpsi", command, 1.2)
+
+    rows = bench.data.server_keys
+    repeated = partner.join_many(rows, distinct=False)
+    report.figure(f"{rows:,} local rows, few keys", seconds(repeated.seconds))
+    report.figure("    written to temporary files", megabytes(repeated.temporary_bytes))
+    report.size("    backend's private memory", repeated.private_bytes, 100)
+    distinct = partner.join_many(rows, distinct=True)
+    report.figure(f"{rows:,} local rows, all keys", seconds(distinct.seconds))
+    report.figure("    backend's private memory", megabytes(distinct.private_bytes))
+
+
 def shares_section(bench: Bench) -> None:
     report, peer, ours = bench.report, bench.openmined, bench.product()
-    report.figure("build", seconds(ours.build("(email) INCLUDE (spend) WITH (normalize = 'email')")))
+    report.figure(
+        "build", seconds(ours.build("(email) INCLUDE (spend) WITH (normalize = 'email')"))
+    )
     total = median(bench.runs, lambda: ours.query("sum", "shares"))
     pepsi = ours.query("sum", "pepsi")
     report.faster("sum", total.seconds, "pepsi", pepsi.seconds, 100)
@@ -170,6 +191,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Bench], None]]] = {
     "writes": ("Writing through the index", writes_section),
     "bins": ("bins: no download", bins_section),
     "join": ("bins: join, 16 bytes a key", join_section),
+    "sql": ("JOIN with a foreign table", sql_section),
     "shares": ("shares: count, and sum of a bigint", shares_section),
     "ot": ("ot: as many keys as the server has, beside the peer's small query", ot_section),
 }

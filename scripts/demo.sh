@@ -1,8 +1,14 @@
 #!/usr/bin/env bash
 # A tour on real data, run by `make demo` inside a throw-away cluster: an owner indexes an
-# American word list, and a partner asks about a British one. Fails if any answer differs
-# from plain SQL's.
+# American word list, and a partner joins it with a British one from a second cluster. Fails if
+# any answer differs from plain SQL's.
 set -euo pipefail
+
+if [[ -z ${OWNER_HOST:-} ]]; then
+    OWNER_HOST=${PGHOST:?run this through make demo} exec "$(dirname "$0")/cluster.sh" "$0"
+fi
+partner_host=$PGHOST
+export PGHOST=$OWNER_HOST
 
 PATH=$(dirname "${PSI_COMMAND:?run this through make demo}"):$PATH
 work=$(mktemp -d)
@@ -16,6 +22,10 @@ say() {
 
 sql() {
     psql --no-psqlrc --quiet --no-align --tuples-only --set ON_ERROR_STOP=1 --command "$1"
+}
+
+partner_sql() {
+    PGHOST=$partner_host sql "$1"
 }
 
 # Shows and runs a statement as the table's owner.
@@ -43,61 +53,105 @@ abridged() {
     fi
 }
 
-# partner SQL ARGUMENT...: runs pgpsi as the partner, beside the query that sees both sides.
-partner() {
-    printf 'partner$ pgpsi %s\n' "${*:2}"
-    if ! PGUSER=partner pgpsi "${@:2}" --stats >private 2>stats; then
-        cat stats >&2
-        return 1
-    fi
+# compare SQL: shows the file "private" beside the answer of a superuser who sees both sides.
+compare() {
     sql "$1" >plain
-    printf '    pgpsi:     %s\n    plain SQL: %s\n' "$(abridged private)" "$(abridged plain)"
-    printf '    by %s in %s s; %s bytes sent, %s received\n\n' "$(statistic protocol)" \
-        "$(statistic seconds)" "$(statistic bytes_sent)" "$(statistic bytes_received)"
+    printf '    private:   %s\n    plain SQL: %s\n' "$(abridged private)" "$(abridged plain)"
     if ! cmp --quiet private plain; then
         echo "The answers differ." >&2
         return 1
     fi
 }
 
-ask() {
-    partner "SELECT word FROM british WHERE word IN (SELECT word FROM words) ORDER BY line" \
-        intersect dictionary british.txt
-    partner "SELECT count(DISTINCT word) FROM words WHERE word IN (SELECT word FROM british)" \
-        count dictionary british.txt
-    partner "SELECT sum(bytes) FROM words WHERE word ^@ 'co' AND word IN (SELECT word FROM few)" \
-        sum co_words few.txt --columns bytes
+# Shows and runs a statement in the partner's cluster.
+partner_setup() {
+    printf 'partner=> %s\n' "$1"
+    partner_sql "$1"
 }
 
-# The partner's files. The superuser gets copies, only to check the answers.
+# Shows and runs a query in the partner's cluster. The check reads the owner's table in place of
+# the foreign one.
+partner_query() {
+    local started=${EPOCHREALTIME/[.,]/}
+    printf 'partner=> %s\n' "$1"
+    partner_sql "$1" >private
+    local tenths=$(((${EPOCHREALTIME/[.,]/} - started) / 100000))
+    compare "${1//acme.dictionary/words}"
+    local how
+    how=$(partner_sql "EXPLAIN $1" | sed -nE 's/ *Private Query: //p; s/ *Protocol: /by /p')
+    printf '    asked %s in %d.%d s\n\n' "${how//$'\n'/ }" $((tenths / 10)) $((tenths % 10))
+}
+
+# partner_command SQL ARGUMENT...: runs pgpsi as the partner.
+partner_command() {
+    printf 'partner$ pgpsi %s\n' "${*:2}"
+    if ! PGUSER=partner pgpsi "${@:2}" --stats >private 2>stats; then
+        cat stats >&2
+        return 1
+    fi
+    compare "$1"
+    printf '    by %s in %s s; %s bytes sent, %s received\n\n' "$(statistic protocol)" \
+        "$(statistic seconds)" "$(statistic bytes_sent)" "$(statistic bytes_received)"
+}
+
+# refused SQL: shows the error of a statement that must fail.
+refused() {
+    printf 'partner=> %s\n' "$1"
+    if partner_sql "$1" 2>&1; then
+        return 1
+    fi
+}
+
+ask_in_sql() {
+    partner_query "SELECT word, d.bytes FROM few JOIN acme.dictionary d USING (word) ORDER BY word"
+    partner_query "SELECT word FROM british b
+          WHERE NOT EXISTS (SELECT FROM acme.dictionary d WHERE d.word = b.word) ORDER BY word"
+    partner_query "SELECT sum(bytes) FROM acme.dictionary WHERE word IN (SELECT word FROM few)"
+}
+
+ask_from_files() {
+    partner_command "SELECT word FROM british WHERE word IN (SELECT word FROM words) ORDER BY line" \
+        intersect dictionary british.txt
+    partner_command "SELECT count(DISTINCT word) FROM words WHERE word IN (SELECT word FROM british)" \
+        count dictionary british.txt
+}
+
+# The partner's words. The owner's superuser gets copies, only to check the answers.
 cp /usr/share/dict/british-english british.txt
 grep -m 1000 '^co' british.txt >few.txt
-sql "CREATE EXTENSION pg_psi; CREATE ROLE owner LOGIN; CREATE ROLE partner LOGIN;
-     GRANT CREATE ON SCHEMA public TO owner;
-     CREATE TABLE british (line serial, word text); CREATE TABLE few (word text)"
-sql "\copy british (word) FROM british.txt"
-sql "\copy few FROM few.txt"
+for run in sql partner_sql; do
+    $run "CREATE EXTENSION pg_psi;
+          CREATE TABLE british (line serial, word text); CREATE TABLE few (word text)"
+    $run "\copy british (word) FROM british.txt"
+    $run "\copy few FROM few.txt"
+    $run "ANALYZE british, few"
+done
+sql "CREATE ROLE owner LOGIN; CREATE ROLE partner LOGIN; GRANT CREATE ON SCHEMA public TO owner"
 
 say "The owner indexes an American word list, and lets a partner ask about it"
 owner "CREATE TABLE words (word text, bytes int GENERATED ALWAYS AS (octet_length(word)) STORED)"
 owner "\copy words FROM /usr/share/dict/american-english-insane"
-owner "CREATE INDEX dictionary ON words USING psi (word)"
-owner "CREATE INDEX co_words ON words USING psi (word) INCLUDE (bytes) WHERE word ^@ 'co'"
-owner "SELECT psi.grant('dictionary', 'partner', '{intersect,count}')"
-owner "SELECT psi.grant('co_words', 'partner', '{sum}')"
-sql "SELECT format('        %s holds %s keys', name, keys) FROM psi.indexes ORDER BY keys DESC"
+owner "CREATE INDEX dictionary ON words USING psi (word) INCLUDE (bytes)"
+owner "SELECT psi.grant('dictionary', 'partner', '{intersect,join,count,sum}')"
+sql "SELECT format('        %s holds %s keys', name, keys) FROM psi.indexes"
 
-say "The partner cannot read the table, and the owner never sees the partner's words"
-echo "partner=> SELECT * FROM words"
-if PGUSER=partner sql "SELECT * FROM words" 2>&1; then
-    exit 1
-fi
+say "From its own cluster, the partner joins it with British words that the owner never sees"
+partner_setup "CREATE SERVER acme FOREIGN DATA WRAPPER psi OPTIONS (host '$PGHOST', dbname 'postgres')"
+partner_setup "CREATE USER MAPPING FOR CURRENT_USER SERVER acme OPTIONS (user 'partner')"
+partner_setup "CREATE SCHEMA acme; IMPORT FOREIGN SCHEMA public FROM SERVER acme INTO acme"
 echo
-ask
+ask_in_sql
+
+say "The partner cannot read the rest"
+refused "SELECT * FROM acme.dictionary"
+
+say "A partner without a database asks from a file"
+ask_from_files
 
 say "The table changes, and the index follows"
 owner "INSERT INTO words VALUES ('colour'), ('colonise'), ('flavour'), ('theatre')"
 owner "DELETE FROM words WHERE word LIKE 'coa%'"
 echo
-ask
+ask_in_sql
+ask_from_files
 echo "Every answer equals plain SQL's."
