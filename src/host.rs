@@ -142,7 +142,7 @@ pub(crate) fn parallel_chunks<T: Sync, R: Send>(
     chunk: usize,
     work: impl Fn(&[T]) -> Result<Vec<R>> + Sync,
 ) -> Result<Vec<R>> {
-    const JOBS_PER_THREAD: usize = 32;
+    const JOBS_PER_THREAD: usize = 64;
     let mut results = Vec::with_capacity(items.len());
     for round in items.chunks(chunk * JOBS_PER_THREAD * host.threads().max(1)) {
         results.extend(parallel(host, round.chunks(chunk), &work)?.into_iter().flatten());

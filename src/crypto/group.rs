@@ -13,6 +13,7 @@ use zeroize::Zeroizing;
 
 use super::random::Generator;
 use crate::error::{Error, ErrorKind, Result};
+use crate::key::Digest;
 
 /// The group in which an index's tags are computed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -77,19 +78,47 @@ impl Curve {
         })
     }
 
-    /// `scalar · hash_to_curve(input)`.
-    pub(crate) fn hash_and_multiply(self, input: &[u8], scalar: &Scalar) -> Result<Point> {
+    /// Each digest hashed to the curve, times its scalar. Some dozens at a time are fastest.
+    pub(crate) fn hash_and_multiply_all(self, pairs: &[(&Digest, &Scalar)]) -> Result<Vec<Point>> {
+        let hashed = |digest: &Digest| hash_to_gls254(&digest.0).encode();
+        self.in_lanes(pairs.iter().map(|(digest, scalar)| (hashed(digest), *scalar)))
+            .unwrap_or_else(|| {
+                pairs
+                    .iter()
+                    .map(|(digest, scalar)| self.hash_and_multiply(&digest.0, scalar))
+                    .collect()
+            })
+    }
+
+    /// Each point times its scalar. Refuses the identity, and whatever is not a canonical encoding.
+    pub(crate) fn multiply_all(self, pairs: &[(&Point, &Scalar)]) -> Result<Vec<Point>> {
+        self.in_lanes(pairs.iter().map(|(point, scalar)| (**point, *scalar))).unwrap_or_else(|| {
+            pairs.iter().map(|(point, scalar)| self.multiply(point, scalar)).collect()
+        })
+    }
+
+    /// `None` if there is no vector kernel for this curve and processor.
+    fn in_lanes<'a>(
+        self,
+        _pairs: impl Iterator<Item = (Point, &'a Scalar)>,
+    ) -> Option<Result<Vec<Point>>> {
+        #[cfg(target_arch = "x86_64")]
+        if let (Self::Gls254, Some(lanes)) = (self, super::gls_lanes::Lanes::detect()) {
+            let (points, scalars): (Vec<_>, Vec<_>) =
+                _pairs.map(|(point, scalar)| (point, scalar.gls254())).unzip();
+            return Some(lanes.multiply(&points, &scalars).ok_or_else(invalid_point));
+        }
+        None
+    }
+
+    fn hash_and_multiply(self, input: &[u8], scalar: &Scalar) -> Result<Point> {
         match self {
-            Self::Gls254 => {
-                let point = gls254::Point::hash_to_curve("blake2b", input);
-                Ok((point * scalar.gls254()).encode())
-            }
+            Self::Gls254 => Ok((hash_to_gls254(input) * scalar.gls254()).encode()),
             Self::Ristretto255 => self.multiply(&hash_to_ristretto(input), scalar),
         }
     }
 
-    /// `scalar · point`. Refuses the identity, and whatever is not a canonical encoding.
-    pub(crate) fn multiply(self, point: &Point, scalar: &Scalar) -> Result<Point> {
+    fn multiply(self, point: &Point, scalar: &Scalar) -> Result<Point> {
         let product = match self {
             Self::Gls254 => gls254::Point::decode(point)
                 .filter(|point| point.isneutral() == 0)
@@ -98,8 +127,16 @@ impl Curve {
             // ignores the top bit.
             Self::Ristretto255 => scalarmult(&*scalar.0, point).ok().filter(|_| point[31] < 0x80),
         };
-        product.ok_or_else(|| Error::malformed("not a valid point of the index's curve"))
+        product.ok_or_else(invalid_point)
     }
+}
+
+fn invalid_point() -> Error {
+    Error::malformed("not a valid point of the index's curve")
+}
+
+fn hash_to_gls254(digest: &[u8]) -> gls254::Point {
+    gls254::Point::hash_to_curve("blake2b", digest)
 }
 
 /// RFC 9497's `HashToGroup` for ristretto255-SHA512 in base mode.
@@ -189,7 +226,7 @@ mod tests {
             loose[31] |= 0x80;
             for point in [[0; 32], [0xff; 32], loose] {
                 assert_eq!(
-                    curve.multiply(&point, &scalar).unwrap_err().kind(),
+                    curve.multiply_all(&[(&point, &scalar)]).unwrap_err().kind(),
                     ErrorKind::Malformed
                 );
             }

@@ -1,6 +1,8 @@
 //! Hashes, randomness, groups and tags, and homomorphic encryption.
 
 pub(crate) mod bgv;
+#[cfg(target_arch = "x86_64")]
+mod gls_lanes;
 pub(crate) mod group;
 pub(crate) mod hash;
 pub(crate) mod mpc;
@@ -15,6 +17,9 @@ pub fn kernels() -> String {
     let carry_less = cfg!(all(target_feature = "pclmulqdq", target_feature = "sse4.1"))
         || cfg!(all(target_arch = "aarch64", target_feature = "aes"));
     let curve = if carry_less { "carry-less multiplication" } else { "portable" };
+    #[cfg(target_arch = "x86_64")]
+    let curve = gls_lanes::Lanes::detect()
+        .map_or(curve.into(), |lanes| format!("{curve}, {} lanes", lanes.count()));
     let ring = match pulp::Arch::new() {
         #[cfg(target_arch = "x86_64")]
         pulp::Arch::V4(_) => "AVX-512",

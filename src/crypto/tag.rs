@@ -3,10 +3,8 @@
 //! A tag is a hash of `k · hash_to_curve(digest)`, for a key's digest and the
 //! index's secret `k`. All that a protocol sends about a key is derived from its tag.
 
-use super::group::{Curve, Point, Scalar};
+use super::group::Point;
 use super::hash::{hash, scale, word};
-use crate::error::Result;
-use crate::key::Digest;
 
 /// A key's pseudonym in one build of one index.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,10 +15,6 @@ impl Tag {
     /// in a shuffled count the client does not know which one a point belongs to.
     pub fn of_point(point: &Point) -> Self {
         Self(hash("psi/v1/tag", &[point]))
-    }
-
-    pub fn of_digest(curve: Curve, secret: &Scalar, digest: &Digest) -> Result<Self> {
-        Ok(Self::of_point(&curve.hash_and_multiply(&digest.0, secret)?))
     }
 
     /// `N` bytes for the purpose that `label` names.

@@ -34,7 +34,7 @@ fn shuffled(request: &Request) -> bool {
 
 pub(super) fn cost(curve: Curve, keys: u64) -> Cost {
     let seconds_per_key = match curve {
-        Curve::Gls254 => 25e-6,
+        Curve::Gls254 => 15e-6,
         Curve::Ristretto255 => 150e-6,
     };
     Cost { bytes: 64.0 * keys as f64, seconds: seconds_per_key * keys as f64 }
@@ -79,7 +79,7 @@ fn send<'a>(
     for chunk in keys.chunks(CHUNK_KEYS) {
         let pairs: Vec<_> = chunk.iter().zip(&mut blinds).collect();
         let points = parallel_chunks(client.host, &pairs, KEYS_PER_JOB, |pairs| {
-            pairs.iter().map(|(key, blind)| curve.hash_and_multiply(&key.0, blind)).collect()
+            curve.hash_and_multiply_all(pairs)
         })?;
         client.link.send(points.as_flattened())?;
     }
@@ -98,8 +98,7 @@ fn receive<'a>(
             let points: &[Point] = reply.take(32 * CHUNK_KEYS.min(count - done))?.as_chunks().0;
             let pairs: Vec<_> = points.iter().zip(&mut inverses).collect();
             parallel_chunks(host, &pairs, KEYS_PER_JOB, |pairs| {
-                let points = pairs.iter().map(|(point, inverse)| curve.multiply(point, inverse));
-                points.map(|point| Ok(Tag::of_point(&point?))).collect()
+                Ok(curve.multiply_all(pairs)?.iter().map(Tag::of_point).collect())
             })
         })?);
     }
@@ -158,7 +157,7 @@ impl TagServer {
         let (curve, secret) = (store.index.layout.curve, store.index.secret());
         let points: &[Point] = message.take(32 * count)?.as_chunks().0;
         let evaluated = parallel_chunks(store.host, points, KEYS_PER_JOB, |points| {
-            points.iter().map(|point| curve.multiply(point, secret)).collect()
+            curve.multiply_all(&points.iter().map(|point| (point, secret)).collect::<Vec<_>>())
         })?;
         let Shuffle::Collecting(sorter, generator) = &mut self.shuffle else {
             reply.raw(evaluated.as_flattened());

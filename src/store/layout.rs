@@ -101,7 +101,8 @@ impl Index {
 
     pub(crate) fn tags(&self, digests: &[Digest], host: &dyn Host) -> Result<Vec<Tag>> {
         parallel_chunks(host, digests, 64, |chunk| {
-            chunk.iter().map(|key| Tag::of_digest(self.layout.curve, &self.secret, key)).collect()
+            let pairs: Vec<_> = chunk.iter().map(|digest| (digest, &self.secret)).collect();
+            Ok(self.layout.curve.hash_and_multiply_all(&pairs)?.iter().map(Tag::of_point).collect())
         })
     }
 
