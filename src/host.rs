@@ -1,8 +1,8 @@
 //! What the core needs from the program around it, and the threads it runs.
 //!
-//! Worker threads block every signal, see only plain bytes, and are joined
-//! before the host is called again. So a host may be a PostgreSQL backend, in
-//! which any call can unwind or end the process.
+//! Worker threads block every signal, see only plain bytes, and are joined before the
+//! function that started them returns or unwinds. Only the calling thread calls the host.
+//! So a host may be a PostgreSQL backend, in which any call can unwind or end the process.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -107,10 +107,21 @@ pub(crate) fn parallel<J: Send, R: Send>(
     jobs: impl IntoIterator<Item = J>,
     work: impl Fn(J) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
+    parallel_beside(host, jobs, work, || Ok(()))
+}
+
+/// [`parallel`], except that this thread does `meanwhile` before it takes its share.
+pub(crate) fn parallel_beside<J: Send, R: Send>(
+    host: &dyn Host,
+    jobs: impl IntoIterator<Item = J>,
+    work: impl Fn(J) -> Result<R> + Sync,
+    meanwhile: impl FnOnce() -> Result<()>,
+) -> Result<Vec<R>> {
     host.poll()?;
     let jobs: Vec<J> = jobs.into_iter().collect();
     let helpers = host.threads().min(jobs.len()).saturating_sub(1);
     if helpers == 0 {
+        meanwhile()?;
         return jobs.into_iter().map(work).collect();
     }
     let queue = Mutex::new(jobs.into_iter().enumerate());
@@ -125,12 +136,15 @@ pub(crate) fn parallel<J: Send, R: Send>(
         let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, drain).ok();
         let threads: Vec<_> = (0..helpers).filter_map(spawn).collect();
         mask.thread_set_mask().expect("a valid mask");
-        let mut results = drain();
+        let mut results = meanwhile().map(|()| drain());
         for thread in threads {
-            results.extend(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            let done = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            if let Ok(results) = &mut results {
+                results.extend(done);
+            }
         }
         results
-    });
+    })?;
     results.sort_unstable_by_key(|(order, _)| *order);
     results.into_iter().map(|(_, result)| result).collect()
 }

@@ -163,11 +163,15 @@ impl<'a> Storage<'a> {
 impl Source for Storage<'_> {
     fn block(&mut self, part: u8, at_most: i64) -> Result<Option<(i64, Vec<u8>)>> {
         self.see_own_writes();
-        let conditions = self.in_part(part, Where::AtMost(blocks::NUMBER, at_most));
-        Ok(self.arena.scope(|| {
-            self.blocks.last(self.snapshot, &conditions, |row| {
+        let find = |number: Where| {
+            self.blocks.last(self.snapshot, &self.in_part(part, number), |row| {
                 (row.value(blocks::NUMBER).integer(), row.value(blocks::DATA).to_vec())
             })
+        };
+        // Most reads name a block exactly, and a range makes the btree test a whole page.
+        Ok(self.arena.scope(|| {
+            find(Where::Equal(blocks::NUMBER, at_most.into()))
+                .or_else(|| find(Where::AtMost(blocks::NUMBER, at_most)))
         }))
     }
 

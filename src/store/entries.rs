@@ -7,19 +7,19 @@
 use super::block::{Part, Sink, Source, missing};
 use super::change::SortedChanges;
 use super::entry::{Entry, Update, Values};
-use super::layout::Index;
+use super::layout::{Index, TAGS_PER_JOB};
 use crate::codec::{Reader, Writer};
 use crate::crypto::tag::Tag;
 use crate::error::Result;
-use crate::host::{Host, Phase};
+use crate::host::{Host, Phase, parallel_beside};
 use crate::key::Digest;
 
 /// Small enough for PostgreSQL to keep a block in line, four to a page.
 const BLOCK_BYTES: usize = 1940;
 /// A block with fewer entries than this joins the next.
 const FEW_ENTRIES: usize = 4;
-/// How much is rewritten at a time.
-const BATCH_BYTES: usize = 4 << 20;
+/// How much is read or rewritten at a time, for each thread.
+const BATCH_BYTES: usize = 512 << 10;
 /// One past the last prefix.
 const END: u64 = 1 << 63;
 
@@ -94,7 +94,7 @@ pub(super) fn scan(
     while next < END {
         host.poll()?;
         let (mut batch, mut bytes) = (Vec::new(), 0);
-        while next < END && bytes < BATCH_BYTES / 4 {
+        while next < END && bytes < BATCH_BYTES * host.threads() {
             let span = Span::read(index, source, next)?;
             next = span.end;
             bytes += span.entries.iter().map(Entry::memory_bytes).sum::<usize>();
@@ -144,16 +144,25 @@ pub(super) fn preview(
     Ok(())
 }
 
+/// The entries of the keys that `updates` bring in, which have no tags yet.
+fn untagged(updates: &mut [Update]) -> impl Iterator<Item = &mut Entry> {
+    updates
+        .iter_mut()
+        .filter(|update| update.old.is_none())
+        .filter_map(|update| update.new.as_mut())
+}
+
 /// Gives the new keys among `updates` their tags.
 pub(super) fn assign_tags(index: &Index, updates: &mut [Update], host: &dyn Host) -> Result<()> {
-    let fresh = updates.iter_mut().filter(|update| update.old.is_none());
-    let fresh: Vec<&mut Entry> = fresh.filter_map(|update| update.new.as_mut()).collect();
-    let digests: Vec<Digest> = fresh.iter().map(|entry| entry.digest).collect();
-    fresh.into_iter().zip(index.tags(&digests, host)?).for_each(|(entry, tag)| entry.tag = tag);
+    let digests: Vec<Digest> = untagged(updates).map(|entry| entry.digest).collect();
+    untagged(updates).zip(index.tags(&digests, host)?).for_each(|(entry, tag)| entry.tag = tag);
     Ok(())
 }
 
 /// Applies `changes` to the stored entries, and passes on what happened to each key.
+///
+/// While the other threads compute one batch's tags, this one writes the batch before and
+/// reads the next. That is sound because no two batches share a block.
 pub(super) fn rewrite(
     index: &Index,
     sink: &mut dyn Sink,
@@ -161,27 +170,28 @@ pub(super) fn rewrite(
     host: &dyn Host,
     each: &mut dyn FnMut(Update),
 ) -> Result<()> {
-    while changes.next_digest().is_some() {
-        let mut batch = Batch::default();
-        while let Some(digest) = changes.next_digest().filter(|_| batch.bytes < BATCH_BYTES) {
-            batch.add_span(index, sink, changes, prefix(&digest), host)?;
-        }
-        assign_tags(index, &mut batch.updates, host)?;
-        let mut updates = batch.updates.into_iter().peekable();
-        for mut span in batch.spans {
-            let within = |update: &Update| {
-                update.old.iter().chain(&update.new).all(|entry| prefix(&entry.digest) < span.end)
-            };
-            while let Some(update) = updates.next_if(within) {
-                span.entries.extend(update.new.clone());
-                each(update);
-            }
-            span.entries.sort_by_key(|entry| entry.digest);
-            span.write(index, sink)?;
-        }
-        host.progress(Phase::Entries, changes.done, changes.total);
+    let mut reader = BatchReader { index, changes, host, rest: None };
+    let (mut tagged, mut next) = (Batch::default(), reader.read(sink)?);
+    while !next.spans.is_empty() {
+        let mut batch = std::mem::take(&mut next);
+        let digests: Vec<Digest> = untagged(&mut batch.updates).map(|entry| entry.digest).collect();
+        let tags = parallel_beside(
+            host,
+            digests.chunks(TAGS_PER_JOB),
+            |digests| index.some_tags(digests),
+            || {
+                std::mem::take(&mut tagged).write(index, sink, each)?;
+                host.progress(Phase::Entries, reader.changes.done, reader.changes.total);
+                next = reader.read(sink)?;
+                Ok(())
+            },
+        )?;
+        untagged(&mut batch.updates)
+            .zip(tags.into_iter().flatten())
+            .for_each(|(entry, tag)| entry.tag = tag);
+        tagged = batch;
     }
-    Ok(())
+    tagged.write(index, sink, each)
 }
 
 /// Spans without the entries that changed, and the updates that replace those.
@@ -193,40 +203,80 @@ struct Batch {
 }
 
 impl Batch {
-    /// Takes the block at `first`, and the next ones for as long as few entries remain.
-    fn add_span(
-        &mut self,
-        index: &Index,
-        source: &mut dyn Source,
-        changes: &mut SortedChanges,
-        first: u64,
-        host: &dyn Host,
-    ) -> Result<()> {
-        let mut span = Span { numbers: Vec::new(), end: first, entries: Vec::new() };
-        let mut remaining = 0;
-        while remaining < FEW_ENTRIES && span.end < END && self.bytes < BATCH_BYTES {
-            let block = Span::read(index, source, span.end)?;
-            span.numbers.extend(block.numbers);
-            span.end = block.end;
-            self.bytes += block.entries.iter().map(Entry::memory_bytes).sum::<usize>();
-            let mut untouched = block.entries;
-            while let Some(digest) = changes.next_digest().filter(|next| prefix(next) < span.end) {
-                let position = untouched.iter().position(|entry| entry.digest == digest);
-                let old = position.map(|position| untouched.remove(position));
-                let update = next_update(index, changes, digest, old, host)?;
-                remaining += usize::from(update.new.is_some());
-                self.bytes += update.new.as_ref().map_or(0, Entry::memory_bytes);
-                if update.old.is_some() || update.new.is_some() {
-                    self.updates.push(update);
-                }
-                if self.bytes >= BATCH_BYTES {
-                    break;
-                }
+    fn write(self, index: &Index, sink: &mut dyn Sink, each: &mut dyn FnMut(Update)) -> Result<()> {
+        let mut updates = self.updates.into_iter().peekable();
+        for mut span in self.spans {
+            let within = |update: &Update| {
+                update.old.iter().chain(&update.new).all(|entry| prefix(&entry.digest) < span.end)
+            };
+            while let Some(update) = updates.next_if(within) {
+                span.entries.extend(update.new.clone());
+                each(update);
             }
-            remaining += untouched.len();
-            span.entries.extend(untouched);
+            span.entries.sort_by(|a, b| a.digest.cmp(&b.digest));
+            span.write(index, sink)?;
         }
-        self.spans.push(span);
         Ok(())
+    }
+}
+
+struct BatchReader<'a> {
+    index: &'a Index,
+    changes: &'a mut SortedChanges,
+    host: &'a dyn Host,
+    /// The part of a block that the last batch had no room for, as a new block.
+    rest: Option<Span>,
+}
+
+impl BatchReader<'_> {
+    fn read(&mut self, source: &mut dyn Source) -> Result<Batch> {
+        let mut batch = Batch::default();
+        while let Some(digest) = self.changes.next_digest().filter(|_| !self.is_full(&batch)) {
+            // The block of the next change, and the ones after it while few entries remain.
+            let mut span = Span { numbers: Vec::new(), end: prefix(&digest), entries: Vec::new() };
+            let mut remaining = 0;
+            while remaining < FEW_ENTRIES && span.end < END && !self.is_full(&batch) {
+                let stored = || Span::read(self.index, source, span.end);
+                let mut block = self.rest.take().map_or_else(stored, Ok)?;
+                remaining += self.apply(&mut block, &mut batch)?;
+                span.numbers.extend(block.numbers);
+                span.entries.extend(block.entries);
+                span.end = block.end;
+            }
+            batch.spans.push(span);
+        }
+        Ok(batch)
+    }
+
+    fn is_full(&self, batch: &Batch) -> bool {
+        batch.bytes >= BATCH_BYTES * self.host.threads()
+    }
+
+    /// Moves a block's changed entries to the batch's updates, and returns how many it will
+    /// hold. If the batch fills up first, the block ends before the next change.
+    fn apply(&mut self, block: &mut Span, batch: &mut Batch) -> Result<usize> {
+        batch.bytes += block.entries.iter().map(Entry::memory_bytes).sum::<usize>();
+        let (mut last, mut updated) = (END, 0);
+        while let Some(digest) = self.changes.next_digest().filter(|next| prefix(next) < block.end)
+        {
+            if self.is_full(batch) && last < prefix(&digest) {
+                let start = prefix(&digest);
+                let entries =
+                    block.entries.extract_if(.., |entry| prefix(&entry.digest) >= start).collect();
+                let end = std::mem::replace(&mut block.end, start);
+                self.rest = Some(Span { numbers: vec![start as i64], end, entries });
+                break;
+            }
+            last = prefix(&digest);
+            let position = block.entries.iter().position(|entry| entry.digest == digest);
+            let old = position.map(|position| block.entries.remove(position));
+            let update = next_update(self.index, self.changes, digest, old, self.host)?;
+            updated += usize::from(update.new.is_some());
+            batch.bytes += update.new.as_ref().map_or(0, Entry::memory_bytes);
+            if update.old.is_some() || update.new.is_some() {
+                batch.updates.push(update);
+            }
+        }
+        Ok(updated + block.entries.len())
     }
 }

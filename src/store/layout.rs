@@ -16,6 +16,7 @@ use crate::host::{Host, parallel_chunks};
 use crate::key::{Digest, KeySchema};
 
 const INDEX_VERSION: u8 = 1;
+pub(super) const TAGS_PER_JOB: usize = 32;
 
 /// One build of an index. Its encoding holds the secret.
 #[derive(Clone)]
@@ -100,10 +101,13 @@ impl Index {
     }
 
     pub(crate) fn tags(&self, digests: &[Digest], host: &dyn Host) -> Result<Vec<Tag>> {
-        parallel_chunks(host, digests, 64, |chunk| {
-            let pairs: Vec<_> = chunk.iter().map(|digest| (digest, &self.secret)).collect();
-            Ok(self.layout.curve.hash_and_multiply_all(&pairs)?.iter().map(Tag::of_point).collect())
-        })
+        parallel_chunks(host, digests, TAGS_PER_JOB, |digests| self.some_tags(digests))
+    }
+
+    /// One thread's job.
+    pub(super) fn some_tags(&self, digests: &[Digest]) -> Result<Vec<Tag>> {
+        let pairs: Vec<_> = digests.iter().map(|digest| (digest, &self.secret)).collect();
+        Ok(self.layout.curve.hash_and_multiply_all(&pairs)?.iter().map(Tag::of_point).collect())
     }
 
     /// A place in an order of rows that says nothing about their values.
