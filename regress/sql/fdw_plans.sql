@@ -40,6 +40,7 @@ SELECT query || E'\n    ' || asked || ': ' || coalesce(rows, 'no rows') FROM (VA
     ($$SELECT k, v FROM far.m WHERE k = ANY (ARRAY(SELECT k FROM l))$$),
     ($$SELECT k, v FROM far.m WHERE k = 'a' AND v = 2 OR k = 'b'$$),
     ($$SELECT EXISTS (SELECT FROM far.m WHERE k = 'a')$$),
+    ($$SELECT count(*) OVER () FROM (SELECT FROM far.m WHERE k = 'a' UNION ALL SELECT FROM l) u LIMIT 1$$),
     ($$SELECT id, v FROM l JOIN far.m ON m.k = ANY (ARRAY[l.k, 'b'])$$),
     ($$SELECT id, v FROM l JOIN far.m USING (k) WHERE now() IS NOT NULL$$),
     ($$SELECT id, v FROM l JOIN far.pairs USING (k, tier)$$),

@@ -147,7 +147,11 @@ impl Planner {
     /// Whether this is `LIMIT 1`, or the subquery of an `EXISTS`, over the rows as they come.
     pub fn wants_one_row(self) -> bool {
         let (info, query) = (self.info(), self.query());
-        let is_exists = info.query_level > 1
+        // A subquery in FROM inherits its parent's LIMIT 1 as a mere hint. Unlike one in an
+        // expression, it is planned after the parent has listed its tables.
+        // SAFETY: null at the top level.
+        let parent = unsafe { info.parent_root.as_ref() };
+        let is_exists = parent.is_some_and(|parent| parent.simple_rel_array.is_null())
             && info.tuple_fraction == 1.0
             && query.targetList.is_null()
             && query.havingQual.is_null()
