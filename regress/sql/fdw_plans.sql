@@ -94,6 +94,8 @@ CREATE TABLE parts (k text, v int) PARTITION BY LIST (k);
 CREATE TABLE parts_a PARTITION OF parts FOR VALUES IN ('a');
 CREATE TABLE parts_rest PARTITION OF parts DEFAULT;
 INSERT INTO parts VALUES ('a'), ('b'), ('z');
+ALTER FOREIGN TABLE far.m OPTIONS (protocol 'bins');
+EXPLAIN (VERBOSE, COSTS OFF) UPDATE parts SET v = m.v FROM far.m WHERE m.k = parts.k;
 UPDATE parts SET v = m.v FROM far.m WHERE m.k = parts.k AND m.v > 1 RETURNING parts.*;
 MERGE INTO parts USING (l JOIN far.m USING (k)) found ON found.k = parts.k AND found.v = 4
     WHEN MATCHED THEN DELETE;

@@ -163,7 +163,7 @@ pub fn add_batches(planner: Planner, result: Rel) {
         return;
     }
     let paths = result.paths().into_iter().flat_map(Path::tree);
-    for join in paths.filter_map(Path::nested_loop).filter(|join| !join.outer().is_batch()) {
+    for join in paths.filter_map(Path::nested_loop).filter(|join| !join.has_batch()) {
         let (mut columns, mut slots) = (join.outer().outputs(), Vec::new());
         for (slot, source) in fed_scans(planner, join).unwrap_or_default() {
             slots.push(slot);

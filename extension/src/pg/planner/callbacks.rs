@@ -184,11 +184,12 @@ unsafe extern "C-unwind" fn plan_batch(
     enter(|| unsafe {
         let data = (*path).custom_private;
         let child = pointers::<pg_sys::Plan>(children)[0];
-        let stored = pg_sys::copyObjectImpl((*child).targetlist.cast()).cast();
+        let stored = Planner(root).without_row_identities(Expr((*child).targetlist.cast()));
         let child_path = pointers::<pg_sys::Path>((*path).custom_paths)[0];
         let planned = Expr::all((*(*child_path).pathtarget).exprs);
         plan::batch_planned(Planner(root), &executor::batch::slots(data), &planned);
-        Ok(custom_scan(&executor::batch::PLAN, outputs, ptr::null_mut(), stored, children, data))
+        let (filter, stored) = (ptr::null_mut(), stored.0.cast());
+        Ok(custom_scan(&executor::batch::PLAN, outputs, filter, stored, children, data))
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, c_int, c_void};
-use std::ptr;
+use std::{mem, ptr};
 
 use pgrx::pg_sys::{self, BoolExprType, NodeTag, Oid};
 
@@ -176,6 +176,29 @@ impl Expr {
         // SAFETY: the boundary catches the error that `visit` may raise.
         unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| visit(self.0, context)) };
         found
+    }
+
+    /// A copy in which each outermost node that has a `replacement` is replaced.
+    pub(super) fn rewritten(self, replacement: &dyn Fn(Self) -> Option<Self>) -> Self {
+        type Node = *mut pg_sys::Node;
+        unsafe extern "C-unwind" fn visit(node: Node, context: *mut c_void) -> Node {
+            // SAFETY: the context is the reference below. PostgreSQL declares the callback
+            // without its parameters, and calls it with these.
+            enter(|| unsafe {
+                let replacement = *context.cast::<&dyn Fn(Expr) -> Option<Expr>>();
+                let visit = mem::transmute::<
+                    unsafe extern "C-unwind" fn(Node, *mut c_void) -> Node,
+                    unsafe extern "C-unwind" fn() -> Node,
+                >(visit);
+                Ok(match (!node.is_null()).then_some(Expr(node)).and_then(replacement) {
+                    Some(replaced) => replaced.0,
+                    None => pg_sys::expression_tree_mutator(node, Some(visit), context),
+                })
+            })
+        }
+        let context = ptr::from_ref(&replacement).cast_mut().cast();
+        // SAFETY: the boundary catches the error that `visit` may raise.
+        Self(unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| visit(self.0, context)) })
     }
 
     /// The aggregate calls in it, and the columns outside those.

@@ -13,7 +13,7 @@ use pgrx::pg_sys::{self, JoinType, NodeTag, Oid};
 pub use expr::{Aggregate, Expr, Shape};
 pub use path::{Join, NestedLoop, Path};
 
-use super::pointers;
+use super::{allocate, pointers};
 
 /// Relations, by their places in the range table.
 pub type Relids = BTreeSet<i32>;
@@ -179,6 +179,25 @@ impl Planner {
             *types = pg_sys::lappend_oid(*types, Oid::INVALID);
             (**types).length as u32 - 1
         }
+    }
+
+    /// Spells the row identities of a partitioned `UPDATE` or `DELETE` as columns of its table,
+    /// since a scan may not list them as they are.
+    fn without_row_identities(self, expr: Expr) -> Expr {
+        // SAFETY: such a column's number is its place in the planner's list of them.
+        expr.rewritten(&|node| unsafe {
+            let var = pgrx::is_a(node.0, NodeTag::T_Var).then(|| *node.0.cast::<pg_sys::Var>())?;
+            let place = (var.varno == pg_sys::ROWID_VAR).then(|| var.varattno as usize - 1)?;
+            let listed = pointers::<pg_sys::RowIdentityVarInfo>(self.info().row_identity_vars);
+            let column = allocate(pg_sys::Var {
+                varno: self.query().resultRelation,
+                ..*(*listed[place]).rowidvar
+            });
+            // The cast keeps it apart from the same column as the query may name it.
+            let form = pg_sys::CoercionForm::COERCE_IMPLICIT_CAST;
+            let (ty, modifier, collation) = (var.vartype, var.vartypmod, var.varcollid);
+            Some(Expr(pg_sys::makeRelabelType(column.cast(), ty, modifier, collation, form).cast()))
+        })
     }
 
     /// Has a cached plan made afresh for another role.

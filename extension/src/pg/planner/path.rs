@@ -7,7 +7,7 @@ use pgrx::pg_sys::{self, NodeTag};
 use super::callbacks::{self, AGGREGATE_PATH, BATCH_PATH};
 use super::{Expr, Planner, Rel, Relids, bitmap, members};
 use crate::pg::executor::private;
-use crate::pg::{list_of, pointers};
+use crate::pg::{allocate, list_of, pointers};
 
 /// One way to produce a relation's rows.
 #[derive(Clone, Copy)]
@@ -189,7 +189,7 @@ impl Path {
             && !unsafe { (*self.0.cast::<pg_sys::ForeignPath>()).fdw_private }.is_null()
     }
 
-    pub fn is_batch(self) -> bool {
+    fn is_batch(self) -> bool {
         // SAFETY: the tag says that it is a custom path.
         self.info().type_ == NodeTag::T_CustomPath
             && ptr::eq(unsafe { (*self.0.cast::<pg_sys::CustomPath>()).methods }, &BATCH_PATH.0)
@@ -245,6 +245,24 @@ impl Path {
         vec![Self(only)]
     }
 
+    /// The same rows, whose columns the nodes above know as those of `target`.
+    ///
+    /// An `Append` takes its child's columns by position, and leaves the finished plan if it
+    /// has only one.
+    fn known_as(self, target: *mut pg_sys::PathTarget) -> Self {
+        let path = pg_sys::Path {
+            type_: NodeTag::T_AppendPath,
+            pathtype: NodeTag::T_Append,
+            pathtarget: target,
+            pathkeys: ptr::null_mut(),
+            ..*self.info()
+        };
+        let subpaths = list_of([self.0]);
+        let append =
+            pg_sys::AppendPath { path, subpaths, first_partial_path: 1, limit_tuples: -1.0 };
+        Self(allocate(append).cast())
+    }
+
     /// A custom path over this one, with its estimates and its order.
     fn under(
         self,
@@ -266,7 +284,7 @@ impl Path {
             custom_private: data,
             methods: &methods.0,
         };
-        crate::pg::allocate(custom).cast()
+        allocate(custom).cast()
     }
 }
 
@@ -281,16 +299,27 @@ impl NestedLoop {
         Path(unsafe { (*self.0).innerjoinpath })
     }
 
+    pub fn has_batch(self) -> bool {
+        let outer = self.outer();
+        let is_append = outer.info().type_ == NodeTag::T_AppendPath;
+        outer.is_batch() || is_append && outer.children().into_iter().any(Path::is_batch)
+    }
+
     /// Puts a batch node over the outer side. It stores `columns`, which must start with that
     /// side's own, and offers itself in each of the `slots`.
     pub fn batch_outer(self, planner: Planner, columns: &[Expr], slots: &[u32]) {
         let slots: Vec<u8> = slots.iter().flat_map(|slot| slot.to_le_bytes()).collect();
         let outer = self.outer();
         let batch = outer.project(planner, columns).under(&BATCH_PATH, private(&slots));
+        let outputs: Vec<_> =
+            outer.outputs().into_iter().map(|expr| planner.without_row_identities(expr)).collect();
         // SAFETY: the new path gives the same rows in the same order as the one it replaces.
         unsafe {
-            (*batch).pathtarget = outer.info().pathtarget;
-            (*self.0).outerjoinpath = batch;
+            (*batch).pathtarget = target(planner, &outputs);
+            (*self.0).outerjoinpath = match outputs == outer.outputs() {
+                true => batch,
+                false => Path(batch).known_as(outer.info().pathtarget).0,
+            };
         }
     }
 }
