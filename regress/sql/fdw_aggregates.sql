@@ -37,6 +37,7 @@ SELECT query || E'\n    ' || asked || ': ' || coalesce(rows, 'no rows') FROM (VA
 
 -- Over no matches a sum is 0, and a float is summed at the index's scale.
 SELECT sum(n) FROM far.m WHERE k = 'z';
+SELECT sum(n) FROM far.m WHERE k IN (SELECT k FROM l WHERE false);
 SELECT sum(f), pg_typeof(sum(f)) FROM far.m WHERE k = 'a';
 
 -- Whatever else would change the rows that are counted needs the rows themselves.
@@ -66,6 +67,12 @@ SELECT * FROM test.same($$SELECT sum(n) FROM far.m WHERE k IN (SELECT k FROM l) 
 SELECT psi.grant('m', 'regress_partner', '{intersect,join}');
 SELECT * FROM test.same($$SELECT sum(n), count(*) FROM far.m WHERE k IN (SELECT k FROM l)$$);
 SELECT * FROM test.same($$SELECT count(DISTINCT k) FROM far.m WHERE k IN (SELECT k FROM l)$$);
+
+-- Who adds up makes no difference over no matches; other shapes are plain SQL.
+SELECT sum(n), sum(spend), sum(f) + 1 AS more, rank() OVER (ORDER BY sum(big)), generate_series(1, 2)
+FROM far.m WHERE k IN (SELECT k FROM l WHERE id > 3) HAVING sum(n) = 0 ORDER BY 2;
+SELECT sum(n) FROM far.m WHERE k = ANY (ARRAY(SELECT k FROM l WHERE id > 3));
+SELECT * FROM test.same($$SELECT sum(n) FROM far.m JOIN l USING (k) WHERE id > 3$$);
 
 SET client_min_messages = warning;
 DROP SERVER acme CASCADE;

@@ -12,15 +12,22 @@ use crate::pg::Class;
 use crate::pg::planner::{Expr, Path, Planner, Rel, Shape};
 
 /// Has the owner compute the aggregates of `output`, if that is all the query wants of `input`.
+/// Such a query's sum over no rows is 0, also where it is computed here.
 pub fn push_down(planner: Planner, input: Rel, output: Rel) -> Result<()> {
     if planner.has_group_by() || !planner.has_aggregates() {
         return Ok(());
     }
     let relids = input.relids();
     for rel in planner.tables().into_iter().filter(|rel| relids.contains(&rel.place())) {
-        let Some(foreign) = rel.foreign().filter(|_| !input.is_empty()) else { continue };
+        let Some(foreign) = rel.foreign().filter(|_| is_only_tested(planner, rel, input)) else {
+            continue;
+        };
         let subject = foreign.subject(planner, rel);
         let Some((calls, totals)) = totals(subject, output) else { continue };
+        if input.is_empty() {
+            output.zero_for_null(planner, &calls);
+            break;
+        }
         let Some((source, keys)) = keys(subject, input, output) else { continue };
         let origin = Origin {
             table: foreign.table.oid,
@@ -43,10 +50,20 @@ pub fn push_down(planner: Planner, input: Rel, output: Rel) -> Result<()> {
             scan::question(&foreign.table, &foreign.columns, foreign.interest, &index.rights);
         if is_best || lookup.require(&rows).is_err() {
             output.aggregate_by(keys, &calls, &planner.having(), &plan.encode());
+        } else {
+            output.zero_for_null(planner, &calls);
         }
         break;
     }
     Ok(())
+}
+
+/// Whether all else in `input` is the subquery of one `IN` or `EXISTS`.
+fn is_only_tested(planner: Planner, rel: Rel, input: Rel) -> bool {
+    let others = &input.relids() - &rel.relids();
+    let is_subquery = others.is_empty()
+        || planner.existences().iter().any(|test| !test.is_negated && test.inside == others);
+    is_subquery && rel.lateral_relids().is_empty()
 }
 
 /// The distinct aggregate calls and what each is, if the owner could compute them all.
@@ -93,11 +110,6 @@ fn is_whole_key(subject: Subject, expr: Expr) -> bool {
 fn keys(subject: Subject, input: Rel, output: Rel) -> Option<(KeySource, Path)> {
     let Subject { planner, rel, .. } = subject;
     let others = &input.relids() - &rel.relids();
-    let is_subquery = others.is_empty()
-        || planner.existences().iter().any(|test| !test.is_negated && test.inside == others);
-    if !is_subquery || !rel.lateral_relids().is_empty() {
-        return None;
-    }
     let source = subject.key_source(&others).filter(|source| !source.is_per_row(planner))?;
     let conditions = [rel.conditions(planner, &others), rel.join_conditions()].concat();
     if !conditions.iter().all(|condition| source.enforced.contains(condition)) {

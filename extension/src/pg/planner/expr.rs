@@ -8,7 +8,7 @@ use pgrx::pg_sys::{self, BoolExprType, NodeTag, Oid};
 
 use super::members;
 use crate::pg::call::enter;
-use crate::pg::{Type, list_of, pointers};
+use crate::pg::{Type, allocate, list_of, pointers, text_form};
 
 /// A node of the query that is being planned.
 #[derive(Clone, Copy)]
@@ -176,6 +176,24 @@ impl Expr {
         // SAFETY: the boundary catches the error that `visit` may raise.
         unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| visit(self.0, context)) };
         found
+    }
+
+    /// `coalesce(it, 0)`, of a number.
+    pub(super) fn or_zero(self) -> Self {
+        let ty = self.ty();
+        let (zero, (length, by_value, _)) = (text_form::parse(ty, "0").datum, ty.storage());
+        // SAFETY: the datum is of that type.
+        let zero = unsafe {
+            pg_sys::makeConst(ty.oid, -1, Oid::INVALID, length.into(), zero, false, by_value)
+        };
+        let call = pg_sys::CoalesceExpr {
+            xpr: pg_sys::Expr { type_: NodeTag::T_CoalesceExpr },
+            coalescetype: ty.oid,
+            coalescecollid: Oid::INVALID,
+            args: list_of([self.0, zero.cast()]),
+            location: -1,
+        };
+        Self(allocate(call).cast())
     }
 
     /// A copy in which each outermost node that has a `replacement` is replaced.

@@ -118,6 +118,26 @@ impl Rel {
             ((*self.0).pathlist, (*self.0).partial_pathlist) = (list_of([path]), ptr::null_mut());
         }
     }
+
+    /// Has this stage's own aggregation give 0 where one of the `calls` would be NULL.
+    pub fn zero_for_null(self, planner: Planner, calls: &[Expr]) {
+        let zeroed =
+            |expr: Expr| expr.rewritten(&|node| calls.contains(&node).then(|| node.or_zero()));
+        let paths = self.paths().into_iter().map(|path| {
+            if path.info().type_ != NodeTag::T_AggPath {
+                return path.0;
+            }
+            let outputs: Vec<_> = path.outputs().into_iter().map(zeroed).collect();
+            // SAFETY: the tag says what it is; its condition is a list of expressions.
+            let mut copy = unsafe { *path.0.cast::<pg_sys::AggPath>() };
+            copy.path.pathtarget = target(planner, &outputs);
+            copy.qual = zeroed(Expr(copy.qual.cast())).0.cast();
+            Path(allocate(copy).cast()).known_as(path.info().pathtarget).0
+        });
+        let paths = list_of(paths);
+        // SAFETY: each path is replaced by one of the same cost.
+        unsafe { (*self.0).pathlist = paths }
+    }
 }
 
 impl Path {
