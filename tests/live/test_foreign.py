@@ -212,6 +212,17 @@ def test_time_out_ends_a_wait_for_the_owner(db: Database, partner: Connection) -
     assert rows(partner, JOIN) == [("a", 1)]
 
 
+def test_owner_can_stop_waiting_with_the_partner(db: Database, partner: Connection) -> None:
+    before = set(sessions(db))
+    partner.execute("ALTER SERVER acme OPTIONS (options '-c client_connection_check_interval=50')")
+    with db.connect() as owner, owner.transaction():
+        owner.execute("LOCK t")
+        partner.execute("SET statement_timeout = 200")
+        with pytest.raises(psycopg.errors.QueryCanceled):
+            rows(partner, JOIN)
+        wait_until(lambda: set(sessions(db)) <= before, "the owner's session has ended")
+
+
 def test_time_outs_end_a_wait_for_a_connection(partner: Connection) -> None:
     with tempfile.TemporaryDirectory(dir="/tmp") as host, socket.socket(socket.AF_UNIX) as silent:
         silent.bind(f"{host}/.s.PGSQL.5432")
