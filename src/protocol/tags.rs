@@ -107,6 +107,8 @@ fn receive<'a>(
 
 /// The server's part.
 pub(super) struct TagServer {
+    /// The reply to a first, empty message, where the protocol has one.
+    greeting: Option<Vec<u8>>,
     /// Points still to be evaluated.
     allowance: u64,
     shuffle: Shuffle,
@@ -120,17 +122,18 @@ enum Shuffle {
 }
 
 impl TagServer {
-    pub fn new(request: &Request) -> Self {
+    pub fn new(request: &Request, greeting: Option<Writer>) -> Self {
         let shuffle = if shuffled(request) {
             Shuffle::Collecting(Sorter::default(), Generator::fresh())
         } else {
             Shuffle::Off
         };
-        Self { allowance: request.keys, shuffle }
+        Self { greeting: greeting.map(Writer::finish), allowance: request.keys, shuffle }
     }
 
     pub fn is_done(&self) -> bool {
-        self.allowance == 0
+        self.greeting.is_none()
+            && self.allowance == 0
             && !matches!(&self.shuffle, Shuffle::Returning(points) if points.current().is_some())
     }
 
@@ -142,6 +145,10 @@ impl TagServer {
     ) -> Result<()> {
         if self.is_done() {
             return Err(unexpected());
+        }
+        if let Some(greeting) = self.greeting.take() {
+            reply.raw(&greeting);
+            return Ok(());
         }
         if let Shuffle::Returning(points) = &mut self.shuffle {
             for _ in 0..CHUNK_KEYS {

@@ -1,8 +1,8 @@
 //! Thresholds, weights, the edges of limbs, and what the planner picks.
 
 use ethnum::I256;
-use pgpsi::protocol::QueryKind::{Count, Intersect, Join, Sum};
-use pgpsi::protocol::{Answer, Protocol, Question, Rights, choices};
+use pgpsi::protocol::QueryKind::{Count, Intersect, Join, Sum, WeightedSum};
+use pgpsi::protocol::{Answer, Plan, Protocol, Question, Rights, Server, choices};
 use pgpsi::store::SumType;
 use pgpsi::{Decimal, ErrorKind};
 
@@ -33,6 +33,38 @@ fn an_answer_below_the_threshold_is_withheld() {
     for protocol in [Protocol::Filter, Protocol::Bins, Protocol::Pepsi] {
         let error = table.ask(protocol, &question(Count), &keys(0..4)).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Denied);
+    }
+}
+
+#[test]
+fn the_server_enforces_a_grant_that_the_client_ignores() {
+    let mut table = Table::new([row("a", 1)]);
+    let everything = table.description().unwrap();
+    let mut refusal = |rights: Rights, kind, protocol| {
+        let plan = Plan::new(&everything, &question(kind), &[], Some(protocol), None).unwrap();
+        table.rights = rights;
+        let granted = table.description().unwrap();
+        Server::new(plan.request().clone(), &granted, table.index.clone())
+            .err()
+            .map(|error| error.kind())
+    };
+    let aggregates =
+        Rights { queries: vec![Count, Sum], protocols: None, ..everything.rights.clone() };
+    assert_eq!(refusal(aggregates.clone(), Sum, Protocol::Pepsi), None);
+    for (rights, kind, protocol) in [
+        (aggregates.clone(), Intersect, Protocol::Pepsi),
+        (aggregates.clone(), WeightedSum, Protocol::Shares),
+        (aggregates.clone(), Count, Protocol::Filter),
+        (aggregates.clone(), Count, Protocol::Bins),
+        (Rights { min_count: 1, ..aggregates.clone() }, Count, Protocol::Pepsi),
+        (Rights { columns: vec!["a".into()], ..aggregates.clone() }, Sum, Protocol::Shares),
+        (Rights { protocols: Some(vec![Protocol::Filter]), ..aggregates }, Count, Protocol::Shares),
+    ] {
+        assert_eq!(
+            refusal(rights, kind, protocol),
+            Some(ErrorKind::Denied),
+            "{kind} by {protocol}"
+        );
     }
 }
 

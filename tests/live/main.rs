@@ -1,5 +1,6 @@
 //! The library and the wire, against a real server; `make test-live` runs these.
 
+mod changes;
 mod library;
 mod wire;
 

@@ -168,7 +168,6 @@ fn ask(mut client: Client) -> Result<Finish> {
 }
 
 struct BinsServer {
-    greeted: bool,
     tags: TagServer,
     long: Option<LongPatch>,
     long_blocks: std::vec::IntoIter<u64>,
@@ -180,8 +179,10 @@ fn serve(request: &Request, _min_count: u32, store: &mut Snapshot) -> Result<Box
     let long_blocks = join::long_blocks(request, &params).collect::<Vec<_>>().into_iter();
     let long =
         (long_blocks.len() > 0).then(|| LongPatch::new(store.index, &params.shape, store.updates));
-    let (tags, evaluation) = (TagServer::new(request), Evaluation::new(params));
-    Ok(Box::new(BinsServer { greeted: false, tags, long, long_blocks, evaluation }))
+    let mut greeting = Writer::new();
+    params.shape.encode(&mut greeting);
+    let (tags, evaluation) = (TagServer::new(request, Some(greeting)), Evaluation::new(params));
+    Ok(Box::new(BinsServer { tags, long, long_blocks, evaluation }))
 }
 
 impl Serve for BinsServer {
@@ -191,10 +192,7 @@ impl Serve for BinsServer {
         reply: &mut Writer,
         store: &mut Snapshot,
     ) -> Result<()> {
-        if !std::mem::replace(&mut self.greeted, true) {
-            self.evaluation.params.shape.encode(reply);
-            Ok(())
-        } else if !self.tags.is_done() {
+        if !self.tags.is_done() {
             self.tags.respond(message, reply, store)
         } else if let (Some(long), Some(number)) = (&self.long, self.long_blocks.next()) {
             reply.raw(&long.block(store.index, &mut store.source, number)?);

@@ -145,7 +145,12 @@ struct FilterServer {
 fn serve(request: &Request, _min_count: u32, store: &mut Snapshot) -> Result<Box<dyn Serve>> {
     let shape = store.manifest.shapes.filter.ok_or_else(|| Error::damaged("it has no filter"))?;
     let patch = Patch::new(shape, store.updates);
-    Ok(Box::new(FilterServer { patch, cells: None, next_shard: 0, tags: TagServer::new(request) }))
+    Ok(Box::new(FilterServer {
+        patch,
+        cells: None,
+        next_shard: 0,
+        tags: TagServer::new(request, None),
+    }))
 }
 
 impl Serve for FilterServer {

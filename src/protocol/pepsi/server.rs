@@ -24,7 +24,6 @@ use crate::store::{ColumnSummary, Index, Snapshot, payload};
 
 struct PepsiServer {
     params: Params,
-    greeting: Option<Vec<u8>>,
     tags: TagServer,
     circuit: Option<Circuit>,
     batch: usize,
@@ -54,8 +53,7 @@ pub(super) fn serve(
     let totals = if let Contents::Totals(totals) = &params.contents { totals.len() } else { 0 };
     Ok(Box::new(PepsiServer {
         params,
-        greeting: Some(greeting.finish()),
-        tags: TagServer::new(request),
+        tags: TagServer::new(request, Some(greeting)),
         circuit: None,
         batch: 0,
         words: Vec::new(),
@@ -71,10 +69,6 @@ impl Serve for PepsiServer {
         reply: &mut Writer,
         store: &mut Snapshot,
     ) -> Result<()> {
-        if let Some(greeting) = self.greeting.take() {
-            reply.raw(&greeting);
-            return Ok(());
-        }
         if !self.tags.is_done() {
             return self.tags.respond(message, reply, store);
         }

@@ -29,7 +29,7 @@ use crate::crypto::mpc::{Ring, Role, Session, Slot, Turn};
 use crate::crypto::tag::Tag;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::bins::BinsShape;
-use crate::store::bins::item::pads;
+use crate::store::bins::item::{Place, pads};
 use crate::store::{Layout, Snapshot, Store};
 use circuit::{Circuit, Inputs, Tally};
 
@@ -83,6 +83,15 @@ fn converse<T>(client: &mut Client, mut session: Session<T>) -> Result<T> {
     }
 }
 
+/// What a matching key's polynomials give, apart from its limbs: 0, its other slices, its pads.
+fn own_values(request: &Request, shape: &BinsShape, tag: &Tag, place: &Place) -> Vec<u32> {
+    let mut values = [&[0], &place.slices[1..shape.slices]].concat();
+    for column in request.fields.iter().map(|field| field.column()) {
+        values.extend(pads(tag, column, shape.limbs(column).len()));
+    }
+    values
+}
+
 /// The client's shares for a group of batches: its slots, less its own slices and pads.
 fn gather(
     client: &mut Client,
@@ -93,36 +102,24 @@ fn gather(
     verdict: &mut Verdict,
 ) -> Result<Vec<Inputs>> {
     let (request, weights) = (client.request, client.weights);
-    let mut group: Vec<Inputs> = Vec::new();
-    // What the present batch's keys would give in each polynomial, by bin.
-    let mut own: Vec<Vec<u32>> = Vec::new();
+    let (mut group, mut expected): (Vec<Inputs>, Vec<Option<Vec<u32>>>) = Default::default();
     let mut read = |batch: &Batch, partition: usize, position: usize, mut slots: Vec<u32>| {
         if batch.number == group.len() {
-            let weight = |key: usize| weights.get(key).copied().unwrap_or_default();
+            let weight = |(key, _): (usize, Place)| weights.get(key).copied();
             let weights =
-                batch.owners.iter().map(|owner| owner.map_or(I256::ZERO, |(key, _)| weight(key)));
+                batch.owners.iter().map(|owner| owner.and_then(weight).unwrap_or_default());
             group.push(Inputs { slots: Vec::new(), weights: weights.collect() });
-            own = batch
-                .owners
-                .iter()
-                .map(|owner| {
-                    // An empty bin claims a slice that no slot can hold, and so matches nothing.
-                    let Some((key, place)) = owner else { return Vec::new() };
-                    let pads = request.fields.iter().flat_map(|field| {
-                        pads(&tags[*key], field.column(), params.shape.limbs(field.column()).len())
-                    });
-                    std::iter::once(0)
-                        .chain(place.slices[1..params.shape.slices].iter().copied())
-                        .chain(pads)
-                        .collect()
-                })
-                .collect();
+            let own = |(key, place): (usize, Place)| {
+                own_values(request, &params.shape, &tags[key], &place)
+            };
+            expected = batch.owners.iter().map(|owner| owner.map(own)).collect();
         }
-        for (slot, own) in slots.iter_mut().zip(&own) {
-            *slot =
-                own.get(position).map_or(if position == 0 { circuit::NO_KEY } else { 0 }, |own| {
-                    Slot.subtract(*slot, *own)
-                });
+        for (slot, own) in slots.iter_mut().zip(&expected) {
+            *slot = match own {
+                Some(own) => Slot.subtract(*slot, own[position]),
+                None if position == 0 => circuit::NO_KEY,
+                None => 0,
+            };
         }
         let inputs = &mut group[batch.number].slots;
         inputs.resize(partition + 1, Vec::new());
@@ -174,7 +171,6 @@ fn withheld(min_count: u32) -> Error {
 }
 
 struct SharesServer {
-    greeted: bool,
     min_count: u32,
     tags: TagServer,
     evaluation: Evaluation,
@@ -194,10 +190,12 @@ enum Stage {
 fn serve(request: &Request, min_count: u32, store: &mut Snapshot) -> Result<Box<dyn Serve>> {
     let (params, circuit) = derive(store.bins_shape()?, &store.index.layout, request);
     check_size(&params)?;
+    let mut greeting = Writer::new();
+    params.shape.encode(&mut greeting);
+    greeting.u32(min_count);
     Ok(Box::new(SharesServer {
-        greeted: false,
         min_count,
-        tags: TagServer::new(request),
+        tags: TagServer::new(request, Some(greeting)),
         group: Vec::new(),
         batches_left: params.batches,
         evaluation: Evaluation::new(params),
@@ -212,11 +210,6 @@ impl Serve for SharesServer {
         reply: &mut Writer,
         store: &mut Snapshot,
     ) -> Result<()> {
-        if !std::mem::replace(&mut self.greeted, true) {
-            self.evaluation.params.shape.encode(reply);
-            reply.u32(self.min_count);
-            return Ok(());
-        }
         if !self.tags.is_done() {
             return self.tags.respond(message, reply, store);
         }

@@ -7,6 +7,9 @@ use crate::codec::unpack;
 use crate::crypto::bgv::{MODULUS, SLOTS};
 use crate::crypto::hash::{hash, word};
 use crate::crypto::tag::{Tag, three_bins};
+use crate::error::Result;
+use crate::host::Host;
+use crate::key::Digest;
 use crate::store::entry::Entry;
 use crate::store::layout::Index;
 use crate::store::payload::{self, Width};
@@ -36,6 +39,14 @@ impl Place {
             bins: three_bins(&uniform, SLOTS),
             slices: std::array::from_fn(|i| slot(word(&uniform, 3 + i))),
         }
+    }
+}
+
+impl Index {
+    /// Each key's bins and first slice, with which a test can crowd the tables on purpose.
+    pub fn places(&self, digests: &[Digest], host: &dyn Host) -> Result<Vec<([usize; 3], u32)>> {
+        let places = self.tags(digests, host)?.into_iter().map(|tag| Place::of(&tag));
+        Ok(places.map(|place| (place.bins, place.slices[0])).collect())
     }
 }
 
