@@ -35,7 +35,7 @@ impl Scalar {
         Self(Zeroizing::new(bytes))
     }
 
-    fn gls254(&self) -> gls254::Scalar {
+    pub(super) fn gls254(&self) -> gls254::Scalar {
         gls254::Scalar::decode_reduce(&*self.0)
     }
 }
@@ -104,8 +104,7 @@ impl Curve {
     ) -> Option<Result<Vec<Point>>> {
         #[cfg(target_arch = "x86_64")]
         if let (Self::Gls254, Some(lanes)) = (self, super::gls_lanes::Lanes::detect()) {
-            let (points, scalars): (Vec<_>, Vec<_>) =
-                _pairs.map(|(point, scalar)| (point, scalar.gls254())).unzip();
+            let (points, scalars): (Vec<_>, Vec<_>) = _pairs.unzip();
             return Some(lanes.multiply(&points, &scalars).ok_or_else(invalid_point));
         }
         None

@@ -5,7 +5,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_char, c_int};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::fd::BorrowedFd;
 use std::ptr::{self, NonNull};
 use std::time::{Duration, Instant};
@@ -106,6 +106,10 @@ impl Libpq {
     fn own(connection: *mut PGconn, wait: Wait) -> Result<Self> {
         let connection = NonNull::new(connection)
             .ok_or_else(|| Error::new(ErrorKind::Connection, "out of memory for a connection"))?;
+        // Notices are the other party's words, and would go to our terminal or server log.
+        extern "C" fn ignore(_: *mut c_void, _: *const PGresult) {}
+        // SAFETY: the connection is valid, and the receiver reads neither argument.
+        unsafe { pq_sys::PQsetNoticeReceiver(connection.as_ptr(), Some(ignore), ptr::null_mut()) };
         Ok(Self { connection, wait, broken: None })
     }
 
@@ -194,8 +198,19 @@ impl Libpq {
     }
 
     fn next_outcome(&mut self) -> Result<Option<Outcome>> {
-        // SAFETY: the connection is valid.
-        while unsafe { pq_sys::PQisBusy(self.raw()) } == 1 {
+        loop {
+            // SAFETY: the connection is valid.
+            let is_busy = unsafe { pq_sys::PQisBusy(self.raw()) } == 1;
+            // We listen on no channel, and libpq would keep notifications without end.
+            // SAFETY: the connection is valid.
+            if let Some(notification) = NonNull::new(unsafe { pq_sys::PQnotifies(self.raw()) }) {
+                // SAFETY: the notification is ours to free.
+                unsafe { pq_sys::PQfreemem(notification.as_ptr().cast()) };
+                return Err(Error::malformed("unexpected notification"));
+            }
+            if !is_busy {
+                break;
+            }
             self.wait_and_read(false)?;
         }
         // SAFETY: the connection is valid, and the result is ours to clear.

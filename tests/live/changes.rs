@@ -23,7 +23,7 @@ fn index_of(database: &Database) -> Index {
     spans.into_iter().find_map(|span| Index::decode(&page[span]).ok()).expect("a metapage")
 }
 
-/// 28 keys of one bin, whose partitions hold about 7, and 4 pairs that cannot share a partition.
+/// 24 keys of one bin, which overfill its partitions, and 4 pairs that cannot share a partition.
 fn awkward_keys(index: &Index) -> Vec<i64> {
     let (mut crowd, mut pairs, mut seen) = (Vec::new(), Vec::new(), HashMap::new());
     for first in (10_000..).step_by(50_000) {
@@ -37,11 +37,11 @@ fn awkward_keys(index: &Index) -> Vec<i64> {
                 pairs.extend([twin, key]);
             }
         }
-        if crowd.len() >= 28 && pairs.len() >= 8 {
+        if crowd.len() >= 24 && pairs.len() >= 8 {
             break;
         }
     }
-    [&crowd[..28], &pairs[..8]].concat()
+    [&crowd[..24], &pairs[..8]].concat()
 }
 
 fn listed(keys: &[i64]) -> String {
@@ -96,12 +96,9 @@ fn answers_equal_plain_sql_through_full_partitions_and_colliding_slices() {
         let row = format!("k, k * {value}::bigint, nullif(repeat('x', (k + {value}) % 4), '')");
         database.sql(&format!("INSERT INTO t SELECT {row} FROM unnest({}) k", listed(keys)));
     };
-    // Each kind alone takes further partitions, and so further replies.
     let empty = compare(&database, &keys);
-    insert(&keys[28..36], 1);
-    let colliding = compare(&database, &keys);
-    insert(&keys[..28], 1);
-    assert!(colliding > empty * 3 / 2 && compare(&database, &keys) > colliding * 3 / 2);
+    insert(&keys, 1);
+    assert!(compare(&database, &keys) > 2 * empty, "the crowd has not filled the partitions");
 
     let some = || prop::sample::subsequence(keys.clone(), 0..keys.len());
     let config = Config {

@@ -154,3 +154,16 @@ fn large_messages_in_both_directions_at_once_do_not_deadlock() {
     connection.send(rows).unwrap();
     assert_eq!(connection.receive().unwrap_err().kind(), ErrorKind::Malformed);
 }
+
+#[test]
+#[ignore = "needs a server"]
+fn a_notification_ends_the_connection_instead_of_piling_up() {
+    let database = Database::create("notified", SETUP);
+    let mut connection = Libpq::connect(&database.conninfo(), wait_in_poll).unwrap();
+    let mut run = |sql| {
+        connection.send(Statement { sql, parameters: &[] }).and_then(|()| connection.receive())
+    };
+    run("LISTEN noise").unwrap();
+    let error = run("NOTIFY noise").and_then(|_| run("SELECT 1")).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Malformed);
+}

@@ -10,8 +10,9 @@ mod words;
 
 use crrl::field::GFb254;
 use crrl::gls254;
+use zeroize::Zeroize;
 
-use super::group::Point;
+use super::group::{Point, Scalar};
 use field::Element;
 use words::{Kernel, MOST_LANES, Width, Words};
 
@@ -37,14 +38,14 @@ impl Lanes {
 
     /// Each point times its scalar; `None` if a point is not valid, or it or its product is
     /// the identity.
-    pub fn multiply(self, points: &[Point], scalars: &[gls254::Scalar]) -> Option<Vec<Point>> {
+    pub fn multiply(self, points: &[Point], scalars: &[&Scalar]) -> Option<Vec<Point>> {
         let mut fractions = Vec::with_capacity(points.len());
         for (points, scalars) in
             decode(points)?.chunks(self.count()).zip(scalars.chunks(self.count()))
         {
             let mut job = Multiplication::default();
             for (lane, (point, scalar)) in points.iter().zip(scalars).enumerate() {
-                job.set(lane, point, scalar);
+                job.set(lane, point, &scalar.gls254());
             }
             let [s, t] = self.0.run(&job);
             fractions.extend((0..points.len()).map(|lane| (element(&s, lane), element(&t, lane))));
@@ -131,7 +132,8 @@ impl Multiplication {
 
 impl Drop for Multiplication {
     fn drop(&mut self) {
-        zeroize::Zeroize::zeroize(&mut self.digits);
+        self.digits.zeroize();
+        self.signs.zeroize();
     }
 }
 
@@ -186,6 +188,8 @@ impl<W: Words> Extended<W> {
                 let below = digit.equals(W::load(&[8 - size as u64; MOST_LANES]));
                 (mask, negative) = (mask ^ below, negative ^ below);
             }
+            // Hidden from the compiler, which would turn it into loads that a secret suppresses.
+            let mask = std::hint::black_box(mask);
             picked = Self {
                 x: picked.x + multiple.x.masked(mask),
                 s: picked.s + multiple.s.masked(mask),
@@ -262,6 +266,8 @@ mod tests {
             .collect();
         let expected: Vec<_> =
             points.iter().zip(&scalars).map(|(point, scalar)| (point * scalar).encode()).collect();
+        let scalars: Vec<_> = scalars.iter().map(|scalar| Scalar::new(scalar.encode())).collect();
+        let scalars: Vec<_> = scalars.iter().collect();
         let encoded: Vec<_> = points.iter().map(|point| point.encode()).collect();
         for lanes in all_lanes() {
             for count in [0, 1, 5, 8, scalars.len()] {
@@ -270,7 +276,7 @@ mod tests {
                         == expected[..count]
                 );
             }
-            assert_eq!(lanes.multiply(&encoded[..2], &[one, gls254::Scalar::ZERO]), None);
+            assert_eq!(lanes.multiply(&encoded[..2], &[scalars[0], &Scalar::new([0; 32])]), None);
         }
     }
 
@@ -279,16 +285,14 @@ mod tests {
         let mut generator = Generator::from_seed([13; 32]);
         let small = (0..4)
             .map(|w| std::array::from_fn(|i| if i % 16 == 0 { w >> (i / 16) & 1 } else { 0 }));
+        let one = Scalar::new(gls254::Scalar::ONE.encode());
         let encodings: Vec<Point> = small.chain((0..2000).map(|_| generator.array())).collect();
         for lanes in all_lanes() {
             for encoding in &encodings {
                 let valid =
                     gls254::Point::decode(encoding).is_some_and(|point| point.isneutral() == 0);
                 let pair = [gls254::Point::BASE.encode(), *encoding];
-                assert_eq!(
-                    lanes.multiply(&pair, &[gls254::Scalar::ONE; 2]),
-                    valid.then(|| pair.into())
-                );
+                assert_eq!(lanes.multiply(&pair, &[&one; 2]), valid.then(|| pair.into()));
             }
         }
     }
