@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use tempfile::NamedTempFile;
 
-use crate::protocol::Cache;
+use crate::protocol::{Cache, Saved};
 
 const EXTENSION: &str = "psi-filter";
 
@@ -37,8 +37,8 @@ impl DiskCache {
 }
 
 impl Cache for DiskCache {
-    fn load(&self, identity: &[u8; 16]) -> Option<Vec<u8>> {
-        fs::read(file(self.directory.as_ref()?, identity)).ok()
+    fn open(&self, identity: &[u8; 16]) -> Option<Box<dyn Saved>> {
+        Some(Box::new(fs::File::open(file(self.directory.as_ref()?, identity)).ok()?))
     }
 
     fn save(&self, identity: &[u8; 16], bytes: &[u8]) {

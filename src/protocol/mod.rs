@@ -4,6 +4,7 @@
 //! answers one message at a time, and reads storage through one trait.
 
 mod bins;
+mod cache;
 mod description;
 mod filter;
 mod link;
@@ -22,8 +23,8 @@ mod tags;
 mod testing;
 mod weights;
 
+pub use cache::{Cache, Saved};
 pub use description::{Column, Description, Sizes};
-pub use filter::Cache;
 pub use link::{Channel, MAX_MESSAGE_BYTES};
 pub use plan::{Choice, Plan, Received, choices};
 pub use query::{Answer, JoinedRow, QueryKind, Question};

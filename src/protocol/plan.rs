@@ -1,7 +1,8 @@
 //! The client's side of a query: choosing a protocol, and running it on distinct keys.
 
+use super::cache::Cache;
 use super::description::Description;
-use super::filter::{Cache, LocalFilter};
+use super::filter::LocalFilter;
 use super::link::{Channel, Link};
 use super::query::{Answer, Field, JoinedRow, Outcome, QueryKind, Question};
 use super::request::Request;

@@ -1,21 +1,33 @@
 //! The client's cached filter: what travels, and that it never makes an answer wrong.
 
 use std::cell::RefCell;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io::Cursor;
 
-use pgpsi::protocol::{Cache, Protocol, QueryKind};
+use pgpsi::protocol::{Cache, Protocol, QueryKind, Saved};
 
 use crate::table::{Table, keys, question, row};
 
 #[derive(Default)]
-struct MemoryCache(RefCell<Option<Vec<u8>>>);
+struct MemoryCache(RefCell<BTreeMap<[u8; 16], Vec<u8>>>);
 
 impl Cache for MemoryCache {
-    fn load(&self, _: &[u8; 16]) -> Option<Vec<u8>> {
-        self.0.borrow().clone()
+    fn open(&self, name: &[u8; 16]) -> Option<Box<dyn Saved>> {
+        Some(Box::new(Cursor::new(self.0.borrow().get(name)?.clone())))
     }
 
-    fn save(&self, _: &[u8; 16], bytes: &[u8]) {
-        self.0.replace(Some(bytes.to_vec()));
+    fn save(&self, name: &[u8; 16], bytes: &[u8]) {
+        self.0.borrow_mut().insert(*name, bytes.to_vec());
+    }
+}
+
+impl MemoryCache {
+    /// The download, and then any changes since.
+    fn entries(&mut self) -> Vec<&mut Vec<u8>> {
+        let mut entries: Vec<_> = self.0.get_mut().values_mut().collect();
+        entries.sort_by_key(|bytes| Reverse(bytes.len()));
+        entries
     }
 }
 
@@ -52,8 +64,33 @@ fn only_differences_travel() {
 }
 
 #[test]
+fn a_few_changes_are_kept_beside_the_download() {
+    let mut table = Table::new((0..20_000).map(|key| row(key, 0)));
+    let mut cache = MemoryCache::default();
+    filter_replies(&mut table, &cache);
+    let download = cache.entries()[0].clone();
+    // Asked keys come, go, and come back.
+    for (arriving, leaving) in [(20_040, "19980"), (19_980, "20040"), (20_100, "19920")] {
+        table.insert([row(arriving, 0)]);
+        table.delete(|row| row.key.as_ref().unwrap().ends_with(leaving));
+        assert!((50..10_000).contains(&filter_replies(&mut table, &cache).len()));
+        assert!(filter_replies(&mut table, &cache).len() < 50);
+        assert!(*cache.entries()[0] == download);
+    }
+    cache.entries()[1][8] ^= 1;
+    assert!((50..10_000).contains(&filter_replies(&mut table, &cache).len()));
+
+    // Many are folded into it, and the old ones are then not applied twice.
+    table.insert((21_000..21_100).map(|key| row(key, 0)));
+    filter_replies(&mut table, &cache);
+    assert!(*cache.entries()[0] != download);
+    assert!(filter_replies(&mut table, &cache).len() < 50);
+}
+
+#[test]
 fn a_stale_or_damaged_cache_is_replaced() {
-    let (mut table, cache) = (Table::new((0..3000).map(|key| row(key, 0))), MemoryCache::default());
+    let (mut table, mut cache) =
+        (Table::new((0..3000).map(|key| row(key, 0))), MemoryCache::default());
     let download = filter_replies(&mut table, &cache).len();
     let upsets: [fn(&mut Table, &mut Vec<u8>); 5] = [
         |_, bytes| bytes[5000] ^= 1,
@@ -66,7 +103,7 @@ fn a_stale_or_damaged_cache_is_replaced() {
         |table, _| table.insert((6000..12_000).map(|key| row(key, 0))),
     ];
     for upset in upsets {
-        upset(&mut table, cache.0.borrow_mut().as_mut().unwrap());
+        upset(&mut table, cache.entries().remove(0));
         assert!(filter_replies(&mut table, &cache).len() >= download);
         assert!(filter_replies(&mut table, &cache).len() < 50);
     }

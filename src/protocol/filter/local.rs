@@ -1,121 +1,174 @@
-//! The client's copy of a filter, and its form in the cache.
+//! The client's copy of a filter: a download, and the fingerprints that have changed since.
 //!
-//! A cached copy is a version, the build id, the shape, the shards, the sketch and a
-//! CRC-32. One that is damaged or of another build is ignored, and then replaced.
+//! The cache keeps the two apart, so that a few changes do not rewrite a large file. The
+//! changes are a version, the checksum of their download, the fingerprints and a CRC-32.
+//! Whatever is damaged or of another build is ignored, and then replaced.
 
+use std::collections::BTreeSet;
+
+use super::saved::SavedFilter;
 use crate::codec::{Reader, Writer};
+use crate::crypto::hash::hash;
 use crate::crypto::tag::Tag;
 use crate::error::Result;
 use crate::host::{Host, parallel};
-use crate::protocol::Description;
+use crate::protocol::{Cache, Description};
 use crate::store::BuildId;
 use crate::store::filter::sketch::{Cell, Sketch};
 use crate::store::filter::{FilterShape, Fingerprint, Shard};
 
-const CACHE_VERSION: u8 = 1;
+const CHANGES_VERSION: u8 = 1;
+/// Past one change for so many bytes of the download, the two are saved as one.
+const BYTES_PER_CHANGE: usize = 4096;
 
-/// Keeps some bytes for each index between queries. It may lose or damage them.
-pub trait Cache {
-    fn load(&self, identity: &[u8; 16]) -> Option<Vec<u8>>;
-
-    /// A failure to save must not fail the query.
-    fn save(&self, identity: &[u8; 16], bytes: &[u8]);
+/// A whole filter in memory.
+pub(super) struct Download {
+    pub build: BuildId,
+    pub shape: FilterShape,
+    pub shards: Vec<Shard>,
 }
 
+/// A filter in the cache.
 pub(crate) struct LocalFilter {
-    build: BuildId,
-    shape: FilterShape,
-    shards: Vec<Shard>,
-    /// Made only when the copy is to be kept.
-    sketch: Option<Sketch>,
+    saved: SavedFilter,
+    /// What has come or gone since `saved`.
+    changed: BTreeSet<Fingerprint>,
+    /// Of the present fingerprints.
+    sketch: Sketch,
 }
 
-impl LocalFilter {
-    pub fn new(build: BuildId, shape: FilterShape, shards: Vec<Shard>) -> Self {
-        Self { build, shape, shards, sketch: None }
-    }
-
-    /// The cached copy, if it is whole and of the described build.
-    pub fn load(cache: &dyn Cache, description: &Description) -> Option<Self> {
-        let filter = Self::decode(&cache.load(&description.identity)?).ok()?;
-        (filter.build == description.sizes.build).then_some(filter)
-    }
-
-    fn decode(bytes: &[u8]) -> Result<Self> {
-        let mut outer = Reader::stored(bytes);
-        let mut reader = Reader::stored(outer.take(bytes.len().saturating_sub(4))?);
-        reader.require(outer.u32()? == crc32fast::hash(reader.peek()), "wrong checksum")?;
-        let version = reader.u8()?;
-        reader.require(version == CACHE_VERSION, "unknown version")?;
-        let (build, shape) = (BuildId(reader.array()?), FilterShape::decode(&mut reader)?);
-        let shards = (0..shape.shards).map(|number| Shard::decode(&mut reader, shape, number));
-        let shards = shards.collect::<Result<_>>()?;
-        let sketch = Some(Sketch::decode(&mut reader, shape)?);
-        reader.finish().map(|()| Self { build, shape, shards, sketch })
+impl Download {
+    pub fn contains(&self, tags: &[Tag]) -> Vec<bool> {
+        let fingerprints = tags.iter().map(|tag| Fingerprint::of(tag, self.shape));
+        fingerprints.map(|print| self.shards[print.shard(self.shape)].copies(print) > 0).collect()
     }
 
     pub fn save(
-        &mut self,
+        &self,
         cache: &dyn Cache,
         description: &Description,
         host: &dyn Host,
     ) -> Result<()> {
-        let sketch = match &mut self.sketch {
-            Some(sketch) => sketch,
-            none => none.insert(sketch_of(&self.shards, self.shape, host)?),
-        };
-        let mut writer = Writer::new();
-        self.shape.encode(writer.u8(CACHE_VERSION).raw(&self.build.0));
-        self.shards.iter().for_each(|shard| shard.encode(&mut writer));
-        writer.raw(&sketch.to_bytes());
-        writer.u32(crc32fast::hash(&writer.0));
-        cache.save(&description.identity, &writer.0);
+        self.save_with(&self.sketch(host)?, cache, description);
         Ok(())
     }
 
-    pub fn is_of(&self, build: BuildId, shape: FilterShape) -> bool {
-        self.build == build && self.shape == shape
+    fn save_with(&self, sketch: &Sketch, cache: &dyn Cache, description: &Description) {
+        let bytes = SavedFilter::encode(self.build, self.shape, &self.shards, sketch);
+        cache.save(&description.identity, &bytes);
     }
 
-    pub fn contains(&self, tag: &Tag) -> bool {
-        let fingerprint = Fingerprint::of(tag, self.shape);
-        self.shards[fingerprint.shard(self.shape)].copies(fingerprint) > 0
+    fn sketch(&self, host: &dyn Host) -> Result<Sketch> {
+        const SHARDS_PER_JOB: usize = 32;
+        let shape = self.shape;
+        let mut whole = Sketch::new(shape);
+        for round in self.shards.chunks(SHARDS_PER_JOB * host.threads()) {
+            let parts = parallel(host, round.chunks(SHARDS_PER_JOB), |shards| {
+                let mut sketch = Sketch::new(shape);
+                for shard in shards {
+                    let mut fingerprints: Vec<_> = shard.fingerprints().collect();
+                    fingerprints.sort_unstable();
+                    fingerprints.dedup();
+                    sketch.toggle_all(&fingerprints);
+                }
+                Ok(sketch)
+            })?;
+            parts.iter().for_each(|part| whole.combine(part));
+        }
+        Ok(whole)
+    }
+}
+
+impl LocalFilter {
+    /// The cached copy, if it is whole and of the described build.
+    pub fn load(cache: &dyn Cache, description: &Description) -> Option<Self> {
+        let entry = cache.open(&description.identity)?;
+        let (saved, sketch) = SavedFilter::open(entry, description.sizes.build).ok()?;
+        // Without its changes, the download is only the staler.
+        let changes = cache.load(&changes_name(description));
+        let changes = changes.and_then(|bytes| decode_changes(&bytes, &saved).ok());
+        let mut filter = Self { saved, changed: BTreeSet::new(), sketch };
+        filter.toggle(&changes.unwrap_or_default());
+        Some(filter)
+    }
+
+    pub fn is_of(&self, build: BuildId, shape: FilterShape) -> bool {
+        self.saved.build == build && self.saved.shape == shape
     }
 
     /// What differs from the filter whose sketch starts with `cells`, if so few tell.
     pub fn difference(&self, cells: &[Cell]) -> Option<Vec<Fingerprint>> {
-        self.sketch.as_ref()?.difference(cells)
+        self.sketch.difference(cells)
     }
 
-    /// Takes out every copy of the fingerprints that it holds, and adds the others.
+    /// Takes out the fingerprints that it holds, and adds the others.
     pub fn toggle(&mut self, fingerprints: &[Fingerprint]) {
         for fingerprint in fingerprints {
-            let shard = &mut self.shards[fingerprint.shard(self.shape)];
+            if !self.changed.remove(fingerprint) {
+                self.changed.insert(*fingerprint);
+            }
+        }
+        self.sketch.toggle_all(fingerprints);
+    }
+
+    pub fn save(&mut self, cache: &dyn Cache, description: &Description) -> Result<()> {
+        if self.changed.len() > self.saved.shape.bytes() / BYTES_PER_CHANGE {
+            self.whole()?.save_with(&self.sketch, cache, description);
+            return Ok(());
+        }
+        let mut writer = Writer::new();
+        let changed: Vec<_> = self.changed.iter().collect();
+        writer.u8(CHANGES_VERSION).u32(self.saved.checksum);
+        writer.list(&changed, |writer, fingerprint| fingerprint.encode(writer));
+        writer.u32(crc32fast::hash(&writer.0));
+        cache.save(&changes_name(description), &writer.0);
+        Ok(())
+    }
+
+    fn whole(&mut self) -> Result<Download> {
+        let SavedFilter { build, shape, .. } = self.saved;
+        let shards = (0..shape.shards).map(|number| self.saved.shard(number));
+        let mut shards = shards.collect::<Result<Vec<_>>>()?;
+        for fingerprint in &self.changed {
+            let shard = &mut shards[fingerprint.shard(shape)];
             if shard.copies(*fingerprint) == 0 {
                 shard.insert(*fingerprint);
             } else {
                 while shard.remove(*fingerprint) {}
             }
         }
-        self.sketch.iter_mut().for_each(|sketch| sketch.toggle_all(fingerprints));
+        Ok(Download { build, shape, shards })
+    }
+
+    /// Reads only the shards that the tags fall in, each once.
+    pub fn contains(&mut self, tags: &[Tag]) -> Result<Vec<bool>> {
+        let shape = self.saved.shape;
+        let mut asked: Vec<_> =
+            tags.iter().map(|tag| Fingerprint::of(tag, shape)).zip(0..).collect();
+        asked.sort_unstable_by_key(|(fingerprint, _)| fingerprint.bucket);
+        let mut found = vec![false; tags.len()];
+        for together in asked.chunk_by(|a, b| a.0.shard(shape) == b.0.shard(shape)) {
+            let shard = self.saved.shard(together[0].0.shard(shape))?;
+            for (print, position) in together {
+                found[*position] = (shard.copies(*print) > 0) != self.changed.contains(print);
+            }
+        }
+        Ok(found)
     }
 }
 
-fn sketch_of(shards: &[Shard], shape: FilterShape, host: &dyn Host) -> Result<Sketch> {
-    const SHARDS_PER_JOB: usize = 32;
-    let mut whole = Sketch::new(shape);
-    for round in shards.chunks(SHARDS_PER_JOB * host.threads()) {
-        let parts = parallel(host, round.chunks(SHARDS_PER_JOB), |shards| {
-            let mut sketch = Sketch::new(shape);
-            for shard in shards {
-                let mut fingerprints: Vec<_> = shard.fingerprints().collect();
-                fingerprints.sort_unstable();
-                fingerprints.dedup();
-                sketch.toggle_all(&fingerprints);
-            }
-            Ok(sketch)
-        })?;
-        parts.iter().for_each(|part| whole.combine(part));
-    }
-    Ok(whole)
+fn changes_name(description: &Description) -> [u8; 16] {
+    hash("psi/v1/filter-changes", &[&description.identity])
+}
+
+fn decode_changes(bytes: &[u8], saved: &SavedFilter) -> Result<Vec<Fingerprint>> {
+    let mut outer = Reader::stored(bytes);
+    let mut reader = Reader::stored(outer.take(bytes.len().saturating_sub(4))?);
+    reader.require(outer.u32()? == crc32fast::hash(reader.peek()), "wrong checksum")?;
+    let (version, checksum) = (reader.u8()?, reader.u32()?);
+    reader.require(version == CHANGES_VERSION, "unknown version")?;
+    reader.require(checksum == saved.checksum, "they are of another download")?;
+    let most = saved.shape.bytes() / BYTES_PER_CHANGE;
+    let changes = reader.list(most, |reader| Fingerprint::decode(reader, saved.shape))?;
+    reader.finish().map(|()| changes)
 }

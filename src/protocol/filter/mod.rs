@@ -10,8 +10,9 @@
 //! difference from the copy, never a history.
 
 mod local;
+mod saved;
 
-pub use local::Cache;
+use local::Download;
 pub(super) use local::LocalFilter;
 
 use super::description::Description;
@@ -21,9 +22,10 @@ use super::request::Request;
 use super::table::{Client, Cost, Finish, Serve, Spec};
 use super::tags::{self, TagServer};
 use crate::codec::{Reader, Writer};
+use crate::crypto::tag::Tag;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::filter::sketch::{self, Cell, Sketch};
-use crate::store::filter::{FilterShape, Patch, Shard};
+use crate::store::filter::{FilterShape, Fingerprint, Patch, Shard};
 use crate::store::{BuildId, Snapshot, Store};
 
 pub(super) const SPEC: Spec = Spec {
@@ -53,7 +55,7 @@ const MOST_FILTER_BYTES: usize = 2 << 30;
 fn estimate(description: &Description, request: &Request, cached: bool) -> Cost {
     let bytes = description.sizes.shapes.filter.map_or(0, FilterShape::bytes) as f64;
     let filter = if cached {
-        Cost { bytes: 0.0, seconds: bytes * 1e-9 }
+        Cost { bytes: 0.0, seconds: bytes * 0.3e-9 }
     } else {
         Cost { bytes, seconds: bytes * 20e-9 }
     };
@@ -61,44 +63,48 @@ fn estimate(description: &Description, request: &Request, cached: bool) -> Cost 
 }
 
 fn ask(mut client: Client) -> Result<Finish> {
-    let filter = sync(&mut client)?;
+    let lookup = sync(&mut client)?;
     let tags = tags::fetch(&mut client)?;
     let kind = client.request.kind;
-    Ok(Box::new(move || {
-        Ok(Outcome::of_matches(kind, tags.iter().map(|tag| filter.contains(tag)).collect()))
-    }))
+    Ok(Box::new(move || Ok(Outcome::of_matches(kind, lookup(&tags)?))))
 }
 
+/// Says which tags are in a filter.
+type Lookup = Box<dyn FnOnce(&[Tag]) -> Result<Vec<bool>>>;
+
 /// The server's present filter, by the cheapest way to it.
-fn sync(client: &mut Client) -> Result<LocalFilter> {
+fn sync(client: &mut Client) -> Result<Lookup> {
     let (build, shape, first) = client.link.exchange(&[HELLO], |reply| {
         let (build, shape) = (BuildId(reply.array()?), FilterShape::decode(reply)?);
         Ok((build, shape, sketch::decode_cells(reply, shape, 1)?))
     })?;
     let cached = client.cached.take().filter(|cached| cached.is_of(build, shape));
-    let filter = match cached {
-        Some(cached) if cached.difference(&first) == Some(Vec::new()) => return Ok(cached),
-        Some(cached) => catch_up(client, cached, shape, first)?,
-        None => None,
-    };
-    let mut filter = filter.map_or_else(|| download(client, build, shape), Ok)?;
+    if let (Some(mut filter), Some(cache)) = (cached, client.cache)
+        && let Some(difference) = difference(client, &filter, shape, first)?
+    {
+        if !difference.is_empty() {
+            filter.toggle(&difference);
+            filter.save(cache, client.description)?;
+        }
+        return Ok(Box::new(move |tags| filter.contains(tags)));
+    }
+    let filter = download(client, build, shape)?;
     if let Some(cache) = client.cache {
         filter.save(cache, client.description, client.host)?;
     }
-    Ok(filter)
+    Ok(Box::new(move |tags| Ok(filter.contains(tags))))
 }
 
 /// Asks for twice as many cells each time, until the difference peels or they run out.
-fn catch_up(
+fn difference(
     client: &mut Client,
-    mut cached: LocalFilter,
+    cached: &LocalFilter,
     shape: FilterShape,
     mut cells: Vec<Cell>,
-) -> Result<Option<LocalFilter>> {
+) -> Result<Option<Vec<Fingerprint>>> {
     loop {
         if let Some(difference) = cached.difference(&cells) {
-            cached.toggle(&difference);
-            return Ok(Some(cached));
+            return Ok(Some(difference));
         }
         let count = (2 * cells.len()).max(FIRST_CELLS).min(Sketch::cell_count(shape)) - cells.len();
         if count == 0 {
@@ -112,7 +118,7 @@ fn catch_up(
     }
 }
 
-fn download(client: &mut Client, build: BuildId, shape: FilterShape) -> Result<LocalFilter> {
+fn download(client: &mut Client, build: BuildId, shape: FilterShape) -> Result<Download> {
     const WINDOW_SHARDS: usize = 16 * SHARDS_PER_REPLY;
     if shape.bytes() > MOST_FILTER_BYTES {
         return Err(Error::new(ErrorKind::Limit, "the index's filter is too large to download")
@@ -131,7 +137,7 @@ fn download(client: &mut Client, build: BuildId, shape: FilterShape) -> Result<L
             })?;
         }
     }
-    Ok(LocalFilter::new(build, shape, shards))
+    Ok(Download { build, shape, shards })
 }
 
 struct FilterServer {

@@ -119,7 +119,7 @@ fn derive(
                     bits: word(bits, 0).swap_bytes(),
                 });
                 let mut fingerprints: Vec<_> = fingerprints.collect();
-                bodies.push((*shard, Shard::build(shape, *shard, &fingerprints).into_bytes()));
+                bodies.push((*shard, Shard::build(shape, *shard, &fingerprints).to_bytes()));
                 fingerprints.dedup();
                 sketch.toggle_all(&fingerprints);
             }
@@ -180,7 +180,7 @@ pub(super) fn patch(
     let sketch = patch.sketch(index, sink, host)?;
     for number in patch.shards.keys() {
         host.poll()?;
-        let body = patch.shard(index, sink, *number)?.into_bytes();
+        let body = patch.shard(index, sink, *number)?.to_bytes();
         index.build.write(sink, Part::Filter, *number as i64, body)?;
     }
     index.build.write(sink, Part::Sketch, 0, sketch.to_bytes())

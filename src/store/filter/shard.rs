@@ -41,6 +41,16 @@ impl Fingerprint {
         self.bucket as usize / shape.buckets_per_shard
     }
 
+    pub fn encode(self, writer: &mut Writer) {
+        writer.u32(self.bucket).u64(self.bits);
+    }
+
+    pub fn decode(reader: &mut Reader, shape: FilterShape) -> Result<Self> {
+        let fingerprint = Self { bucket: reader.u32()?, bits: reader.u64()? };
+        let sound = fingerprint.is_valid(shape);
+        reader.require(sound, "a fingerprint is out of range").map(|()| fingerprint)
+    }
+
     /// Whether some tag could have this fingerprint.
     pub fn is_valid(self, shape: FilterShape) -> bool {
         let local = self.bucket as usize % shape.buckets_per_shard;
@@ -69,20 +79,18 @@ impl Shard {
     pub fn decode(reader: &mut Reader, shape: FilterShape, number: usize) -> Result<Self> {
         let slots = reader.take(shape.shard_bytes())?.to_vec();
         let stash = reader.list(shape.buckets_per_shard, |reader| {
-            let fingerprint = Fingerprint { bucket: reader.u32()?, bits: reader.u64()? };
-            let sound = fingerprint.is_valid(shape) && fingerprint.shard(shape) == number;
+            let fingerprint = Fingerprint::decode(reader, shape)?;
+            let sound = fingerprint.shard(shape) == number;
             reader.require(sound, "a fingerprint is out of place").map(|()| fingerprint)
         })?;
         Ok(Self { shape, first_bucket: number * shape.buckets_per_shard, slots, stash })
     }
 
     pub fn encode(&self, writer: &mut Writer) {
-        writer.raw(&self.slots).list(&self.stash, |writer, fingerprint| {
-            writer.u32(fingerprint.bucket).u64(fingerprint.bits);
-        });
+        writer.raw(&self.slots).list(&self.stash, |writer, fingerprint| fingerprint.encode(writer));
     }
 
-    pub fn into_bytes(self) -> Vec<u8> {
+    pub fn to_bytes(&self) -> Vec<u8> {
         let mut writer = Writer::new();
         self.encode(&mut writer);
         writer.finish()
