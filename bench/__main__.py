@@ -8,11 +8,12 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from .context import Bench
 from .data import FULL_CLIENT_KEYS, FULL_KEYS_LOG2, Data
 from .peers import Apsi
 from .product import Database
 from .report import Report
-from .sections import SECTIONS, Bench
+from .sections import SECTIONS
 
 
 def positive(text: str) -> int:

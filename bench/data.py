@@ -18,9 +18,14 @@ def label(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()[:16]
 
 
-def spend(key: str) -> int:
-    """The `bigint` that a sum adds up for a key, from anywhere in its range."""
-    return int(label(key), 16) - 2**63
+# The rows of a range of numbers: `email`, `label`, and a `bigint` from anywhere in its range.
+ROWS = """
+    SELECT email, label, ('x' || label)::bit(64)::bigint # (1::bigint << 63)
+    FROM (SELECT generate_series(%s::bigint, %s::bigint - 1)::text AS n) numbers,
+        LATERAL (SELECT encode(sha256(n::bytea), 'hex') AS hash) hashed,
+        LATERAL (SELECT left(hash, 8) || '.' || n || '@example.org' AS email OFFSET 0) emails,
+        LATERAL (SELECT left(encode(sha256(email::bytea), 'hex'), 16) AS label OFFSET 0) labels
+"""
 
 
 @dataclass(frozen=True)

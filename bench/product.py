@@ -15,7 +15,7 @@ from typing import Any
 
 import psycopg
 
-from .data import Data, email, label, require_answer, spend
+from .data import ROWS, Data, email, require_answer
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,12 @@ def median(runs: int, measure: Callable[[], Query]) -> Query:
     )
 
 
+def in_turn(runs: int, *measures: Callable[[], float]) -> list[float]:
+    """Each one's median. They take turns, so that a slow spell of the machine spoils no ratio."""
+    rounds = [[measure() for measure in measures] for _ in range(runs)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
 class Database:
     """A superuser's connection."""
 
@@ -50,10 +56,13 @@ class Database:
     def column(self, sql: str, *parameters: object) -> list[Any]:
         return [row[0] for row in self.connection.execute(sql, parameters or None)]
 
-    def load(self, table: str, keys: list[str]) -> None:
-        with self.connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
-            for key in keys:
-                copy.write_row((key, label(key), spend(key)))
+    def load(self, table: str, numbers: range) -> None:
+        self.connection.execute(f"INSERT INTO {table} {ROWS}", [numbers.start, numbers.stop])
+
+    def reconnect(self) -> None:
+        """To a new backend, which holds no memory from earlier work."""
+        self.connection.close()
+        self.connection = psycopg.connect(autocommit=True, prepare_threshold=None)
 
     def use_threads(self, threads: int) -> None:
         self.run(f"SET psi.threads = {threads}; ALTER ROLE partner SET psi.threads = {threads}")
@@ -67,12 +76,18 @@ class Product:
         self.data = data
         self.cache = scratch / "cache"
         self.file = scratch / "client.txt"
-        self.file.write_text("".join(f"{key}\n" for key in data.client))
+        self.changed = 0
         self.expected: dict[str, list[str]] = {}
         database.run("DROP TABLE IF EXISTS people")
         database.run("CREATE TABLE people (email text, label text, spend bigint)")
-        database.load("people", data.server)
+        database.load("people", range(data.server_keys))
         database.run("VACUUM ANALYZE people")
+        self.ask_about(data.client)
+
+    def ask_about(self, keys: list[str]) -> None:
+        """Makes these the client's keys."""
+        self.keys = keys
+        self.file.write_text("".join(f"{key}\n" for key in keys))
         self._ask_plain_sql()
 
     def build(self, definition: str, threads: int = 1) -> float:
@@ -86,15 +101,27 @@ class Product:
         self.database.run("CHECKPOINT")
         return seconds
 
+    def build_sampled(self, definition: str) -> tuple[float, int]:
+        """The seconds of a build, and the most private memory seen in its backend."""
+        self.database.reconnect()
+        pid, peak = self.database.connection.info.backend_pid, 0
+        with ThreadPoolExecutor(1) as pool:
+            build = pool.submit(self.build, definition)
+            while not build.done():
+                peak = max(peak, private_bytes(pid))
+                time.sleep(0.01)
+        return build.result(), peak
+
     def state(self, column: str) -> int:
         return int(self.database.column(f"SELECT {column} FROM psi.indexes")[0])
 
     def change(self, rows: int) -> None:
         """Deletes and inserts that many rows in all, some of which the client asks about."""
-        leaving = self.data.server[-(rows // 2) :]
-        arriving = [email(self.data.server_keys + number) for number in range(rows - len(leaving))]
+        half, first = rows // 2, self.data.server_keys + self.changed
+        leaving = [email(number) for number in range(self.data.server_keys - self.changed)[-half:]]
+        self.changed += half
         self.database.connection.execute("DELETE FROM people WHERE email = ANY (%s)", [leaving])
-        self.database.load("people", arriving)
+        self.database.load("people", range(first, first + half))
         self._ask_plain_sql()
 
     def forget_cache(self) -> None:
@@ -141,7 +168,7 @@ class Product:
             ("sum", "sum(spend)::text"),
         ]:
             sql = f"SELECT {row} FROM people WHERE email = ANY (%s)"
-            self.expected[kind] = self.database.column(sql, self.data.client)
+            self.expected[kind] = self.database.column(sql, self.keys)
 
 
 def private_bytes(pid: int) -> int:

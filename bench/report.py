@@ -9,6 +9,10 @@ def seconds(value: float) -> str:
     return f"{value:.3f} s" if value < 10 else f"{value:.1f} s"
 
 
+def kilobytes(count: float) -> str:
+    return f"{count / 1e3:,.1f} kB"
+
+
 def megabytes(count: float) -> str:
     return f"{count / 1e6:.3f} MB" if count < 1e7 else f"{count / 1e6:.1f} MB"
 

@@ -1,52 +1,28 @@
 """What is measured, and the target for each figure."""
 
-import statistics
 import subprocess
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
+from functools import partial
 
-from . import peers
+from .context import CHANGES, Bench
 from .data import Data, label
 from .foreign import Partner
-from .peers import Apsi, Peer
-from .product import Database, Product, median
-from .report import Report, megabytes, seconds
+from .product import Product, in_turn, median
+from .report import kilobytes, megabytes, seconds
+from .scale import scale_section
 
-CHANGES = 1000
 SINGLE_ROWS = 20_000
-
-
-@dataclass
-class Bench:
-    data: Data
-    runs: int
-    scratch: Path
-    database: Database
-    report: Report
-    apsi: Apsi | None
-
-    @cached_property
-    def openmined(self) -> Peer:
-        return peers.openmined(self.data, self.runs)
-
-    def measure_apsi(self, *, labeled: bool) -> Peer | None:
-        if self.apsi is None:
-            return None
-        return self.apsi.measure(self.data, self.runs, self.scratch, labeled=labeled)
-
-    def product(self) -> Product:
-        return Product(self.database, self.data, self.scratch)
 
 
 def filter_section(bench: Bench) -> None:
     report, peer, ours = bench.report, bench.openmined, bench.product()
     definition = "(email) WITH (normalize = 'email', store = 'filter')"
-    build = ours.build(definition)
+    build, two = in_turn(
+        min(bench.runs, 3), lambda: ours.build(definition), lambda: ours.build(definition, 2)
+    )
     report.faster("build", build, "OpenMined", peer.setup_seconds, 7)
-    report.faster("build, two threads", ours.build(definition, 2), "one thread", build, 1.7)
+    report.faster("build, two threads", two, "one thread", build, 1.7)
     report.figure("stored", megabytes(ours.state("bytes")))
 
     ours.forget_cache()
@@ -76,14 +52,40 @@ def bins_section(bench: Bench) -> None:
     report.faster("intersect", merged.seconds, "OpenMined", peer.query.seconds, 2)
     report.size("traffic", merged.bytes, 3.3, f"APSI {megabytes(apsi.query.bytes)}" if apsi else "")
     report.size("backend's private memory", ours.backend_memory("intersect", "bins"), 200)
-    two = median(bench.runs, lambda: ours.query("intersect", "bins", threads=2))
-    report.faster("intersect, two threads", two.seconds, "one thread", merged.seconds, 1.5)
 
-    ours.change(CHANGES)
-    pending = median(bench.runs, lambda: ours.query("intersect", "bins"))
-    # As counted afterwards: on a small table the worker may have merged them.
-    name = f"{ours.state('pending'):,} changes pending"
-    report.costs(name, pending.seconds, "merged", merged.seconds, 1.3)
+    def timed(threads: int = 1) -> float:
+        return ours.query("intersect", "bins", threads).seconds
+
+    one, two = in_turn(3 * bench.runs, timed, lambda: timed(2))
+    report.faster("intersect, two threads", two, "one thread", one, 1.5)
+
+    counts = []
+
+    def with_changes() -> float:
+        ours.change(CHANGES)
+        elapsed = timed()
+        # On a small table the worker may have merged them.
+        counts.append(ours.state("pending"))
+        ours.database.run("SELECT psi.merge('members')")
+        return elapsed
+
+    without, pending = in_turn(2 * bench.runs, timed, with_changes)
+    report.costs(f"{min(counts):,} changes pending", pending, "merged", without, 1.3)
+
+
+def small_section(bench: Bench) -> None:
+    report, ours = bench.report, bench.product()
+    ours.build("(email) WITH (normalize = 'email')", threads=2)
+    ours.forget_cache()
+    ours.query("intersect", "filter")
+    middle = bench.data.client_keys // 2
+    for count in (1, 256):
+        ours.ask_about(bench.data.client[max(0, middle - 1 - count // 2) :][:count])
+        for protocol in ("filter", "bins"):
+            query = median(bench.runs, partial(ours.query, "intersect", protocol))
+            report.figure(
+                f"{protocol}, {count} of them", seconds(query.seconds), kilobytes(query.bytes)
+            )
 
 
 def join_section(bench: Bench) -> None:
@@ -103,8 +105,7 @@ def sql_section(bench: Bench) -> None:
     report, ours = bench.report, bench.product()
     ours.build("(email) INCLUDE (label) WITH (normalize = 'email')", threads=2)
     partner = Partner(ours)
-    pairs = [(partner.join(), ours.query("join", "bins").seconds) for _ in range(bench.runs)]
-    sql, command = (statistics.median(times) for times in zip(*pairs, strict=True))
+    sql, command = in_turn(2 * bench.runs, partner.join, lambda: ours.query("join", "bins").seconds)
     report.costs("JOIN", sql, "pgpsi", command, 1.2)
 
     rows = bench.data.server_keys
@@ -178,11 +179,8 @@ def writes_section(bench: Bench) -> None:
         (f"COPY of {len(keys):,} rows", copy, 1.5),
         (f"{single_rows:,} single-row transactions", insert, 2),
     ]:
-        pairs = [
-            (timed(write, "psi (email) WITH (normalize = 'email')"), timed(write, "btree (email)"))
-            for _ in range(bench.runs)
-        ]
-        psi, btree = (statistics.median(times) for times in zip(*pairs, strict=True))
+        indexes = ("psi (email) WITH (normalize = 'email')", "btree (email)")
+        psi, btree = in_turn(bench.runs, *(partial(timed, write, index) for index in indexes))
         bench.report.costs(name, psi, "btree", btree, at_most)
 
 
@@ -190,8 +188,10 @@ SECTIONS: dict[str, tuple[str, Callable[[Bench], None]]] = {
     "filter": ("filter: one download, then cached queries", filter_section),
     "writes": ("Writing through the index", writes_section),
     "bins": ("bins: no download", bins_section),
+    "small": ("A few keys, with the filter cached", small_section),
     "join": ("bins: join, 16 bytes a key", join_section),
     "sql": ("JOIN with a foreign table", sql_section),
     "shares": ("shares: count, and sum of a bigint", shares_section),
     "ot": ("ot: as many keys as the server has, beside the peer's small query", ot_section),
+    "scale": ("Sixteen times the keys", scale_section),
 }
