@@ -23,7 +23,7 @@ mod tags;
 mod testing;
 mod weights;
 
-pub use cache::{Cache, Saved};
+pub use cache::{Cache, MemoryCache, Saved};
 pub use description::{Column, Description, Sizes};
 pub use link::{Channel, MAX_MESSAGE_BYTES};
 pub use plan::{Choice, Plan, Received, choices};

@@ -2,7 +2,7 @@
 
 use super::cache::Cache;
 use super::description::Description;
-use super::filter::LocalFilter;
+use super::filter::{LocalFilter, Savings};
 use super::link::{Channel, Link};
 use super::query::{Answer, Field, JoinedRow, Outcome, QueryKind, Question};
 use super::request::Request;
@@ -35,10 +35,18 @@ pub struct Plan<'a> {
     positions: Vec<usize>,
     weights: Weights,
     cache: Option<&'a dyn Cache>,
-    cached: Option<LocalFilter>,
+    held: Held<'a>,
 }
 
-/// The protocols that may answer `question` for so many distinct keys, cheapest first.
+/// What the cache has that bears on a query.
+#[derive(Default)]
+struct Held<'a> {
+    filter: Option<LocalFilter>,
+    /// Only without a filter, and only if the planner chooses.
+    savings: Option<Savings<'a>>,
+}
+
+/// The protocols that may answer `question` for so many distinct keys, best first.
 pub fn choices(
     description: &Description,
     question: &Question,
@@ -46,23 +54,39 @@ pub fn choices(
     cache: Option<&dyn Cache>,
 ) -> Result<Vec<Choice>> {
     let request = Request::new(description, question, Protocol::Filter, keys)?;
-    rank(description, &request, load(description, &request, None, cache).is_some())
+    load(description, &request, None, cache).rank(description, &request)
 }
 
-/// The cached filter, if the query might use it.
-fn load(
-    description: &Description,
+/// Nothing, unless the query might use a filter.
+fn load<'a>(
+    description: &'a Description,
     request: &Request,
     named: Option<Protocol>,
-    cache: Option<&dyn Cache>,
-) -> Option<LocalFilter> {
+    cache: Option<&'a dyn Cache>,
+) -> Held<'a> {
     let useful = named.is_none_or(|protocol| protocol == Protocol::Filter)
         && description.layout.stores.contains(Store::Filter)
         && description.rights.protocols_for(request.kind).contains(&Protocol::Filter);
-    LocalFilter::load(cache.filter(|_| useful)?, description)
+    let Some(cache) = cache.filter(|_| useful) else { return Held::default() };
+    let filter = LocalFilter::load(cache, description);
+    let saves = filter.is_none() && named.is_none();
+    Held { filter, savings: saves.then(|| Savings::load(cache, description)).flatten() }
 }
 
-fn rank(description: &Description, request: &Request, cached: bool) -> Result<Vec<Choice>> {
+impl Held<'_> {
+    fn rank(&self, description: &Description, request: &Request) -> Result<Vec<Choice>> {
+        let saved = self.savings.as_ref().map_or(0.0, |savings| savings.seconds);
+        rank(description, request, self.filter.is_some(), saved)
+    }
+}
+
+/// `saved` seconds count against the filter's download.
+fn rank(
+    description: &Description,
+    request: &Request,
+    cached: bool,
+    saved: f64,
+) -> Result<Vec<Choice>> {
     request.authorize_question(description)?;
     let (mut choices, mut refusal) = (Vec::new(), Ok(()));
     for protocol in description.rights.protocols_for(request.kind) {
@@ -83,7 +107,11 @@ fn rank(description: &Description, request: &Request, cached: bool) -> Result<Ve
     if choices.is_empty() {
         refusal?;
     }
-    choices.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    let price = |choice: &Choice| match choice.protocol {
+        Protocol::Filter => choice.seconds - saved,
+        _ => choice.seconds,
+    };
+    choices.sort_by(|a, b| price(a).total_cmp(&price(b)));
     Ok(choices)
 }
 
@@ -105,13 +133,13 @@ impl<'a> Plan<'a> {
             weights = Weights::new(&question.weights, &positions, distinct.len())?;
             request.weight_bits = weights.bits();
         }
-        let cached = load(description, &request, protocol, cache);
+        let held = load(description, &request, protocol, cache);
         if protocol.is_none() {
-            let cheapest = rank(description, &request, cached.is_some())?.into_iter().next();
+            let cheapest = held.rank(description, &request)?.into_iter().next();
             request.protocol = cheapest.map_or(named, |choice| choice.protocol);
         }
         request.authorize(description)?;
-        Ok(Self { description, request, distinct, positions, weights, cache, cached })
+        Ok(Self { description, request, distinct, positions, weights, cache, held })
     }
 
     pub fn request(&self) -> &Request {
@@ -120,7 +148,7 @@ impl<'a> Plan<'a> {
 
     /// Talks to a server that has opened [`Self::request`].
     pub fn exchange(self, channel: &mut dyn Channel, host: &dyn Host) -> Result<Received<'a>> {
-        let Self { description, request, distinct, positions, weights, cache, cached } = self;
+        let Self { description, request, distinct, positions, weights, cache, held } = self;
         let (link, keys) = (Link::new(channel, request.id), &distinct);
         let client = Client {
             description,
@@ -130,9 +158,17 @@ impl<'a> Plan<'a> {
             link,
             host,
             cache,
-            cached,
+            cached: held.filter,
         };
         let finish = (request.protocol.spec().ask)(client)?;
+        let cost = |protocol: Protocol| {
+            (protocol.spec().estimate)(description, &request, true).total_seconds()
+        };
+        match (held.savings, request.protocol) {
+            (Some(savings), Protocol::Filter) => savings.spend(),
+            (Some(savings), other) => savings.add(cost(other), cost(Protocol::Filter)),
+            (None, _) => {}
+        }
         Ok(Received { description, request, positions, weight_scale: weights.scale, finish })
     }
 
@@ -218,25 +254,31 @@ fn distinct(keys: &[Option<Digest>]) -> (Vec<Digest>, Vec<usize>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::testing::Fixture;
-    use crate::protocol::{QueryKind::*, Rights};
+    use crate::protocol::testing::{Fixture, digests};
+    use crate::protocol::{Loopback, MemoryCache, QueryKind::*, Rights, Server};
     use crate::store::Summary;
     use crate::store::bins::BinsShape;
     use crate::store::filter::FilterShape;
 
-    /// What `auto` picks on an index of 2^20 keys, with these queries granted.
-    fn pick(granted: &[QueryKind], kind: QueryKind, keys: u64, cached: bool) -> Protocol {
-        let mut description = Fixture::new(0..0).description();
+    /// The fixture's description, with the sizes of an index of 2^20 keys.
+    fn enlarged(fixture: &mut Fixture) -> Description {
+        let mut description = fixture.description();
         let summary = Summary { keys: 1 << 20, ..Summary::new(&description.layout) };
         description.sizes.keys = summary.keys;
         description.sizes.shapes.filter = Some(FilterShape::for_keys(summary.keys, 40));
         description.sizes.shapes.bins = Some(BinsShape::choose(&description.layout, &summary));
+        description
+    }
+
+    /// What `auto` picks on such an index, with these queries granted.
+    fn pick(granted: &[QueryKind], kind: QueryKind, keys: u64, cached: bool) -> Protocol {
+        let mut description = enlarged(&mut Fixture::new(0..0));
         description.rights =
             Rights { queries: granted.into(), protocols: None, ..description.rights };
         let question =
             Question::new(kind, if kind == Sum || kind == Join { &["value"] } else { &[] });
         let request = Request::new(&description, &question, Protocol::Filter, keys).unwrap();
-        rank(&description, &request, cached).unwrap()[0].protocol
+        rank(&description, &request, cached, 0.0).unwrap()[0].protocol
     }
 
     #[test]
@@ -250,5 +292,28 @@ mod tests {
         assert_eq!(pick(&[Count, Sum], Count, 5535, true), Protocol::Shares);
         assert_eq!(pick(&[Count, Sum], Sum, 5535, true), Protocol::Shares);
         assert_eq!(pick(&[Count, Intersect], Count, 5535, true), Protocol::Filter);
+    }
+
+    #[test]
+    fn repeated_small_queries_buy_the_filter() {
+        use Protocol::{Bins, Filter};
+        let mut fixture = Fixture::new(0..10);
+        let (description, question) = (enlarged(&mut fixture), Question::new(Intersect, &[]));
+        let mut ask = |count: i64, cache: Option<&dyn Cache>| {
+            let keys: Vec<_> = digests(0..count).into_iter().map(Some).collect();
+            let plan = Plan::new(&description, &question, &keys, None, cache).unwrap();
+            let (request, Fixture { index, store, host, .. }) = (plan.request(), &mut fixture);
+            let server = Server::new(request.clone(), &description, index.clone()).unwrap();
+            let protocol = request.protocol;
+            plan.run(&mut Loopback::new(server, store, host), host).unwrap();
+            protocol
+        };
+        assert_eq!([1, 1, 1].map(|count| ask(count, None)), [Bins; 3]);
+        let cache = MemoryCache::default();
+        assert_eq!([5535, 5535].map(|count| ask(count, Some(&cache))), [Bins; 2]);
+        assert_eq!([256, 1, 1].map(|count| ask(count, Some(&cache))), [Bins, Filter, Filter]);
+        // The savings went with the download, so a lost filter is not bought again at once.
+        cache.save(&cache.entries()[0].0, b"");
+        assert_eq!([1, 1].map(|count| ask(count, Some(&cache))), [Bins, Filter]);
     }
 }

@@ -213,7 +213,7 @@ impl Batch {
                 span.entries.extend(update.new.clone());
                 each(update);
             }
-            span.entries.sort_by(|a, b| a.digest.cmp(&b.digest));
+            span.entries.sort_by_key(|entry| entry.digest);
             span.write(index, sink)?;
         }
         Ok(())

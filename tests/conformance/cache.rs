@@ -1,34 +1,14 @@
 //! The client's cached filter: what travels, and that it never makes an answer wrong.
 
-use std::cell::RefCell;
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
-use std::io::Cursor;
-
-use pgpsi::protocol::{Cache, Protocol, QueryKind, Saved};
+use pgpsi::protocol::{Cache, MemoryCache, Protocol, QueryKind};
 
 use crate::table::{Table, keys, question, row};
 
-#[derive(Default)]
-struct MemoryCache(RefCell<BTreeMap<[u8; 16], Vec<u8>>>);
-
-impl Cache for MemoryCache {
-    fn open(&self, name: &[u8; 16]) -> Option<Box<dyn Saved>> {
-        Some(Box::new(Cursor::new(self.0.borrow().get(name)?.clone())))
-    }
-
-    fn save(&self, name: &[u8; 16], bytes: &[u8]) {
-        self.0.borrow_mut().insert(*name, bytes.to_vec());
-    }
-}
-
-impl MemoryCache {
-    /// The download, and then any changes since.
-    fn entries(&mut self) -> Vec<&mut Vec<u8>> {
-        let mut entries: Vec<_> = self.0.get_mut().values_mut().collect();
-        entries.sort_by_key(|bytes| Reverse(bytes.len()));
-        entries
-    }
+/// Changes the download (0), or the changes since (1).
+fn edit(cache: &MemoryCache, entry: usize, change: impl FnOnce(&mut Vec<u8>)) {
+    let (name, mut bytes) = cache.entries().remove(entry);
+    change(&mut bytes);
+    cache.save(&name, &bytes);
 }
 
 /// Checks an answer, and returns the replies that were not about tags.
@@ -66,7 +46,7 @@ fn only_differences_travel() {
 #[test]
 fn a_few_changes_are_kept_beside_the_download() {
     let mut table = Table::new((0..20_000).map(|key| row(key, 0)));
-    let mut cache = MemoryCache::default();
+    let cache = MemoryCache::default();
     filter_replies(&mut table, &cache);
     let download = cache.entries()[0].clone();
     // Asked keys come, go, and come back.
@@ -75,22 +55,21 @@ fn a_few_changes_are_kept_beside_the_download() {
         table.delete(|row| row.key.as_ref().unwrap().ends_with(leaving));
         assert!((50..10_000).contains(&filter_replies(&mut table, &cache).len()));
         assert!(filter_replies(&mut table, &cache).len() < 50);
-        assert!(*cache.entries()[0] == download);
+        assert!(cache.entries()[0] == download);
     }
-    cache.entries()[1][8] ^= 1;
+    edit(&cache, 1, |bytes| bytes[8] ^= 1);
     assert!((50..10_000).contains(&filter_replies(&mut table, &cache).len()));
 
     // Many are folded into it, and the old ones are then not applied twice.
     table.insert((21_000..21_100).map(|key| row(key, 0)));
     filter_replies(&mut table, &cache);
-    assert!(*cache.entries()[0] != download);
+    assert!(cache.entries()[0] != download);
     assert!(filter_replies(&mut table, &cache).len() < 50);
 }
 
 #[test]
 fn a_stale_or_damaged_cache_is_replaced() {
-    let (mut table, mut cache) =
-        (Table::new((0..3000).map(|key| row(key, 0))), MemoryCache::default());
+    let (mut table, cache) = (Table::new((0..3000).map(|key| row(key, 0))), MemoryCache::default());
     let download = filter_replies(&mut table, &cache).len();
     let upsets: [fn(&mut Table, &mut Vec<u8>); 5] = [
         |_, bytes| bytes[5000] ^= 1,
@@ -103,7 +82,7 @@ fn a_stale_or_damaged_cache_is_replaced() {
         |table, _| table.insert((6000..12_000).map(|key| row(key, 0))),
     ];
     for upset in upsets {
-        upset(&mut table, cache.entries().remove(0));
+        edit(&cache, 0, |bytes| upset(&mut table, bytes));
         assert!(filter_replies(&mut table, &cache).len() >= download);
         assert!(filter_replies(&mut table, &cache).len() < 50);
     }

@@ -11,9 +11,11 @@
 
 mod local;
 mod saved;
+mod savings;
 
 use local::Download;
 pub(super) use local::LocalFilter;
+pub(super) use savings::Savings;
 
 use super::description::Description;
 use super::link::unexpected;
