@@ -20,6 +20,9 @@ using std::size_t;
 using std::uint32_t;
 using std::uint64_t;
 
+// libsodium's, which the crate links.
+extern "C" void randombytes_buf(void *buffer, size_t size);
+
 struct Context {
     seal::SEALContext seal;
     seal::Evaluator evaluator;
@@ -62,6 +65,25 @@ namespace {
 
 // BGV ciphertexts rest in coefficient form in SEAL 4.0, and in NTT form from 4.1 on.
 constexpr bool rests_in_ntt_form = SEAL_VERSION_MAJOR > 4 || SEAL_VERSION_MINOR > 0;
+
+// Every byte comes from the system. SEAL's own generators each open a std::random_device for
+// their seed, which takes a millisecond in a virtual machine.
+struct SystemRandom : seal::UniformRandomGenerator {
+    SystemRandom() : UniformRandomGenerator(seal::prng_seed_type{}) {}
+
+    seal::prng_type type() const noexcept override { return seal::prng_type::unknown; }
+
+    void refill_buffer() override { randombytes_buf(buffer_begin_, buffer_end_ - buffer_begin_); }
+};
+
+// Given a seed, which nothing uses, the base class does not draw one.
+struct SystemRandomFactory : seal::UniformRandomGeneratorFactory {
+    SystemRandomFactory() : UniformRandomGeneratorFactory(seal::prng_seed_type{}) {}
+
+    std::shared_ptr<seal::UniformRandomGenerator> create_impl(seal::prng_seed_type) override {
+        return std::make_shared<SystemRandom>();
+    }
+};
 
 template <typename Body> Status guarded(Body body) noexcept {
     try {
@@ -136,6 +158,7 @@ Status pgpsi_seal_context_new(size_t degree, const uint64_t *primes, size_t prim
         parameters.set_poly_modulus_degree(degree);
         parameters.set_coeff_modulus(std::vector<seal::Modulus>(primes, primes + prime_count));
         parameters.set_plain_modulus(plain_modulus);
+        parameters.set_random_generator(std::make_shared<SystemRandomFactory>());
         // The evaluator's constructor throws if the parameters were not accepted.
         *out = new Context(parameters, chain);
     });

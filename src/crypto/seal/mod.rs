@@ -365,4 +365,26 @@ mod tests {
         assert!(Context::new(&ring(7), false).is_ok());
         assert!(Context::new(&ring(8), false).is_err());
     }
+
+    #[test]
+    fn every_key_and_every_error_is_drawn_afresh() {
+        let context = Context::new(&Ring::new(8192, 65537, &[30, 30], 1), false).unwrap();
+        let prime = context.ring().primes[0] as i64;
+        // With the mask 1, a body is the negated key plus 65537 times an error.
+        let mask: Vec<u64> = (0..8192).map(|position| u64::from(position == 0)).collect();
+        let parts = |secret: &SecretKey| -> (Vec<i64>, Vec<i64>) {
+            let body = secret.encrypt_zero(&mask).unwrap().into_iter();
+            let shifted = body.map(|value| (value as i64 + prime / 2) % prime - prime / 2 + 1);
+            shifted.map(|value| (value.rem_euclid(65537), value.div_euclid(65537))).unzip()
+        };
+        let secrets = [(); 2].map(|()| SecretKey::generate(&context).unwrap());
+        let [(key, error), (same_key, next_error), (other_key, _)] =
+            [0, 0, 1].map(|which| parts(&secrets[which]));
+        let spread = |a: &[i64], b: &[i64]| {
+            a.iter().zip(b).map(|(a, b)| (a - b).pow(2)).sum::<i64>() as f64 / 8192.0
+        };
+        assert_eq!(key, same_key);
+        assert!((1.2..1.47).contains(&spread(&key, &other_key)), "twice a ternary variance");
+        assert!((18.5..23.5).contains(&spread(&error, &next_error)), "twice 10.5");
+    }
 }
