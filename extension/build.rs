@@ -3,10 +3,10 @@
 use std::env;
 use std::process::Command;
 
-const SHIM: &str = "src/pg/shim.c";
+const SOURCES: [&str; 2] = ["src/pg/shim.c", "src/pg/timer.c"];
 
 fn main() {
-    println!("cargo::rerun-if-changed={SHIM}");
+    SOURCES.iter().for_each(|source| println!("cargo::rerun-if-changed={source}"));
     println!("cargo::rerun-if-env-changed=PGRX_PG_CONFIG_PATH");
     let pg_config = env::var_os("PGRX_PG_CONFIG_PATH").unwrap_or_else(|| "pg_config".into());
     let output = Command::new(pg_config).arg("--includedir-server").output();
@@ -17,6 +17,6 @@ fn main() {
         .flag("-fno-strict-aliasing")
         .flag("-isystem")
         .flag(headers.expect("pg_config printed no path").trim())
-        .file(SHIM)
+        .files(SOURCES)
         .compile("pg_psi_shim");
 }

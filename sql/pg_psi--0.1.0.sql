@@ -113,23 +113,47 @@ CREATE TRIGGER screen BEFORE INSERT OR UPDATE OR DELETE ON psi.rights
     FOR EACH ROW EXECUTE FUNCTION psi.screen_grant();
 ALTER TABLE psi.rights ENABLE ALWAYS TRIGGER screen;
 
--- Whatever ALTER DEFAULT PRIVILEGES has handed out on the tables is taken back.
-DO $$
-DECLARE
-    grantee text;
-BEGIN
-    FOR grantee IN
-        SELECT DISTINCT CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
-        FROM pg_class c, aclexplode(c.relacl) a
-        WHERE c.oid = 'psi.rights'::regclass AND a.grantee <> c.relowner
-    LOOP
-        EXECUTE 'REVOKE ALL ON psi.builds, psi.blocks, psi.log, psi.rights FROM ' || grantee;
-    END LOOP;
-END
-$$;
+-- What each grant with keys_per_day has spent, by the minute, rounded up.
+CREATE TABLE psi.charges (
+    indexed_table psi.table_ref,
+    index_name name,
+    role psi.role_ref,
+    charged_at timestamptz,
+    keys bigint NOT NULL,
+    PRIMARY KEY (indexed_table, index_name, role, charged_at)
+);
+SELECT pg_catalog.pg_extension_config_dump('psi.charges',
+    'WHERE role::pg_catalog.oid IN (SELECT oid FROM pg_catalog.pg_roles)');
 
--- Without this, pg_dump would fail for the owner of the database.
-GRANT SELECT ON psi.rights TO pg_database_owner;
+CREATE TRIGGER screen BEFORE INSERT OR UPDATE OR DELETE ON psi.charges
+    FOR EACH ROW EXECUTE FUNCTION psi.screen_grant();
+ALTER TABLE psi.charges ENABLE ALWAYS TRIGGER screen;
+
+-- The references decide who sees a record. The names stay when what they refer to is dropped.
+CREATE TABLE psi.audit_records (
+    indexed_table psi.table_ref NOT NULL,
+    index_name name NOT NULL,
+    role psi.role_ref NOT NULL,
+    owner psi.role_ref NOT NULL,
+    asked_at timestamptz,
+    transaction bigint,
+    schema_name name NOT NULL,
+    role_name name NOT NULL,
+    login name NOT NULL,
+    granted_to name,
+    query text NOT NULL,
+    columns text[] NOT NULL,
+    keys bigint NOT NULL,
+    protocol text NOT NULL,
+    PRIMARY KEY (asked_at, transaction)
+);
+SELECT pg_catalog.pg_extension_config_dump('psi.audit_records', '');
+
+CREATE FUNCTION psi.screen_record() RETURNS trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'psi_screen_record';
+CREATE TRIGGER screen BEFORE INSERT OR UPDATE OR DELETE ON psi.audit_records
+    FOR EACH ROW EXECUTE FUNCTION psi.screen_record();
+ALTER TABLE psi.audit_records ENABLE ALWAYS TRIGGER screen;
 
 
 -- The owner's functions. Each checks for itself who is calling.
@@ -143,6 +167,10 @@ COMMENT ON FUNCTION psi.grant IS 'let a role ask a psi index, in place of any ea
 CREATE FUNCTION psi.revoke(index regclass, role name) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'psi_revoke';
 COMMENT ON FUNCTION psi.revoke IS 'take away a role''s grant on a psi index';
+
+CREATE FUNCTION psi.prune_audit(before timestamptz) RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME', 'psi_prune_audit';
+COMMENT ON FUNCTION psi.prune_audit IS 'delete the old audit records of the current user''s tables';
 
 CREATE FUNCTION psi.merge(index regclass) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'psi_merge';
@@ -203,7 +231,14 @@ SELECT c.oid::regclass AS index, n.nspname AS schema, c.relname AS name, r.rolna
             ON a.attrelid = i.indrelid AND a.attnum = i.indkey[i.indnkeyatts + place - 1]
         ORDER BY place
     ) AS columns,
-    g.protocols, g.min_count, g.keys_per_day
+    g.protocols, g.min_count, g.keys_per_day,
+    (
+        SELECT g.keys_per_day - least(coalesce(sum(spent.keys), 0), g.keys_per_day)::bigint
+        FROM psi.charges spent
+        WHERE spent.indexed_table::oid = g.indexed_table::oid AND spent.index_name = g.index_name
+            AND spent.role::oid = g.role::oid
+            AND spent.charged_at > statement_timestamp() - interval '24 hours'
+    ) AS keys_left
 FROM psi.rights g
 JOIN pg_index i ON i.indrelid = g.indexed_table::oid
 JOIN pg_class c ON c.oid = i.indexrelid AND c.relname = g.index_name
@@ -212,7 +247,36 @@ JOIN pg_roles r ON r.oid = g.role::oid
 WHERE pg_has_role(c.relowner, 'USAGE') OR pg_has_role(r.oid, 'USAGE');
 COMMENT ON VIEW psi.grants IS 'the psi grants that the current user holds, or on its tables';
 
-GRANT SELECT ON psi.indexes, psi.grants TO PUBLIC;
+CREATE VIEW psi.audit WITH (security_barrier) AS
+SELECT a.asked_at, a.role_name AS role, a.login, a.granted_to, c.oid::regclass AS index,
+    coalesce(n.nspname, a.schema_name) AS schema, a.index_name AS name,
+    a.query, a.columns, a.keys, a.protocol
+FROM psi.audit_records a
+LEFT JOIN pg_class t ON t.oid = a.indexed_table::oid
+LEFT JOIN pg_namespace n ON n.oid = t.relnamespace
+LEFT JOIN (pg_index i JOIN pg_class c ON c.oid = i.indexrelid)
+    ON i.indrelid = t.oid AND c.relname = a.index_name
+WHERE pg_has_role(coalesce(t.relowner, a.owner::oid), 'USAGE') OR pg_has_role(a.role::oid, 'USAGE');
+COMMENT ON VIEW psi.audit IS 'the psi queries that the current user asked, or on its tables';
+
+-- Whatever ALTER DEFAULT PRIVILEGES has handed out on the tables and views is taken back.
+DO $$
+DECLARE
+    grantee text;
+BEGIN
+    FOR grantee IN
+        SELECT DISTINCT CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
+        FROM pg_class c, aclexplode(c.relacl) a
+        WHERE c.oid = 'psi.rights'::regclass AND a.grantee <> c.relowner
+    LOOP
+        EXECUTE 'REVOKE ALL ON ALL TABLES IN SCHEMA psi FROM ' || grantee;
+    END LOOP;
+END
+$$;
+
+GRANT SELECT ON psi.indexes, psi.grants, psi.audit TO PUBLIC;
+-- Without this, pg_dump would fail for the owner of the database.
+GRANT SELECT ON psi.rights, psi.charges, psi.audit_records TO pg_database_owner;
 
 
 -- Queries. They are volatile because each is a run of a protocol, which the planner must not
@@ -270,7 +334,7 @@ CREATE FUNCTION psi.after_ddl() RETURNS event_trigger
 -- Said outright, since ALTER DEFAULT PRIVILEGES may have changed what a new function allows.
 GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA psi TO PUBLIC;
 REVOKE ALL ON FUNCTION psi.handler, psi.log_change, psi.screen_storage, psi.screen_grant,
-    psi.before_ddl, psi.after_ddl FROM PUBLIC;
+    psi.screen_record, psi.before_ddl, psi.after_ddl FROM PUBLIC;
 
 CREATE EVENT TRIGGER psi_before_ddl ON ddl_command_start EXECUTE FUNCTION psi.before_ddl();
 CREATE EVENT TRIGGER psi_after_ddl ON ddl_command_end EXECUTE FUNCTION psi.after_ddl();

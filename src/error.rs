@@ -27,6 +27,8 @@ pub enum ErrorKind {
     OutOfRange,
     /// A stated limit was passed.
     Limit,
+    /// The grant's `keys_per_day` is used up, or another quota that the server sets.
+    Exhausted,
     /// The index changed shape under the query; asking again will work.
     Changed,
     /// The other party sent something that the protocol does not allow.
@@ -45,7 +47,7 @@ pub enum ErrorKind {
     Server,
 }
 
-const SQLSTATES: [(ErrorKind, &str); 16] = [
+const SQLSTATES: [(ErrorKind, &str); 17] = [
     (ErrorKind::InvalidArgument, "22023"),
     (ErrorKind::InvalidKey, "22P02"),
     (ErrorKind::UnknownColumn, "42703"),
@@ -55,6 +57,7 @@ const SQLSTATES: [(ErrorKind, &str); 16] = [
     (ErrorKind::Withheld, "PS001"),
     (ErrorKind::OutOfRange, "22003"),
     (ErrorKind::Limit, "54000"),
+    (ErrorKind::Exhausted, "53400"),
     (ErrorKind::Changed, "40001"),
     (ErrorKind::Malformed, "08P01"),
     (ErrorKind::Damaged, "XX002"),

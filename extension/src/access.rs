@@ -7,15 +7,15 @@ use pgpsi::store::Index;
 use pgpsi::{Error, ErrorKind, Result};
 
 use crate::errors::State;
-use crate::grants;
+use crate::grants::{self, Grant};
 use crate::index::{self, OpenIndex};
 use crate::pg::{Lock, Oid, Snapshot, catalog, session};
 use crate::schema::Schema;
 
 /// An index, by what outlasts `REINDEX CONCURRENTLY` and `ALTER COLUMN TYPE`: not its OID.
 pub struct Target {
-    table: Oid,
-    name: String,
+    pub table: Oid,
+    pub name: String,
 }
 
 /// An index that is locked and fit to answer.
@@ -96,15 +96,29 @@ impl Target {
         }
     }
 
-    /// The index as the current user sees it, under the grant that it has now.
-    pub fn describe(&self, ready: &Ready, snapshot: &Snapshot) -> Result<Description> {
-        let Ready { open, index } = ready;
+    /// Whether the current user owns the table.
+    pub fn is_own(&self) -> bool {
+        catalog::relation(self.table).is_some_and(|table| session::has_privileges_of(table.owner))
+    }
+
+    /// What the current user may ask now.
+    pub fn grant(&self, open: &OpenIndex) -> Result<Grant> {
         let included = open.included_names();
-        let rights = match session::has_privileges_of(open.table.owner()) {
-            true => Some(Rights::all(included)),
-            false => grants::held(open.schema, self.table, &self.name, &included)?,
-        };
-        let rights = rights.ok_or_else(|| denied(&self.name, Caller::Remote))?;
+        if session::has_privileges_of(open.table.owner()) {
+            return Ok(Grant { role: None, rights: Rights::all(included) });
+        }
+        grants::held(open.schema, self.table, &self.name, &included)?
+            .ok_or_else(|| denied(&self.name, Caller::Remote))
+    }
+
+    /// The index as the holder of these rights sees it.
+    pub fn describe(
+        &self,
+        ready: &Ready,
+        rights: Rights,
+        snapshot: &Snapshot,
+    ) -> Result<Description> {
+        let Ready { open, index } = ready;
         open.check_snapshot(index, snapshot)?;
         let columns = open.relation.index_columns().into_iter();
         let mut key_columns: Vec<_> = columns

@@ -2,12 +2,14 @@
 //!
 //! A row names its index by table and name, because a restore loads the rows before it builds
 //! the indexes, and its columns by their place in the INCLUDE list, which no rename changes.
+//! Charges and audit records start with the same three columns, and follow renames here too.
 
 use std::str::FromStr;
 
 use pgpsi::protocol::{QueryKind, Rights};
 use pgpsi::{Error, ErrorKind, Result};
 
+use crate::budget;
 use crate::errors::State;
 use crate::index::OpenIndex;
 use crate::pg::relation::{Activity, ActivityLock};
@@ -23,6 +25,13 @@ const COLUMNS: i16 = 5;
 const PROTOCOLS: i16 = 6;
 const MIN_COUNT: i16 = 7;
 const KEYS_PER_DAY: i16 = 8;
+
+/// The rights under which a query runs.
+pub struct Grant {
+    /// Whom they were granted to, and so whose budget pays; `None` for the table's owner.
+    pub role: Option<Oid>,
+    pub rights: Rights,
+}
 
 /// `psi.grant`
 pub fn grant(call: &Call) -> Result<Option<Value>> {
@@ -91,39 +100,47 @@ pub fn revoke(call: &Call) -> Result<Option<Value>> {
 pub fn is_held(schema: Schema, table: Oid, index: &str) -> bool {
     let roles =
         schema.rights().read().collect(&Snapshot::latest(), &of_index(table, index), role_of);
-    roles.into_iter().any(session::has_privileges_of)
+    roles.into_iter().any(holds)
 }
 
 /// What the current user's grants on the index allow, as of now.
 ///
 /// A query runs under one grant: the user's own, or else the widest that it inherits, with every
 /// other that can be added to it without allowing more than the two do.
-pub fn held(
-    schema: Schema,
-    table: Oid,
-    index: &str,
-    included: &[String],
-) -> Result<Option<Rights>> {
+pub fn held(schema: Schema, table: Oid, index: &str, included: &[String]) -> Result<Option<Grant>> {
     let all = schema.rights().read().collect(&Snapshot::latest(), &of_index(table, index), |row| {
-        session::has_privileges_of(role_of(row)).then(|| Ok((role_of(row), read(row, included)?)))
+        holds(role_of(row)).then(|| Ok((role_of(row), read(row, included)?)))
     });
     let mut held = all.into_iter().flatten().collect::<Result<Vec<_>>>()?;
     held.sort_by_key(|(role, rights)| {
         std::cmp::Reverse((*role == session::user(), rights.queries.len(), rights.columns.len()))
     });
-    Ok(held.into_iter().map(|(_, rights)| rights).reduce(combine))
+    let role = held.first().map(|(role, _)| *role);
+    let rights = held.into_iter().map(|(_, rights)| rights).reduce(combine);
+    Ok(rights.map(|rights| Grant { role, rights }))
+}
+
+/// A session outlives its role, and PostgreSQL still gives it that role's privileges.
+fn holds(role: Oid) -> bool {
+    session::has_privileges_of(role) && catalog::role_exists(role)
 }
 
 pub fn rename_index(schema: Schema, table: Oid, old: &str, new: &str) {
     change_lock(table).acquire();
-    let (stored, snapshot) = (schema.rights().write(), Snapshot::latest());
-    if old != new {
-        // Left by a restore that never built an index of that name.
-        stored.delete(&snapshot, &of_index(table, new));
-        stored
-            .collect(&snapshot, &of_index(table, old), |row| row.set(INDEX_NAME, Value::name(new)));
-        session::next_command();
+    if old == new {
+        return;
     }
+    budget::moving_lock(table).acquire();
+    // Left by a restore that never built an index of that name.
+    forget(schema, table, new);
+    for stored in [schema.rights(), schema.charges(), schema.audit()] {
+        let renamed = stored.write().for_each(&Snapshot::latest(), &of_index(table, old), |row| {
+            row.set(INDEX_NAME, Value::name(new));
+            Ok(())
+        });
+        renamed.expect("no visit fails");
+    }
+    session::next_command();
 }
 
 /// Removes a dropped index's grants, unless it was only replaced by one of the same name.
@@ -131,9 +148,16 @@ pub fn forget_index(schema: Schema, table: Oid, name: &str) {
     let successor =
         catalog::relation(table).and_then(|table| catalog::relation_in(table.schema, name));
     if successor.and_then(catalog::table_of_index) != Some(table) {
-        schema.rights().write().delete(&Snapshot::latest(), &of_index(table, name));
-        session::next_command();
+        forget(schema, table, name);
     }
+}
+
+/// The audit's records stay.
+fn forget(schema: Schema, table: Oid, index: &str) {
+    for stored in [schema.rights(), schema.charges()] {
+        stored.write().delete(&Snapshot::latest(), &of_index(table, index));
+    }
+    session::next_command();
 }
 
 /// The index that a call's first argument names, the name of its grants, and the second's role.
@@ -152,18 +176,20 @@ fn lock_for_change(call: &Call) -> Result<(OpenIndex, String, Oid)> {
     }
     // No event trigger hears of DROP ROLE, so a dropped role's rows, which nobody holds, go now.
     let of_table = [Where::Equal(TABLE, open.table.oid().into())];
-    open.schema.rights().write().for_each(&Snapshot::latest(), &of_table, |row| {
-        if !catalog::role_exists(role_of(row)) {
-            row.delete();
-        }
-        Ok(())
-    })?;
+    for stored in [open.schema.rights(), open.schema.charges()] {
+        stored.write().for_each(&Snapshot::latest(), &of_table, |row| {
+            if !catalog::role_exists(role_of(row)) {
+                row.delete();
+            }
+            Ok(())
+        })?;
+    }
     session::next_command();
     Ok((open, index_name, role))
 }
 
-/// Orders the changes to the grants on a table's indexes.
-fn change_lock(table: Oid) -> ActivityLock {
+/// Orders the changes to the grants on a table's indexes, and to their audit records.
+pub fn change_lock(table: Oid) -> ActivityLock {
     ActivityLock { relation: table, activity: Activity::ChangingGrants }
 }
 
@@ -211,7 +237,7 @@ fn of_index(table: Oid, index: &str) -> [Where; 2] {
     [Where::Equal(TABLE, table.into()), Where::Equal(INDEX_NAME, Value::name(index))]
 }
 
-fn of_role(table: Oid, index: &str, role: Oid) -> [Where; 3] {
+pub fn of_role(table: Oid, index: &str, role: Oid) -> [Where; 3] {
     let [table, index] = of_index(table, index);
     [table, index, Where::Equal(ROLE, role.into())]
 }

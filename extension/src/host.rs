@@ -6,8 +6,8 @@ use pgpsi::Result;
 use pgpsi::host::{Host, Phase, Scratch};
 
 use crate::pg::access_method::Progress;
-use crate::pg::session;
 use crate::pg::temp_file::TempFile;
+use crate::pg::{session, settings};
 
 /// Not `work_mem`, which a partner could raise.
 const QUERY_MEMORY_BYTES: usize = 64 << 20;
@@ -27,7 +27,7 @@ pub enum Work {
 
 impl Host for Work {
     fn threads(&self) -> usize {
-        session::threads()
+        settings::THREADS.get()
     }
 
     fn memory_bytes(&self) -> usize {

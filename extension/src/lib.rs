@@ -10,9 +10,13 @@
 //! PostgreSQL's C interface; the rest is safe code, and the cryptography is all in `pgpsi`.
 
 mod access;
+mod allowance;
+mod audit;
+mod budget;
 mod build;
 mod changes;
 mod ddl;
+mod deadline;
 mod definition;
 mod errors;
 mod fdw;
@@ -33,15 +37,11 @@ mod storage;
 
 use pg::hooks::{Module, ObjectChange, Stage};
 
-/// Enough to speed a build up well without taking over a shared server.
-const DEFAULT_MOST_THREADS: usize = 4;
-
 struct PgPsi;
 
 impl Module for PgPsi {
     fn load() {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        pg::session::define_settings(cores.min(DEFAULT_MOST_THREADS));
+        pg::settings::define_all();
         pg::planner::callbacks::install();
     }
 
@@ -50,9 +50,11 @@ impl Module for PgPsi {
     }
 
     fn transaction_ending(stage: Stage) -> pgpsi::Result<()> {
-        serve::transaction_ending(stage);
+        deadline::transaction_ending(stage)?;
         merge::transaction_ending(stage);
-        ddl::transaction_ending(stage)
+        ddl::transaction_ending(stage)?;
+        // Last, since it takes a lock that other partners wait for.
+        serve::transaction_ending(stage)
     }
 }
 
@@ -66,9 +68,11 @@ pg::call::sql_functions! {
     value "psi_role_ref_in" => restore::read_role;
     value "psi_table_ref_in" => restore::read_table;
     value "psi_screen_grant" => restore::screen_grant;
+    value "psi_screen_record" => restore::screen_record;
     value "psi_screen_storage" => restore::screen_storage;
     value "psi_grant" => grants::grant;
     value "psi_revoke" => grants::revoke;
+    value "psi_prune_audit" => audit::prune;
     value "psi_merge" => merge::merge_now;
     rows "psi_verify" => inspect::verify;
     value "psi_normalize" => inspect::normalize;

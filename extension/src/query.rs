@@ -105,7 +105,7 @@ fn ask(call: &Call, question: &Question, server_position: usize) -> Result<Answe
     let target = Target::resolve(&index.text(), Caller::Local)?;
     let ready = target.lock()?;
     let snapshot = ready.open.statement_snapshot(&ready.index)?;
-    let description = target.describe(&ready, &snapshot)?;
+    let description = target.describe(&ready, target.grant(&ready.open)?.rights, &snapshot)?;
     let Keys { given, digests } = Keys::read(call.argument(1), question.kind, &description)?;
     let plan = Plan::new(&description, question, &digests, protocol, None)?;
     let server = Server::new(plan.request().clone(), &description, ready.index)?;

@@ -1,10 +1,18 @@
 //! Rows that reach the extension's tables from outside: from a dump, or from a subscription.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
 use pgpsi::{Error, ErrorKind, Result};
 
 use crate::grants;
 use crate::pg::trigger::Firing;
 use crate::pg::{Call, Oid, Value, call, catalog, session};
+
+thread_local! {
+    /// When the latest statement to miss something began, and what it has missed.
+    static MISSED: RefCell<(i64, BTreeSet<String>)> = const { RefCell::new((0, BTreeSet::new())) };
+}
 
 /// `psi.role_ref_in`: a role that does not exist reads as no role, so that the other rows load.
 pub fn read_role(call: &Call) -> Result<Option<Value>> {
@@ -23,18 +31,25 @@ pub fn read_table(call: &Call) -> Result<Option<Value>> {
     })
 }
 
-/// `psi.screen_grant`: the trigger on `psi.rights`, which `psi.grant` itself does not fire.
+/// `psi.screen_grant`: the trigger on `psi.rights` and `psi.charges`. This library's own writes
+/// do not fire it.
 pub fn screen_grant(call: &Call) -> Result<Option<Value>> {
     let firing = Firing::of(call)?;
     let reference = |column| firing.column(column).map_or(Oid::INVALID, Value::oid);
     let (table, role) = (reference(grants::TABLE), reference(grants::ROLE));
-    if session::is_applying_subscription() || [table, role].contains(&Oid::INVALID) {
+    if [table, role].contains(&Oid::INVALID) { Ok(None) } else { screen_record(call) }
+}
+
+/// `psi.screen_record`: the trigger on `psi.audit_records`, whose rows outlast roles and tables.
+pub fn screen_record(call: &Call) -> Result<Option<Value>> {
+    let firing = Firing::of(call)?;
+    if session::is_applying_subscription() {
         return Ok(None);
     }
-    // Otherwise pg_write_all_data could grant itself any index.
+    // Otherwise pg_write_all_data could grant itself any index, and cover its tracks.
     if !session::is_superuser() {
-        return Err(Error::new(ErrorKind::Denied, "permission denied for table rights")
-            .with_hint("Use psi.grant and psi.revoke."));
+        return Err(Error::new(ErrorKind::Denied, "permission denied to change psi's own tables")
+            .with_hint("Use psi.grant, psi.revoke and psi.prune_audit."));
     }
     Ok(Some(firing.proceed()))
 }
@@ -51,11 +66,28 @@ fn read_reference(
     kind: &str,
     find: impl FnOnce(&[String]) -> Option<Oid>,
 ) -> Result<Option<Value>> {
-    let name = call.required(0, kind)?;
-    let found = catalog::split_name(&name.text()).and_then(|parts| find(&parts));
+    let name = call.required(0, kind)?.text().into_owned();
+    // This is how one prints that was gone before the dump.
+    if name == "-" || name.bytes().all(|byte| byte.is_ascii_digit()) {
+        return Ok(Some(Oid::INVALID.into()));
+    }
+    let found = catalog::split_name(&name).and_then(|parts| find(&parts));
     if found.is_none() && !session::is_applying_subscription() {
-        let message = format!("skipping a psi grant because {kind} {} does not exist", name.text());
-        call::warn(&Error::remote("01000", message));
+        warn_once(format!("skipping any psi grant of {kind} {name}, which does not exist"));
     }
     Ok(Some(found.unwrap_or(Oid::INVALID).into()))
+}
+
+/// An audit may name one role a million times.
+fn warn_once(message: String) {
+    const MOST_WARNINGS: usize = 1000;
+    let is_new = MISSED.with_borrow_mut(|(statement, missed)| {
+        if std::mem::replace(statement, session::statement_start()) != *statement {
+            missed.clear();
+        }
+        missed.len() < MOST_WARNINGS && missed.insert(message.clone())
+    });
+    if is_new {
+        call::warn(&Error::remote("01000", message));
+    }
 }

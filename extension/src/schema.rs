@@ -68,6 +68,15 @@ impl Schema {
         self.table("rights", Some("rights_pkey"))
     }
 
+    pub fn charges(self) -> TableId {
+        self.table("charges", Some("charges_pkey"))
+    }
+
+    /// Its primary key serves the view and replication, and no search of ours.
+    pub fn audit(self) -> TableId {
+        self.table("audit_records", None)
+    }
+
     fn table(self, name: &str, primary_key: Option<&str>) -> TableId {
         let find = |name| {
             catalog::relation_in(self.oid, name).unwrap_or_else(|| panic!("psi.{name} is missing"))

@@ -1,8 +1,8 @@
 //! Serving a partner: `psi.describe`, `psi.open` and `psi.exchange`.
 //!
-//! A query is opened in one transaction and answered in the next. Only a real commit of the
-//! first arms it, so whatever opening records cannot be rolled back by a client that has its
-//! answer. The state lives in this backend and dies with the second transaction.
+//! A query is opened in one transaction and answered in the next. The commit of the first
+//! charges and audits it, and only that commit arms it, so a client that has its answer cannot
+//! roll either back. The state lives in this backend and dies with the second transaction.
 
 use std::cell::RefCell;
 
@@ -11,6 +11,8 @@ use pgpsi::store::BuildId;
 use pgpsi::{Error, ErrorKind, Result};
 
 use crate::access::{Caller, Target};
+use crate::allowance::Allowance;
+use crate::deadline::Serving;
 use crate::errors::State;
 use crate::host::Work;
 use crate::index::OpenIndex;
@@ -27,33 +29,30 @@ enum Query {
     #[default]
     None,
     /// Waiting for its transaction to commit.
-    Opened(Allowance),
+    Opened(Box<Allowance>),
+    /// Charged and audited, if the commit goes through.
+    Paid(Box<Allowance>),
     /// For the transaction that the committing statement, which began then, goes on to start.
-    Armed(Allowance, i64),
+    Armed(Box<Allowance>, i64),
     Running(Box<Running>),
     Failed,
 }
 
-/// The right to have one request answered.
-struct Allowance {
-    target: Target,
-    request: Request,
-    user: Oid,
-}
-
 struct Running {
+    allowance: Box<Allowance>,
     server: Server,
     index: Oid,
     build: BuildId,
     snapshot: Snapshot,
-    user: Oid,
 }
 
 /// `psi.describe`
 pub fn describe(call: &Call) -> Result<Option<Value>> {
     let target = Target::resolve(&call.required(0, "index")?.text(), Caller::Remote)?;
+    let _serving = Serving::begin(&target)?;
     let ready = target.lock()?;
-    let description = target.describe(&ready, &Snapshot::latest())?;
+    let rights = target.grant(&ready.open)?.rights;
+    let description = target.describe(&ready, rights, &Snapshot::latest())?;
     Ok(Some(description.encode()[..].into()))
 }
 
@@ -65,9 +64,8 @@ pub fn open(call: &Call) -> Result<Option<Value>> {
     }
     let target = Target::resolve(&call.required(0, "index")?.text(), Caller::Remote)?;
     let request = Request::decode(bounded(call.required(1, "request")?)?.bytes())?;
-    let ready = target.lock()?;
-    request.authorize(&target.describe(&ready, &Snapshot::latest())?)?;
-    QUERY.set(Query::Opened(Allowance { target, request, user: session::user() }));
+    let _serving = Serving::begin(&target)?;
+    QUERY.set(Query::Opened(Box::new(Allowance::new(target, request)?)));
     Ok(Some(Value::void()))
 }
 
@@ -76,7 +74,9 @@ pub fn exchange(call: &Call) -> Result<Option<Value>> {
     // Only a reply puts the query back, so any error ends it, whoever catches that.
     let mut running = match QUERY.replace(Query::Failed) {
         Query::Running(running) => running,
-        Query::Armed(allowance, at) if at == session::transaction_start() => start(allowance)?,
+        Query::Armed(allowance, at) if at == session::transaction_start() => {
+            Running::start(allowance)?
+        }
         Query::Failed => {
             return Err(State::NotReady
                 .error("the psi query has failed")
@@ -95,30 +95,36 @@ pub fn exchange(call: &Call) -> Result<Option<Value>> {
     Ok(Some(reply))
 }
 
-pub fn transaction_ending(stage: Stage) {
+pub fn transaction_ending(stage: Stage) -> Result<()> {
     QUERY.set(match (QUERY.take(), stage) {
-        (opened @ Query::Opened(_), Stage::BeforeCommit) => opened,
-        (Query::Opened(allowance), Stage::Committed) => {
+        (Query::Opened(allowance), Stage::BeforeCommit) => {
+            allowance.pay()?;
+            Query::Paid(allowance)
+        }
+        (Query::Paid(allowance), Stage::Committed) => {
             Query::Armed(allowance, session::statement_start())
         }
         _ => Query::None,
     });
-}
-
-/// Takes the locks and then the snapshot, and checks the grant again: time has passed.
-fn start(Allowance { target, request, user }: Allowance) -> Result<Box<Running>> {
-    require_user(user)?;
-    let ready = target.lock()?;
-    let snapshot = Snapshot::latest();
-    let description = target.describe(&ready, &snapshot)?;
-    let (index, build) = (ready.open.oid(), ready.index.build);
-    let server = Server::new(request, &description, ready.index)?;
-    Ok(Box::new(Running { server, index, build, snapshot, user }))
+    Ok(())
 }
 
 impl Running {
+    /// Takes the locks, and then the snapshot.
+    fn start(allowance: Box<Allowance>) -> Result<Box<Self>> {
+        allowance.require_same_user()?;
+        let _serving = Serving::begin(&allowance.target)?;
+        let ready = allowance.target.lock()?;
+        let snapshot = Snapshot::latest();
+        let description = allowance.describe(&ready, &snapshot)?;
+        let (index, build) = (ready.open.oid(), ready.index.build);
+        let server = Server::new(allowance.request.clone(), &description, ready.index)?;
+        Ok(Box::new(Self { allowance, server, index, build, snapshot }))
+    }
+
     fn respond(&mut self, message: &[u8]) -> Result<Vec<u8>> {
-        require_user(self.user)?;
+        self.allowance.require_same_user()?;
+        let _serving = Serving::begin(&self.allowance.target)?;
         // The locks keep other sessions from changing the index, unless a savepoint released them.
         let open = OpenIndex::lock(Schema::get()?, self.index)
             .filter(|open| open.metadata().is_ok_and(|now| now.index.build == self.build))
@@ -126,14 +132,8 @@ impl Running {
                 Error::new(ErrorKind::Changed, "the index was rebuilt or dropped during the query")
                     .with_hint("Run the query again.")
             })?;
+        self.allowance.require_still_granted(&open)?;
         self.server.respond(message, &mut open.storage(&self.snapshot), &Work::Query)
-    }
-}
-
-fn require_user(user: Oid) -> Result<()> {
-    match session::user() == user {
-        true => Ok(()),
-        false => Err(Error::new(ErrorKind::Denied, "the psi query was opened by another role")),
     }
 }
 

@@ -26,7 +26,7 @@ FROM (VALUES
     ($$'{count}', protocols => '{filter,pepsi}'$$), ($$'{count,sum}', protocols => '{bins,shares}'$$),
     ($$'{count,intersect}', min_count => 5$$), ($$'{join}', min_count => 5$$),
     ($$'{weighted_sum}', min_count => 5$$), ($$'{count}', protocols => '{pepsi}', min_count => 5$$),
-    ($$'{count}', keys_per_day => 1000$$)
+    ($$'{count}', keys_per_day => -1$$)
 ) given (arguments);
 :grants
 

@@ -4,9 +4,9 @@
 //! BEGIN; psi.open(index, request); COMMIT AND CHAIN; psi.exchange(message)...; COMMIT
 //! ```
 //!
-//! The server answers only after the commit, so that a client cannot take an
-//! answer and roll back the record of having asked. Nothing waits for that
-//! commit: it travels with the first message.
+//! The first commit charges and audits the query, and the server answers only
+//! after it, so that a client cannot take an answer and roll back the record of
+//! having asked. Nothing waits for that commit: it travels with the first message.
 
 use std::collections::VecDeque;
 
@@ -122,7 +122,7 @@ impl Wire {
 
     fn open(&mut self, index: &str, request: &[u8]) -> Result<()> {
         const OPEN: &str = "SELECT psi.open($1::pg_catalog.text, $2::pg_catalog.bytea)";
-        self.post("BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE", &[], false)?;
+        self.post("BEGIN ISOLATION LEVEL READ COMMITTED", &[], false)?;
         self.post(OPEN, &[index.as_bytes(), request], false)?;
         self.post("COMMIT AND CHAIN", &[], false)
     }

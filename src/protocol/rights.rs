@@ -28,9 +28,6 @@ impl Rights {
     /// Refuses a grant that contradicts itself, or would promise more than the protocols keep.
     pub fn validate(&self) -> Result<()> {
         let invalid = |message: String| Error::new(ErrorKind::InvalidArgument, message);
-        if self.keys_per_day.is_some() {
-            return Err(Error::new(ErrorKind::Unsupported, "keys_per_day is not supported yet"));
-        }
         if self.min_count > 0 {
             let revealing =
                 |kind: &&QueryKind| kind.shows_matches() || **kind == QueryKind::WeightedSum;

@@ -156,9 +156,18 @@ pub(super) fn enter<T: Copy>(body: impl FnOnce() -> Result<T>) -> T {
 
 /// Sends the client a `WARNING`.
 pub fn warn(warning: &Error) {
-    let report = Report::new(warning);
+    notify(warning, pg_sys::WARNING);
+}
+
+/// Writes to the server's log, and not to the client.
+pub fn log(message: &str) {
+    notify(&Error::remote("00000", message), pg_sys::LOG_SERVER_ONLY);
+}
+
+fn notify(notice: &Error, level: u32) {
+    let report = Report::new(notice);
     // SAFETY: the boundary catches an interrupt that the report may service.
-    unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| report.send(pg_sys::WARNING)) }
+    unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| report.send(level)) }
 }
 
 /// An error in PostgreSQL's memory and encoding. pgrx's own reports cannot carry a SQLSTATE

@@ -149,6 +149,11 @@ pub fn role(name: &str) -> Option<Oid> {
     valid(unsafe { pg_sys::get_role_oid(encoding::c_string(name), true) })
 }
 
+pub fn role_name(role: Oid) -> Option<String> {
+    // SAFETY: returns a C string, or null if the role is gone.
+    unsafe { pg_sys::GetUserNameFromId(role, true).as_ref().map(|n| encoding::from_c_string(n)) }
+}
+
 pub fn role_exists(role: Oid) -> bool {
     // SAFETY: nothing is read from the row.
     unsafe { cached(Cache::AUTHOID, role, |_: &()| ()) }.is_some()

@@ -37,6 +37,8 @@ pub enum Activity {
     WritingBlocks = 1,
     WaitingToMerge = 2,
     ChangingGrants = 3,
+    Charging = 10,
+    MovingCharges = 11,
 }
 
 /// An exclusive lock that conflicts with no table-level lock.

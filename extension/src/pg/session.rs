@@ -1,21 +1,30 @@
 //! The current user, transaction and settings.
 
 use std::ffi::{CStr, c_int};
-use std::sync::atomic::{AtomicI32, Ordering};
 
 use pgrx::pg_sys::{self, Oid};
-
-static THREADS: AtomicI32 = AtomicI32::new(1);
 
 pub fn user() -> Oid {
     // SAFETY: reads the session's state.
     unsafe { pg_sys::GetUserId() }
 }
 
+/// The session's user, whatever `SET ROLE` has made the current one.
+pub fn login() -> Oid {
+    // SAFETY: reads the session's state.
+    unsafe { pg_sys::GetSessionUserId() }
+}
+
 /// Whether the current user is that role, inherits from it, or is a superuser.
 pub fn has_privileges_of(role: Oid) -> bool {
     // SAFETY: catalog look-ups.
     unsafe { pg_sys::has_privs_of_role(user(), role) }
+}
+
+/// Takes in other sessions' changes to roles, which a transaction may otherwise not notice.
+pub fn refresh_catalogs() {
+    // SAFETY: allowed wherever a lock could be taken.
+    unsafe { pg_sys::AcceptInvalidationMessages() }
 }
 
 pub fn is_superuser() -> bool {
@@ -49,6 +58,19 @@ pub fn as_user<T>(role: Oid, body: impl FnOnce() -> T) -> T {
 
 /// Changes a setting until the innermost nesting level ends, as that of [`as_user`] does.
 pub(super) fn set_for_nesting_level(name: &CStr, value: &CStr) {
+    set(name, value, pg_sys::GucAction::GUC_ACTION_SAVE);
+}
+
+/// Makes this transaction's commit wait for the disk, and for any synchronous standby.
+pub fn commit_durably() {
+    let on = pg_sys::SyncCommitLevel::SYNCHRONOUS_COMMIT_REMOTE_FLUSH as c_int;
+    // SAFETY: reads a setting.
+    if unsafe { pg_sys::synchronous_commit } < on {
+        set(c"synchronous_commit", c"on", pg_sys::GucAction::GUC_ACTION_LOCAL);
+    }
+}
+
+fn set(name: &CStr, value: &CStr, action: pg_sys::GucAction::Type) {
     // SAFETY: takes C strings, and copies them.
     unsafe {
         pg_sys::set_config_option(
@@ -56,7 +78,7 @@ pub(super) fn set_for_nesting_level(name: &CStr, value: &CStr) {
             value.as_ptr(),
             pg_sys::GucContext::PGC_USERSET,
             pg_sys::GucSource::PGC_S_SESSION,
-            pg_sys::GucAction::GUC_ACTION_SAVE,
+            action,
             true,
             0,
             false,
@@ -102,6 +124,12 @@ pub fn is_own_transaction(id: i64) -> bool {
     unsafe { pg_sys::GetTopFullTransactionIdIfAny().value as i64 == id }
 }
 
+/// The present time, as a `timestamptz` holds it.
+pub fn now() -> i64 {
+    // SAFETY: reads the clock.
+    unsafe { pg_sys::GetCurrentTimestamp() }
+}
+
 /// When the client's latest message arrived.
 pub fn statement_start() -> i64 {
     // SAFETY: reads the session's state.
@@ -126,6 +154,11 @@ pub fn require_writable(command: &CStr) {
     unsafe { pg_sys::PreventCommandIfReadOnly(command.as_ptr()) }
 }
 
+pub fn is_on_standby() -> bool {
+    // SAFETY: reads the server's state.
+    unsafe { pg_sys::RecoveryInProgress() }
+}
+
 pub fn check_for_interrupts() {
     pgrx::check_for_interrupts!();
 }
@@ -144,31 +177,4 @@ pub fn is_applying_subscription() -> bool {
 pub fn maintenance_memory_bytes() -> usize {
     // SAFETY: reads a setting.
     unsafe { pg_sys::maintenance_work_mem as usize * 1024 }
-}
-
-/// The setting `psi.threads`.
-pub fn threads() -> usize {
-    THREADS.load(Ordering::Relaxed) as usize
-}
-
-pub fn define_settings(default_threads: usize) {
-    // SAFETY: the strings and the variable are static.
-    unsafe {
-        pg_sys::DefineCustomIntVariable(
-            c"psi.threads".as_ptr(),
-            c"Sets the most threads that one backend uses for a psi build, merge or query."
-                .as_ptr(),
-            std::ptr::null(),
-            THREADS.as_ptr(),
-            default_threads as c_int,
-            1,
-            256,
-            pg_sys::GucContext::PGC_SUSET,
-            0,
-            None,
-            None,
-            None,
-        );
-        pg_sys::MarkGUCPrefixReserved(c"psi".as_ptr());
-    }
 }

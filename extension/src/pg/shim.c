@@ -29,7 +29,7 @@ void psi_report(int level, const char *state, const char *message, const char *d
                 const char *hint) {
     ereport(level, errcode(MAKE_SQLSTATE(state[0], state[1], state[2], state[3], state[4])),
             errmsg_internal("%s", message), detail ? errdetail_internal("%s", detail) : 0,
-            hint ? errhint("%s", hint) : 0);
+            hint ? errhint("%s", hint) : 0, errhidestmt(level == LOG_SERVER_ONLY));
 }
 
 // Copies the contents of a varlena that is stored out of line and uncompressed to just after the

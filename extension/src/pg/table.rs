@@ -20,7 +20,7 @@ pub struct Table {
 #[derive(Clone, Copy)]
 pub enum Where {
     Equal(i16, Value),
-    /// For a `bigint`.
+    /// For a `bigint` or a `timestamptz`.
     AtMost(i16, i64),
 }
 

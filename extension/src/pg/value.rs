@@ -95,6 +95,12 @@ impl Value {
         }
     }
 
+    /// A `timestamptz`, in microseconds.
+    pub fn timestamp(self) -> i64 {
+        assert_eq!(self.ty.oid, pg_sys::TIMESTAMPTZOID);
+        self.datum.value() as i64
+    }
+
     pub fn float(self) -> f64 {
         match self.ty.class {
             Class::Float4 => f32::from_bits(self.datum.value() as u32).into(),

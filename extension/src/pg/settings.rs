@@ -1,0 +1,109 @@
+//! The settings, all of which are a superuser's.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ops::RangeInclusive;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI32};
+use std::time::Duration;
+
+use pgpsi::{Error, ErrorKind, Result};
+use pgrx::pg_sys::{self, GucSource};
+
+/// Enough to speed a build up well without taking over a shared server.
+const DEFAULT_MOST_THREADS: usize = 4;
+const MINUTE_MILLISECONDS: c_int = 60_000;
+
+pub static THREADS: Setting = Setting::new(
+    c"psi.threads",
+    c"Sets the most threads that one backend uses for a psi build, merge or query.",
+);
+pub static QUERY_TIMEOUT: Setting = Setting::new(
+    c"psi.query_timeout",
+    c"Sets the longest time for which a partner's psi query may run.",
+);
+pub static IDLE_TIMEOUT: Setting = Setting::new(
+    c"psi.idle_timeout",
+    c"Sets the longest time for which a partner's psi query may wait for the partner.",
+);
+static ALL: [&Setting; 3] = [&THREADS, &QUERY_TIMEOUT, &IDLE_TIMEOUT];
+
+pub struct Setting {
+    pub name: &'static CStr,
+    description: &'static CStr,
+    value: AtomicI32,
+    /// Whether the session began with a value that was then refused.
+    is_displaced: AtomicBool,
+}
+
+impl Setting {
+    const fn new(name: &'static CStr, description: &'static CStr) -> Self {
+        Self { name, description, value: AtomicI32::new(0), is_displaced: AtomicBool::new(false) }
+    }
+
+    pub fn get(&self) -> usize {
+        self.value.load(Relaxed) as usize
+    }
+
+    /// `None` for 0, which turns a time limit off.
+    pub fn duration(&self) -> Option<Duration> {
+        (self.get() > 0).then(|| Duration::from_millis(self.get() as u64))
+    }
+}
+
+pub fn define_all() {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    define::<0>(cores.min(DEFAULT_MOST_THREADS) as c_int, 1..=256, 0);
+    define::<1>(60 * MINUTE_MILLISECONDS, 0..=c_int::MAX, pg_sys::GUC_UNIT_MS);
+    define::<2>(5 * MINUTE_MILLISECONDS, 0..=c_int::MAX, pg_sys::GUC_UNIT_MS);
+    // SAFETY: takes a C string.
+    unsafe { pg_sys::MarkGUCPrefixReserved(c"psi".as_ptr()) }
+}
+
+/// Until the library is loaded, any client may give a setting a value when it connects. Loading
+/// refuses that value, but the configured one is lost by then, and the default would apply.
+pub fn require_as_configured() -> Result<()> {
+    let Some(setting) = ALL.iter().find(|setting| setting.is_displaced.load(Relaxed)) else {
+        return Ok(());
+    };
+    let name = setting.name.to_string_lossy();
+    Err(Error::new(ErrorKind::Denied, format!("permission denied to set parameter \"{name}\""))
+        .with_detail("The session began with a value for it that was refused.")
+        .with_hint("Connect without that option. If there was none, the server's is not valid."))
+}
+
+/// Defines the `N`-th of [`ALL`].
+fn define<const N: usize>(default: c_int, range: RangeInclusive<c_int>, flags: u32) {
+    /// PostgreSQL calls this only for a value that is allowed and in range.
+    extern "C-unwind" fn accept<const N: usize>(
+        _: *mut c_int,
+        _: *mut *mut c_void,
+        source: GucSource::Type,
+    ) -> bool {
+        if source != GucSource::PGC_S_DEFAULT {
+            ALL[N].is_displaced.store(false, Relaxed);
+        }
+        true
+    }
+    let Setting { name, description, value, is_displaced } = ALL[N];
+    // SAFETY: the strings and the variable are static. A setting that exists has a reset value,
+    // which is null or a C string.
+    unsafe {
+        let was_given = !pg_sys::GetConfigOption(name.as_ptr(), true, false).is_null()
+            && pg_sys::GetConfigOptionResetString(name.as_ptr()).as_ref().is_some_and(|c| *c != 0);
+        is_displaced.store(was_given, Relaxed);
+        pg_sys::DefineCustomIntVariable(
+            name.as_ptr(),
+            description.as_ptr(),
+            std::ptr::null(),
+            value.as_ptr(),
+            default,
+            *range.start(),
+            *range.end(),
+            pg_sys::GucContext::PGC_SUSET,
+            flags as c_int,
+            Some(accept::<N>),
+            None,
+            None,
+        );
+    }
+}

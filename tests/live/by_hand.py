@@ -1,0 +1,84 @@
+"""A partner who sends the driver's statements one by one, and whatever it likes in between."""
+
+import hashlib
+import struct
+import zlib
+from typing import Any, Self
+
+import psycopg
+
+from harness import Database
+
+QUERY_ID = b"query id"
+KINDS = ["intersect", "join", "count", "sum"]
+PROTOCOL_CODES = ["filter", "bins", "shares", "pepsi", "ot"]
+
+
+def message(number: int, body: bytes) -> bytes:
+    sealed = b"\x01" + QUERY_ID + struct.pack("<I", number) + body
+    return sealed + struct.pack("<I", zlib.crc32(sealed))
+
+
+class Partner:
+    """Asks the index `members`, whose only column must be `k text`."""
+
+    def __init__(self, db: Database, user: str = "partner") -> None:
+        self.connection = db.connect(user)
+        self.pid = self.connection.info.backend_pid
+        description = self.value("SELECT psi.describe('members')")
+        # After a version, the name and the identity; up to the end of the last column.
+        start, column = 2 + description[1] + 16, b"\x01k\x04text"
+        definition = description[start : description.index(column, start) + len(column)]
+        hashed = hashlib.blake2b(b"psi/v1/definition\0" + definition, digest_size=16)
+        self.definition = hashed.digest()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.connection.close()
+
+    def run(self, *statements: str) -> None:
+        for statement in statements:
+            self.connection.execute(statement)
+
+    def value(self, statement: str, *parameters: object) -> Any:
+        ((value,),) = self.connection.execute(statement, parameters or None).fetchall()
+        return value
+
+    def open(self, keys: int, kind: str = "intersect", protocol: str = "filter") -> None:
+        what = struct.pack("<BBQHB", KINDS.index(kind), PROTOCOL_CODES.index(protocol), keys, 0, 0)
+        self.value("SELECT psi.open('members', %b)", b"\x01" + QUERY_ID + self.definition + what)
+
+    def exchange(self, number: int, body: bytes) -> bytes:
+        return bytes(self.value("SELECT psi.exchange(%b)", message(number, body)))
+
+    def greet(self) -> bytes:
+        """The first message of `filter`."""
+        return self.exchange(0, b"\x00")
+
+    def fetch_shards(self) -> bytes:
+        """Its second."""
+        return self.exchange(1, b"\x02")
+
+    def arm(self, keys: int, kind: str = "intersect", protocol: str = "filter") -> None:
+        self.run("BEGIN")
+        self.open(keys, kind, protocol)
+        self.run("COMMIT AND CHAIN")
+
+    def start(self, keys: int) -> None:
+        """Gets a first reply, and leaves the query's transaction open."""
+        self.arm(keys)
+        assert self.greet()
+
+    def is_answered(self) -> bool:
+        try:
+            return bool(self.greet())
+        except psycopg.errors.ObjectNotInPrerequisiteState:
+            return False
+
+
+def create_role(db: Database, name: str, options: str = "") -> str:
+    """Roles are the cluster's, so each test's have its database's name in theirs."""
+    db.sql(f"CREATE ROLE {db.name}_{name} LOGIN {options}", user="postgres")
+    return f"{db.name}_{name}"
