@@ -190,7 +190,7 @@ COMMENT ON FUNCTION psi.normalize IS 'the key that a value becomes under a rule,
 
 CREATE FUNCTION psi.index_options(index regclass) RETURNS TABLE (
     "normalize" text, phone_region text, store text, curve text, false_match_bits integer,
-    max_join_bytes integer, scale integer, needs_reindex boolean
+    bin_encoding text, max_join_bytes integer, scale integer, needs_reindex boolean
 ) STABLE ROWS 1 LANGUAGE c AS 'MODULE_PATHNAME', 'psi_index_options';
 CREATE FUNCTION psi.index_keys(index regclass) RETURNS bigint
     STABLE COST 1000 LANGUAGE c AS 'MODULE_PATHNAME', 'psi_index_keys';

@@ -29,6 +29,7 @@ impl Definition {
         layout.curve = options.curve;
         layout.false_match_bits = options.false_match_bits;
         layout.stores = options.stores;
+        layout.bin_encoding = options.bin_encoding;
         layout.max_join_bytes = options.max_join_bytes;
         Ok(Self { layout, scale: options.scale })
     }

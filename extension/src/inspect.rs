@@ -42,7 +42,7 @@ pub fn verify(call: &Call) -> Result<Vec<Row>> {
 pub fn options(call: &Call) -> Result<Vec<Row>> {
     let Some(open) = listed_index(call)? else { return Ok(Vec::new()) };
     let Ok(Metadata { index, scale }) = open.metadata() else {
-        return Ok(vec![[&[None; 7][..], &[Some(true.into())]].concat()]);
+        return Ok(vec![[&[None; 8][..], &[Some(true.into())]].concat()]);
     };
     let layout = &index.layout;
     let is_current = open.defect(&index).is_none()
@@ -59,6 +59,7 @@ pub fn options(call: &Call) -> Result<Vec<Row>> {
         Some(layout.stores.to_string().as_str().into()),
         Some(layout.curve.to_string().as_str().into()),
         Some(i32::from(layout.false_match_bits).into()),
+        Some(layout.bin_encoding.to_string().as_str().into()),
         Some(i32::from(layout.max_join_bytes).into()),
         scale.map(|scale| i32::from(scale).into()),
         Some((!is_current).into()),

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use pgpsi::key::{self, Rule};
-use pgpsi::store::{Curve, Layout, Stores};
+use pgpsi::store::{BinEncoding, Curve, Layout, Store, Stores};
 use pgpsi::{Error, ErrorKind, Result};
 
 const SCALES: RangeInclusive<i16> = 0..=30;
@@ -18,6 +18,7 @@ pub struct Options {
     pub stores: Stores,
     pub curve: Curve,
     pub false_match_bits: u8,
+    pub bin_encoding: BinEncoding,
     pub max_join_bytes: u16,
     pub scale: Option<i16>,
 }
@@ -31,6 +32,7 @@ impl Options {
             stores: Stores::default(),
             curve: Curve::default(),
             false_match_bits: Layout::DEFAULT_FALSE_MATCH_BITS,
+            bin_encoding: BinEncoding::default(),
             max_join_bytes: Layout::DEFAULT_MAX_JOIN_BYTES,
             scale: None,
         };
@@ -41,6 +43,10 @@ impl Options {
             }
             seen.push(name);
             options.set(name, value)?;
+        }
+        if options.bin_encoding != BinEncoding::default() && !options.stores.contains(Store::Bins) {
+            return Err(invalid("parameter \"bin_encoding\" needs the store bins".into())
+                .with_hint("Add bins to store, or leave bin_encoding out."));
         }
         Ok(options)
     }
@@ -63,16 +69,11 @@ impl Options {
             }
             "max_join_bytes" => self.max_join_bytes = number(name, value, Layout::MAX_JOIN_BYTES)?,
             "scale" => self.scale = Some(number(name, value, SCALES)?),
-            "bin_encoding" => {
-                return Err(Error::new(
-                    ErrorKind::Unsupported,
-                    "parameter \"bin_encoding\" is not supported yet",
-                ));
-            }
+            "bin_encoding" => self.bin_encoding = value.parse()?,
             _ => {
                 return Err(invalid(format!("unrecognized parameter \"{name}\"")).with_hint(
                     "A psi index takes normalize, phone_region, store, curve, false_match_bits, \
-                     max_join_bytes and scale.",
+                     bin_encoding, max_join_bytes and scale.",
                 ));
             }
         }

@@ -28,7 +28,6 @@ CREATE INDEX ON t USING psi (key) WITH (max_join_bytes = 8193);
 CREATE INDEX ON t USING psi (key) WITH (scale = 'two');
 SELECT test.error($$CREATE INDEX ON t USING psi (key) WITH (store = 'heap')$$);
 SELECT test.error($$CREATE INDEX ON t USING psi (key) WITH (store = 'bloom')$$);
-SELECT test.error($$CREATE INDEX ON t USING psi (key) WITH (bin_encoding = 'vbf')$$);
 
 -- What could not be built is refused at once, and leaves no invalid index.
 ALTER INDEX i SET (normalize = 'none,none');

@@ -128,7 +128,7 @@ impl Request {
                 .with_detail(format!("The grant allows {kind} by: {}.", listed(allowed))));
         }
         match protocol.spec().reads.filter(|store| !layout.stores.contains(*store)) {
-            None => Ok(()),
+            None => super::bins::check_encoding(description, self),
             Some(store) => Err(Error::new(
                 ErrorKind::Unsupported,
                 format!("protocol {protocol} needs a store that index {name} lacks"),

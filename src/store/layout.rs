@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use ethnum::I256;
 
+use super::BinEncoding;
 use crate::codec::{Reader, Writer};
 use crate::crypto::group::{Curve, Scalar};
 use crate::crypto::hash::hash;
@@ -39,6 +40,7 @@ pub struct Layout {
     pub curve: Curve,
     pub false_match_bits: u8,
     pub stores: Stores,
+    pub bin_encoding: BinEncoding,
     pub max_join_bytes: u16,
 }
 
@@ -132,6 +134,7 @@ impl Layout {
             curve: Curve::default(),
             false_match_bits: Self::DEFAULT_FALSE_MATCH_BITS,
             stores: Stores::default(),
+            bin_encoding: BinEncoding::default(),
             max_join_bytes: Self::DEFAULT_MAX_JOIN_BYTES,
         }
     }
@@ -144,7 +147,7 @@ impl Layout {
             });
         });
         writer.u8(self.curve as u8).u8(self.false_match_bits).u8(self.stores.0);
-        writer.u16(self.max_join_bytes);
+        writer.u8(self.bin_encoding as u8).u16(self.max_join_bytes);
     }
 
     pub fn decode(reader: &mut Reader) -> Result<Self> {
@@ -161,13 +164,15 @@ impl Layout {
         let curve = Curve::ALL.get(usize::from(reader.u8()?)).copied();
         let curve = curve.ok_or_else(|| reader.invalid("unknown curve"))?;
         let (false_match_bits, stores) = (reader.u8()?, Stores(reader.u8()?));
+        let bin_encoding = BinEncoding::ALL.get(usize::from(reader.u8()?)).copied();
+        let bin_encoding = bin_encoding.ok_or_else(|| reader.invalid("unknown bin encoding"))?;
         let max_join_bytes = reader.u16()?;
         reader.require(
             Self::FALSE_MATCH_BITS.contains(&false_match_bits)
                 && Self::MAX_JOIN_BYTES.contains(&max_join_bytes),
             "an index option is out of range",
         )?;
-        Ok(Self { key, values, curve, false_match_bits, stores, max_join_bytes })
+        Ok(Self { key, values, curve, false_match_bits, stores, bin_encoding, max_join_bytes })
     }
 
     /// Whether rows are kept for `join`.

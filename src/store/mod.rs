@@ -20,6 +20,7 @@ pub(crate) mod sorter;
 mod verify;
 mod view;
 
+pub use bins::encoding::BinEncoding;
 pub use block::{MemoryStore, Sink, Source};
 pub use change::{Amount, Cell, Sign, count_changes};
 pub use layout::{BuildId, Index, Layout, Store, Stores, SumType, ValueColumn};

@@ -4,5 +4,6 @@ mod aggregates;
 mod cache;
 mod cases;
 mod changes;
+mod encodings;
 mod faults;
 mod table;

@@ -29,6 +29,7 @@ pub fn write(
         ("store", layout.stores.to_string()),
         ("curve", layout.curve.to_string()),
         ("false_match_bits", layout.false_match_bits.to_string()),
+        ("bin_encoding", layout.bin_encoding.to_string()),
         ("queries", listed(index.queries().iter().map(QueryKind::to_string))),
         (
             "min_count",

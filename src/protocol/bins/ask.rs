@@ -13,7 +13,8 @@ use crate::host::parallel;
 use crate::protocol::link::Verdict;
 use crate::protocol::placement::place;
 use crate::protocol::table::Client;
-use crate::store::bins::item::Place;
+use crate::store::BinEncoding;
+use crate::store::bins::item::{Place, SPY};
 
 /// Holds the query's secret key.
 pub(crate) struct Asker<'a> {
@@ -21,15 +22,17 @@ pub(crate) struct Asker<'a> {
     /// `None` in a query without keys.
     secret: Option<SecretKey>,
     slots: Slots,
-    /// Known once the first batch is over; it is the same for all.
-    partitions: Option<usize>,
+    /// For each layer. Known once the first batch is over, and the same for all batches.
+    partitions: Vec<Option<usize>>,
 }
 
+/// One layer of a batch.
 pub(crate) struct Batch {
     /// For each bin, the position of its key among all tags, and that key's place.
     pub owners: Vec<Option<(usize, Place)>>,
     /// Its number among the batches of one [`Asker::run`].
     pub number: usize,
+    pub layer: usize,
 }
 
 /// Takes the decrypted slots of one polynomial: with its batch, its partition, and its
@@ -41,10 +44,11 @@ impl<'a> Asker<'a> {
         let ring = params.scheme.ring();
         let secret =
             (params.batches > 0).then(|| SecretKey::generate(&Context::new(&ring, false)?));
-        Ok(Self { params, secret: secret.transpose()?, slots: ring.slots(), partitions: None })
+        let partitions = vec![None; params.shape.layers];
+        Ok(Self { params, secret: secret.transpose()?, slots: ring.slots(), partitions })
     }
 
-    /// Runs the batches of `tags[keys]`. Where it can, it sends them all before it reads any.
+    /// Runs the batches of `tags[keys]`. Where it can, it sends several before it reads any.
     pub fn run(
         &mut self,
         client: &mut Client,
@@ -53,31 +57,33 @@ impl<'a> Asker<'a> {
         verdict: &mut Verdict,
         read: Read,
     ) -> Result<()> {
-        let mut sent = Vec::new();
-        for (number, first) in keys.clone().step_by(BATCH_KEYS).enumerate() {
-            let places: Vec<_> =
-                tags[first..keys.end.min(first + BATCH_KEYS)].iter().map(Place::of).collect();
+        let (shape, mut sent) = (&self.params.shape, Vec::new());
+        let batches = keys.clone().step_by(BATCH_KEYS).enumerate();
+        let layers = batches.flat_map(|batch| (0..shape.layers).map(move |layer| (batch, layer)));
+        for ((number, first), layer) in layers {
+            let own = tags[first..keys.end.min(first + BATCH_KEYS)].iter();
+            let places: Vec<_> = own.map(|tag| Place::of(tag, shape.encoding, layer)).collect();
             let choices: Vec<_> = places.iter().map(|place| place.bins).collect();
             let owners = verdict.hold(place(&choices, SLOTS)).unwrap_or_else(|| vec![None; SLOTS]);
             let owners =
                 owners.into_iter().map(|owner| owner.map(|key| (first + key, places[key])));
-            let batch = Batch { owners: owners.collect(), number };
+            let batch = Batch { owners: owners.collect(), number, layer };
             self.send(client, &batch)?;
-            match self.partitions {
-                Some(known) if self.asked_ahead() == known * self.params.passes().len() => {
-                    sent.push(batch)
-                }
-                _ => self.receive(client, &batch, verdict, read)?,
+            sent.push(batch);
+            let passes = self.partitions[layer].map(|known| known * self.params.passes().len());
+            if passes != Some(self.asked_ahead(layer)) || sent.len() == self.params.window() {
+                sent.drain(..).try_for_each(|batch| self.receive(client, &batch, verdict, read))?;
             }
         }
         sent.iter().try_for_each(|batch| self.receive(client, batch, verdict, read))
     }
 
     /// The passes that are asked for along with a batch's powers.
-    fn asked_ahead(&self) -> usize {
+    fn asked_ahead(&self, layer: usize) -> usize {
         let most = (32 << 20) / self.params.scheme.reply_bytes() / self.params.passes()[0].len();
-        (self.partitions.unwrap_or(self.params.shape.partitions) * self.params.passes().len())
-            .min(most)
+        (self.partitions[layer].unwrap_or(self.params.shape.partitions)
+            * self.params.passes().len())
+        .min(most)
     }
 
     fn send(&self, client: &mut Client, batch: &Batch) -> Result<()> {
@@ -86,6 +92,7 @@ impl<'a> Asker<'a> {
         let mut generator = Generator::fresh();
         let point = |owner: &Option<(usize, Place)>| match owner {
             Some((_, place)) => place.slices[0],
+            None if self.params.shape.encoding == BinEncoding::Vbf => SPY,
             None => generator.below(MODULUS.into()) as u32,
         };
         // The first power of each digit is the last of the digit before, times its first.
@@ -97,7 +104,7 @@ impl<'a> Asker<'a> {
         };
         let (mut next, mut plains): (Vec<u32>, _) =
             (batch.owners.iter().map(point).collect(), Vec::new());
-        if scheme.flood_bits.is_some() && self.partitions.is_none() {
+        if scheme.flood_bits.is_some() && self.partitions[0].is_none() {
             // The public key is an encryption of zero.
             plains.push(vec![0; SLOTS]);
         }
@@ -112,7 +119,7 @@ impl<'a> Asker<'a> {
             encrypt(secret, scheme.primes, &self.slots.encode(plain))
         })?;
         client.link.send(&encrypted.concat())?;
-        (0..self.asked_ahead()).try_for_each(|_| client.link.send(&[]))
+        (0..self.asked_ahead(batch.layer)).try_for_each(|_| client.link.send(&[]))
     }
 
     fn receive(
@@ -123,8 +130,9 @@ impl<'a> Asker<'a> {
         read: Read,
     ) -> Result<()> {
         let (params, passes) = (self.params, self.params.passes());
-        let mut asked = self.asked_ahead();
-        let mut known = self.partitions.unwrap_or(params.shape.partitions);
+        let mut asked = self.asked_ahead(batch.layer);
+        let settled = self.partitions[batch.layer];
+        let mut known = settled.unwrap_or(params.shape.partitions);
         let secret = self.secret.as_mut().expect("there is a batch");
         client.link.receive(|_| Ok(()))?;
         let mut partition = 0;
@@ -144,8 +152,7 @@ impl<'a> Asker<'a> {
                     }
                     if number + 1 == passes.len() {
                         let more = reply.bool()?;
-                        let may_grow =
-                            self.partitions.is_none() && known < params.shape.most_partitions();
+                        let may_grow = settled.is_none() && known < params.shape.most_partitions();
                         known += usize::from(more && partition + 1 == known && may_grow);
                         reply.require(
                             more == (partition + 1 < known),
@@ -157,7 +164,7 @@ impl<'a> Asker<'a> {
             }
             partition += 1;
         }
-        self.partitions = Some(known);
+        self.partitions[batch.layer] = Some(known);
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! The server's evaluation of the bins, one partition and pass to a message.
 //!
-//! A batch starts with its encrypted powers, after the public key if replies are veiled.
+//! Each layer of a batch starts with its encrypted powers, after the public key if replies are veiled.
 //! Each further message is empty and gets the next pass. The last reply of a partition ends
 //! with a flag that says whether another follows, since pending changes may add some.
 
@@ -20,7 +20,8 @@ pub(crate) struct Evaluation {
     pub params: Params,
     /// Made at the first batch, so that the tags need not wait for it.
     ready: Option<Ready>,
-    batches_begun: usize,
+    /// Over all batches.
+    layers_begun: usize,
     batch: Option<Progress>,
 }
 
@@ -31,9 +32,10 @@ struct Ready {
 }
 
 struct Progress {
+    layer: usize,
     partition: usize,
     pass: usize,
-    /// For each range, what the partitions so far have not taken.
+    /// For each range of the layer, what the partitions so far have not taken.
     edits: Vec<Edits>,
     masks: Masks,
 }
@@ -54,7 +56,7 @@ impl Coefficients for Stored {
 
 impl Evaluation {
     pub fn new(params: Params) -> Self {
-        Self { params, ready: None, batches_begun: 0, batch: None }
+        Self { params, ready: None, layers_begun: 0, batch: None }
     }
 
     /// Returns the batch's masks with its last reply.
@@ -103,10 +105,12 @@ impl Evaluation {
     }
 
     fn begin(&mut self, message: &mut Reader, store: &mut Snapshot) -> Result<()> {
-        if self.batches_begun == self.params.batches {
+        let layers = self.params.shape.layers;
+        if self.layers_begun == self.params.batches * layers {
             return Err(unexpected());
         }
-        self.batches_begun += 1;
+        let layer = self.layers_begun % layers;
+        self.layers_begun += 1;
         let ready = match &mut self.ready {
             Some(ready) => ready,
             none => {
@@ -123,9 +127,10 @@ impl Evaluation {
         };
         ready.evaluator.read_powers(message, store.host)?;
         self.batch = Some(Progress {
+            layer,
             partition: 0,
             pass: 0,
-            edits: ready.patch.edits.clone(),
+            edits: ready.patch.edits[self.params.shape.ranges_of(layer)].to_vec(),
             masks: Vec::new(),
         });
         Ok(())
@@ -144,7 +149,8 @@ fn load(
     let with_slices: Vec<usize> =
         (0..shape.slices).filter(|_| batch.pass > 0).chain(pass.iter().copied()).collect();
     let mut polynomials: Vec<_> = pass.iter().map(|_| Stored(Vec::new())).collect();
-    let (ranges, mut left): (Vec<_>, _) = (batch.edits.iter().enumerate().collect(), Vec::new());
+    let ranges: Vec<_> = shape.ranges_of(batch.layer).zip(&batch.edits).collect();
+    let mut left = Vec::new();
     for round in ranges.chunks(2 * store.host.threads()) {
         let mut loaded = Vec::new();
         for (range, edits) in round {

@@ -8,10 +8,16 @@
 //! The server learns the number of keys. The client learns its answer, and may learn the
 //! index under pseudonyms: replies are not veiled, because all they hold is keyed by tags.
 //! Since the client checks the links, a server cannot make a key match without its tag.
+//!
+//! The paper's two other encodings repeat this in each of several layers. `vbf` has no links
+//! to check, so a server can claim a match in any bin; spies in the empty ones may catch it.
 
 mod ask;
 mod evaluate;
 mod join;
+mod matches;
+#[cfg(test)]
+mod tests;
 
 pub(super) use ask::{Asker, Batch};
 pub(super) use evaluate::{Evaluation, Masks};
@@ -23,15 +29,16 @@ use super::link::Verdict;
 use super::placement::capacity;
 use super::query::{Outcome, QueryKind};
 use super::request::Request;
-use super::table::{Client, Cost, Finish, Serve, Spec};
+use super::table::{Client, Cost, Finish, Protocol, Serve, Spec};
 use super::tags::{self, TagServer};
 use crate::codec::{Reader, Writer};
 use crate::crypto::bgv::{SLOTS, Scheme};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::store::bins::BinsShape;
 use crate::store::bins::long::LongPatch;
 use crate::store::payload::ROW_COUNT;
 use crate::store::{Snapshot, Store};
+use matches::Matches;
 
 pub(super) const SPEC: Spec = Spec {
     name: "bins",
@@ -48,6 +55,8 @@ pub(super) const BATCH_KEYS: usize = capacity(SLOTS);
 /// The stored bytes that the server holds at once, unless the slices alone take more.
 const PASS_BYTES: usize = 48 << 20;
 const MOST_PASS_POLYNOMIALS: usize = 32;
+/// The largest index that `vbf` and `vbf_links` answer for, which is the paper's largest.
+const MOST_LAYERED_KEYS: u64 = 1 << 28;
 
 /// What both sides derive from the shape and the request.
 #[derive(Clone)]
@@ -94,24 +103,54 @@ impl Params {
         std::iter::once(0..end.min(slices + step)).chain(later).collect()
     }
 
-    /// The bytes that come back for one batch.
+    /// The bytes that come back for one layer of a batch.
     fn reply_bytes(&self) -> usize {
         self.shape.partitions * self.positions.len() * self.scheme.reply_bytes()
     }
 
-    /// How many batches may be on their way at once.
+    /// How many batches, or layers of them, may be on their way at once.
     pub fn window(&self) -> usize {
         ((32 << 20) / (self.reply_bytes() + self.scheme.query_bytes())).clamp(1, 8)
     }
 
     pub fn cost(&self) -> Cost {
-        let (polynomials, batches) = (self.positions.len(), self.batches as f64);
+        let (polynomials, batches) =
+            (self.positions.len(), (self.batches * self.shape.layers) as f64);
         let seconds = self
             .scheme
             .seconds(self.shape.coefficients() * polynomials, self.shape.partitions * polynomials);
         let bytes = (self.scheme.query_bytes() + self.reply_bytes()) as f64;
         Cost { bytes: batches * bytes, seconds: 0.02 + batches * seconds }
     }
+}
+
+/// Refuses a request that the encoding of the bins cannot answer.
+pub(super) fn check_encoding(description: &Description, request: &Request) -> Result<()> {
+    let (encoding, Request { protocol, kind, .. }) = (description.layout.bin_encoding, request);
+    let (error, reason) = match (protocol, kind, description.sizes.keys) {
+        _ if encoding.holds_values() => return Ok(()),
+        (Protocol::Shares, ..) => (
+            ErrorKind::Unsupported,
+            "A key's two sub-items lie in unrelated bins, and the circuit judges each bin alone."
+                .into(),
+        ),
+        (Protocol::Bins, QueryKind::Join, _) => (
+            ErrorKind::Unsupported,
+            "Its bins hold only sub-items, which are too short to tell whose row is whose.".into(),
+        ),
+        (Protocol::Bins, _, keys) if keys > MOST_LAYERED_KEYS => (
+            ErrorKind::Limit,
+            format!("The index has {keys} keys, and the limit is {MOST_LAYERED_KEYS}."),
+        ),
+        _ => return Ok(()),
+    };
+    let message = format!(
+        "protocol {protocol} cannot answer {kind} on index {}, whose bin_encoding is {encoding}",
+        description.name
+    );
+    Err(Error::new(error, message)
+        .with_detail(reason)
+        .with_hint("The table's owner can set bin_encoding to links, then REINDEX."))
 }
 
 fn estimate(description: &Description, request: &Request, _cached: bool) -> Cost {
@@ -123,41 +162,20 @@ fn estimate(description: &Description, request: &Request, _cached: bool) -> Cost
 }
 
 fn ask(mut client: Client) -> Result<Finish> {
-    let shape =
-        client.link.exchange(&[], |reply| BinsShape::decode(reply, &client.description.layout))?;
+    let layout = &client.description.layout;
+    let shape = client.link.exchange(&[], |reply| BinsShape::decode(reply, layout))?;
+    if shape.has_spare_roots(layout) {
+        return Err(Error::malformed("the bins have too few layers for their size"));
+    }
     let params = Params::for_request(shape, client.request);
     let tags = tags::fetch(&mut client)?;
     let long = join::download(&mut client, &params, &tags)?;
-    let (slices, mut verdict) = (params.shape.slices, Verdict::default());
-    let mut asker = Asker::new(&params)?;
-    // For each key that matches, the values of the polynomials after the slices.
-    let mut found: Vec<Option<Vec<u32>>> = vec![None; tags.len()];
-    let mut agrees = vec![false; SLOTS];
-    let mut read = |batch: &Batch, _partition: usize, position: usize, slots: Vec<u32>| {
-        for ((owner, slot), agrees) in batch.owners.iter().zip(slots).zip(&mut agrees) {
-            let Some((key, place)) = owner else { continue };
-            match position {
-                0 => *agrees = slot == 0 && found[*key].is_none(),
-                _ if position < slices => *agrees &= slot == place.slices[position],
-                _ => {
-                    found[*key].iter_mut().filter(|_| *agrees).for_each(|values| values.push(slot))
-                }
-            }
-            if *agrees && position + 1 == slices {
-                found[*key] = Some(Vec::new());
-            }
-        }
+    let (mut matches, mut verdict) = (Matches::new(&params.shape, tags.len()), Verdict::default());
+    let mut read = |batch: &Batch, _partition, position, slots: Vec<u32>| {
+        matches.read(batch, position, &slots)
     };
-    let step = params.window() * BATCH_KEYS;
-    for first in (0..tags.len()).step_by(step) {
-        asker.run(
-            &mut client,
-            &tags,
-            first..tags.len().min(first + step),
-            &mut verdict,
-            &mut read,
-        )?;
-    }
+    Asker::new(&params)?.run(&mut client, &tags, 0..tags.len(), &mut verdict, &mut read)?;
+    let found = verdict.hold(matches.finish()).unwrap_or_default();
     let request = client.request.clone();
     Ok(verdict.then(move || match request.kind {
         QueryKind::Join => {

@@ -86,8 +86,8 @@ fn solve(bins: &[Points], polynomials: usize) -> Vec<Vec<Lanes>> {
 
     // With N_i = (x - x_0)...(x - x_(i-1)), find the a_i for which Σ a_i·N_i(x_j) = y_j. At
     // step i, `basis[j]` is N_i(x_j), and `ys[j]` has lost the terms before i.
-    let mut basis = vec![[1.0; LANES]; count];
-    for i in 0..count {
+    let mut basis = vec![[1.0; LANES]; if ys.is_empty() { 0 } else { count }];
+    for i in 0..basis.len() {
         let inverse = invert(&basis[i]);
         let scale = lanes(|lane| inverse[lane] * active[i][lane]);
         for y in ys.iter_mut() {

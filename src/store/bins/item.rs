@@ -2,6 +2,7 @@
 
 use ethnum::I256;
 
+use super::encoding::{BinEncoding, SUB_ITEMS};
 use super::shape::{BinsShape, LIMB_BITS, PIECE_BITS};
 use crate::codec::unpack;
 use crate::crypto::bgv::{MODULUS, SLOTS};
@@ -14,16 +15,20 @@ use crate::store::entry::Entry;
 use crate::store::layout::Index;
 use crate::store::payload::{self, Width};
 
-/// Where a tag goes, and the numbers that stand for it there.
+/// No sub-item has this first slice, so an honest server never finds a spy that does.
+pub(crate) const SPY: u32 = 0;
+
+/// Where a tag goes in one layer, and the numbers that stand for it there.
 #[derive(Clone, Copy)]
 pub(crate) struct Place {
     pub bins: [usize; 3],
-    /// A shape uses the first three or more.
+    /// A shape uses as many of the first as it needs.
     pub slices: [u32; 5],
 }
 
-/// A key in the bins: a value for each polynomial, the first being the point itself.
+/// A key in one layer: a value for each polynomial, the first being the point itself.
 pub(super) struct Item {
+    /// Numbered through all layers.
     pub bins: [usize; 3],
     pub values: Vec<u32>,
 }
@@ -33,7 +38,23 @@ fn slot(word: u64) -> u32 {
 }
 
 impl Place {
-    pub fn of(tag: &Tag) -> Self {
+    pub fn of(tag: &Tag, encoding: BinEncoding, layer: usize) -> Self {
+        match encoding {
+            BinEncoding::Links => Self::of_whole(tag),
+            BinEncoding::Vbf | BinEncoding::VbfLinks => Self::of_sub_item(tag, layer),
+        }
+    }
+
+    /// The layers belong to each sub-item in turn, and those of one have the same bins.
+    fn of_sub_item(tag: &Tag, layer: usize) -> Self {
+        let bins = hash::<24>("psi/v1/vbf-bins", &[&tag.0, &[(layer % SUB_ITEMS) as u8]]);
+        let uniform = hash::<40>("psi/v1/vbf-slices", &[&tag.0, &(layer as u16).to_le_bytes()]);
+        let mut slices = std::array::from_fn(|i| slot(word(&uniform, i)));
+        slices[0] = SPY + 1 + (word(&uniform, 0) % u64::from(MODULUS - 1)) as u32;
+        Self { bins: three_bins(&bins, SLOTS), slices }
+    }
+
+    fn of_whole(tag: &Tag) -> Self {
         let uniform = tag.expand::<64>("psi/v1/bins-place");
         Self {
             bins: three_bins(&uniform, SLOTS),
@@ -43,9 +64,10 @@ impl Place {
 }
 
 impl Index {
-    /// Each key's bins and first slice, with which a test can crowd the tables on purpose.
+    /// Each key's bins and first slice in the first layer, with which a test can crowd it.
     pub fn places(&self, digests: &[Digest], host: &dyn Host) -> Result<Vec<([usize; 3], u32)>> {
-        let places = self.tags(digests, host)?.into_iter().map(|tag| Place::of(&tag));
+        let tags = self.tags(digests, host)?;
+        let places = tags.iter().map(|tag| Place::of(tag, self.layout.bin_encoding, 0));
         Ok(places.map(|place| (place.bins, place.slices[0])).collect())
     }
 }
@@ -79,18 +101,32 @@ pub(crate) fn row_count(tag: &Tag, slots: &[u32]) -> u64 {
 }
 
 impl Item {
-    pub fn of(index: &Index, shape: &BinsShape, entry: &Entry) -> Self {
-        let place = Place::of(&entry.tag);
-        let mut values = Vec::with_capacity(shape.polynomials());
-        values.extend(&place.slices[..shape.slices]);
+    /// One for each layer.
+    pub fn all_of(index: &Index, shape: &BinsShape, entry: &Entry) -> impl Iterator<Item = Self> {
+        (0..shape.layers).map(move |layer| {
+            let place = Place::of(&entry.tag, shape.encoding, layer);
+            let mut item = Self {
+                bins: place.bins.map(|bin| layer * SLOTS + bin),
+                values: Vec::with_capacity(shape.polynomials()),
+            };
+            item.values.extend(&place.slices[..shape.slices]);
+            if shape.encoding.holds_values() {
+                item.add_values(index, shape, entry);
+            }
+            item
+        })
+    }
+
+    fn add_values(&mut self, index: &Index, shape: &BinsShape, entry: &Entry) {
+        let values = &mut self.values;
         let add_limbs = |values: &mut Vec<u32>, column: Option<usize>, total: I256| {
             let count = shape.limbs(column).len();
             let limbs = pads(&entry.tag, column, count).enumerate();
             values.extend(limbs.map(|(at, pad)| (biased_limb(total, at, count) + pad) % MODULUS));
         };
-        add_limbs(&mut values, None, entry.values.rows.into());
+        add_limbs(values, None, entry.values.rows.into());
         for (column, total) in entry.values.totals.iter().enumerate() {
-            add_limbs(&mut values, Some(column), total.units);
+            add_limbs(values, Some(column), total.units);
             let (pieces, width) = (shape.pieces(column), shape.columns[column].width);
             let fits = |width: &Width| {
                 Width::of(&index.layout, &entry.values, column).is_some_and(|own| own <= *width)
@@ -103,6 +139,5 @@ impl Item {
             }
             values.resize(pieces.end, 0);
         }
-        Self { bins: place.bins, values }
     }
 }

@@ -3,7 +3,9 @@
 //! A bin is split into *partitions* whose tags differ in their first slices. A partition
 //! is the polynomial that vanishes on those, and an interpolant from them to each other
 //! thing that the bins hold of a key. A block is one such polynomial over a range of bins.
+//! The other encodings keep several such layers of bins, each with a part of every tag.
 
+pub(crate) mod encoding;
 mod interpolate;
 pub(crate) mod item;
 pub(crate) mod long;
@@ -63,7 +65,7 @@ pub(crate) fn read_tables(
     positions.iter().map(table).collect()
 }
 
-fn write_tables(
+pub(crate) fn write_tables(
     index: &Index,
     sink: &mut dyn Sink,
     shape: &BinsShape,
@@ -99,7 +101,7 @@ fn level(
     Ok(())
 }
 
-/// Every stored entry's three items, by bin and first slice, and then its long payloads.
+/// Every stored entry's items, by bin and first slice, and then its long payloads.
 fn sorted_items(
     index: &Index,
     source: &mut dyn Source,
@@ -107,7 +109,7 @@ fn sorted_items(
     host: &dyn Host,
 ) -> Result<Sorted> {
     route_entries(index, source, host, |entry, records| {
-        route(&Item::of(index, shape, entry), records);
+        Item::all_of(index, shape, entry).for_each(|item| route(&item, records));
         for (block, record) in long::records(index, shape, entry) {
             records.push(LONG_KEYS | block, &record);
         }
@@ -224,7 +226,8 @@ fn write_all(
         for (partition, tables) in partitions.into_iter().enumerate() {
             write_tables(index, sink, shape, partition, range, tables)?;
         }
-        host.progress(Phase::Bins, ((range + 1) * shape.range_bins) as u64, SLOTS as u64);
+        let done = (range + 1) * shape.range_bins / shape.layers;
+        host.progress(Phase::Bins, done as u64, SLOTS as u64);
     }
     level(index, sink, shape, &counts)?;
     long_numbers(shape).try_for_each(|number| {
@@ -325,12 +328,17 @@ fn check_bin(
     let of_bin =
         |tables: &Vec<Table>| tables.iter().map(|table| table.polynomial(bin)).collect::<Vec<_>>();
     let mut partitions: Vec<_> = partitions.iter().map(|tables| (of_bin(tables), 0)).collect();
-    for item in items {
+    // Two keys may have the same sub-item, which is then in a partition for each.
+    for copies in items.chunk_by(|a, b| a == b) {
+        let item = copies[0];
         let powers = table::powers(item[0], shape.degree + 1);
         let expected = || std::iter::once(0).chain(item[1..].iter().copied());
-        let home =
-            partitions.iter_mut().find(|(own, _)| own.iter().map(|p| p.at(&powers)).eq(expected()));
-        home.ok_or_else(disagrees)?.1 += 1;
+        let mut homes = partitions
+            .iter_mut()
+            .filter(|(own, _)| own.iter().map(|p| p.at(&powers)).eq(expected()));
+        for _ in copies {
+            homes.next().ok_or_else(disagrees)?.1 += 1;
+        }
     }
     let exact = partitions.iter().all(|(own, held)| {
         own[0].0.get(*held..) == Some(&[1]) && own[1..].iter().all(|other| other.0.len() <= *held)

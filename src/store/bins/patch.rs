@@ -56,13 +56,15 @@ impl Patch {
         host: &dyn Host,
     ) -> Result<Self> {
         let items = parallel_chunks(host, updates, 256, |updates| {
-            let sides =
-                updates.iter().flat_map(|update| [(false, &update.old), (true, &update.new)]);
-            Ok(sides
-                .filter_map(|(inserts, entry)| {
-                    Some((inserts, Item::of(index, shape, entry.as_ref()?)))
-                })
-                .collect())
+            let shown = updates.iter().filter(|update| {
+                shape.encoding.holds_values() || update.old.is_some() != update.new.is_some()
+            });
+            let sides = shown.flat_map(|update| [(false, &update.old), (true, &update.new)]);
+            let entries = sides.filter_map(|(inserts, entry)| Some((inserts, entry.as_ref()?)));
+            let items = entries.flat_map(|(inserts, entry)| {
+                Item::all_of(index, shape, entry).map(move |item| (inserts, item))
+            });
+            Ok(items.collect())
         })?;
         Ok(Self::of_items(shape, items))
     }

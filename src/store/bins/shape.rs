@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::encoding::BinEncoding;
 use crate::codec::{Reader, Writer};
 use crate::crypto::bgv::{MODULUS, MOST_DEGREE, SLOTS, Scheme};
 use crate::error::Result;
@@ -19,6 +20,8 @@ const SPARE_KEYS: u64 = 1024;
 /// A range of bins is built in about this much memory.
 const RANGE_BYTES: usize = 6 << 20;
 const LEAST_RANGE_BINS: usize = 16;
+/// Enough for `vbf` at any precision, up to 2^31 keys.
+const MOST_LAYERS: usize = 128;
 const LONG_BLOCK_BYTES: u64 = 256 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,9 +34,14 @@ pub(crate) struct BinsShape {
     pub partitions: usize,
     /// The bins in one block.
     pub range_bins: usize,
+    pub encoding: BinEncoding,
+    /// Sets of 8,192 bins. Ranges and stored bins are numbered through one after another.
+    pub layers: usize,
+    /// The slices that one layer holds of a key.
     pub slices: usize,
-    /// Limbs for the number of a key's rows.
+    /// Limbs for the number of a key's rows; 0 if the encoding holds no values.
     row_limbs: usize,
+    /// None if the encoding holds no values.
     pub columns: Vec<ColumnShape>,
 }
 
@@ -63,8 +71,9 @@ impl BinsShape {
         let planned_keys = summary.keys + SPARE_KEYS;
         let load = fullest_load(planned_keys);
         // A stranger's slices meet those of its bin's load, which may grow by an eighth.
-        let bits = f64::from(layout.false_match_bits) + (load as f64 * 1.125).log2();
-        let slices = ((bits / f64::from(MODULUS).log2()).ceil() as usize).max(3);
+        let encoding = layout.bin_encoding;
+        let (layers, slices) =
+            encoding.layers_and_slices(layout.false_match_bits.into(), load as f64 * 1.125);
         // Two tags with the same first slice need a partition each.
         let pairs = 4.5 * (planned_keys as f64).powi(2) / SLOTS as f64;
         let least =
@@ -90,17 +99,21 @@ impl BinsShape {
                 long_blocks: if layout.joins() { blocks } else { 0 },
             }
         };
+        let columns = summary.columns.iter().filter(|_| encoding.holds_values());
         let mut shape = Self {
             planned_keys,
             degree: degree.min(MOST_DEGREE),
             partitions,
             range_bins: SLOTS,
+            encoding,
+            layers,
             slices,
-            row_limbs: summary.row_limbs.most(),
-            columns: summary.columns.iter().enumerate().map(column).collect(),
+            row_limbs: if encoding.holds_values() { summary.row_limbs.most() } else { 0 },
+            columns: columns.enumerate().map(column).collect(),
         };
+        // Sorting an item takes as much as four of its values, however few it has.
         while shape.range_bins > LEAST_RANGE_BINS
-            && shape.range_bins * load * shape.polynomials() * 4 > RANGE_BYTES
+            && shape.range_bins * load * shape.polynomials().max(4) * 4 > RANGE_BYTES
         {
             shape.range_bins /= 2;
         }
@@ -120,12 +133,25 @@ impl BinsShape {
         };
         summary.keys <= self.planned_keys + self.planned_keys / 8
             && self.planned_keys <= 2 * (summary.keys + SPARE_KEYS)
-            && self.row_limbs >= summary.row_limbs.most()
+            && (self.row_limbs == 0 || self.row_limbs >= summary.row_limbs.most())
             && self.columns.iter().zip(&summary.columns).all(column_fits)
     }
 
+    /// Whether its polynomials have room for far more roots than its layers were chosen for.
+    /// Without links, a server could use those to match strangers and still miss every spy.
+    pub fn has_spare_roots(&self, layout: &Layout) -> bool {
+        let is_root = (self.degree * self.partitions) as f64 / 4.0 / f64::from(MODULUS);
+        let bits = -is_root.log2() * self.layers as f64;
+        self.encoding == BinEncoding::Vbf && bits < layout.false_match_bits.into()
+    }
+
     pub fn ranges(&self) -> usize {
-        SLOTS / self.range_bins
+        self.layers * SLOTS / self.range_bins
+    }
+
+    pub fn ranges_of(&self, layer: usize) -> Range<usize> {
+        let count = SLOTS / self.range_bins;
+        layer * count..(layer + 1) * count
     }
 
     /// About how much a column's long table holds.
@@ -169,7 +195,7 @@ impl BinsShape {
 
     pub fn encode(&self, writer: &mut Writer) {
         writer.varint(self.planned_keys).count(self.degree).count(self.partitions);
-        writer.count(self.range_bins).count(self.slices).count(self.row_limbs);
+        writer.count(self.range_bins).count(self.layers).count(self.slices).count(self.row_limbs);
         for column in &self.columns {
             writer.count(column.limbs).option(column.width, |writer, width| _ = writer.u8(width.0));
             writer.count(column.long_blocks);
@@ -181,22 +207,27 @@ impl BinsShape {
             let (limbs, width) = (reader.count(MOST_LIMBS)?, reader.option(Width::decode)?);
             Ok(ColumnShape { limbs, width, long_blocks: reader.count(1 << 24)? })
         };
+        let encoding = layout.bin_encoding;
+        let columns = layout.values.iter().filter(|_| encoding.holds_values());
         let shape = Self {
             planned_keys: reader.count(1 << 40)? as u64,
             degree: reader.count(MOST_DEGREE)?,
             partitions: reader.count(1 << 12)?,
             range_bins: reader.count(SLOTS)?,
+            encoding,
+            layers: reader.count(MOST_LAYERS)?,
             slices: reader.count(5)?,
             row_limbs: reader.count(MOST_LIMBS)?,
-            columns: layout.values.iter().map(|_| column(reader)).collect::<Result<_>>()?,
+            columns: columns.map(|_| column(reader)).collect::<Result<_>>()?,
         };
         let suits = |(shape, column): (&ColumnShape, &crate::store::ValueColumn)| {
             (shape.limbs > 0) == column.sum.is_some() && (shape.long_blocks > 0) == layout.joins()
         };
-        let sound = shape.degree.min(shape.partitions).min(shape.row_limbs) > 0
+        let sound = shape.degree.min(shape.partitions) > 0
+            && (shape.row_limbs > 0) == encoding.holds_values()
             && shape.range_bins >= LEAST_RANGE_BINS
             && shape.range_bins.is_power_of_two()
-            && shape.slices >= 3
+            && encoding.allows(shape.layers, shape.slices)
             && shape.columns.iter().zip(&layout.values).all(suits);
         reader.require(sound, "the bin tables' shape is out of range").map(|()| shape)
     }
