@@ -203,7 +203,8 @@ impl Index<'_> {
         Ok(sums)
     }
 
-    /// The protocols that could answer for so many distinct keys, cheapest first.
+    /// The protocols that could answer for so many distinct keys: those that `auto` may pick
+    /// and then the others, each cheapest first.
     pub fn choices(&self, kind: QueryKind, keys: u64, columns: &[&str]) -> Result<Vec<Choice>> {
         let question = Question::new(kind, columns);
         protocol::choices(&self.description, &question, keys, Some(&self.client.cache))

@@ -6,8 +6,11 @@
 mod bins;
 mod cache;
 mod description;
+mod dh;
 mod filter;
+mod garbled_bloom;
 mod link;
+mod masks;
 mod ot;
 mod pepsi;
 mod placement;

@@ -46,7 +46,8 @@ struct Held<'a> {
     savings: Option<Savings<'a>>,
 }
 
-/// The protocols that may answer `question` for so many distinct keys, best first.
+/// The protocols that may answer `question` for so many distinct keys: those that `auto` may
+/// pick and then the others, each best first.
 pub fn choices(
     description: &Description,
     question: &Question,
@@ -101,7 +102,7 @@ fn rank(
                     seconds: cost.total_seconds(),
                 });
             }
-            Err(error) => refusal = Err(error),
+            Err(error) => refusal = refusal.and(Err(error)),
         }
     }
     if choices.is_empty() {
@@ -112,6 +113,7 @@ fn rank(
         _ => choice.seconds,
     };
     choices.sort_by(|a, b| price(a).total_cmp(&price(b)));
+    choices.sort_by_key(|choice| !choice.protocol.is_automatic());
     Ok(choices)
 }
 
@@ -137,6 +139,7 @@ impl<'a> Plan<'a> {
         if protocol.is_none() {
             let cheapest = held.rank(description, &request)?.into_iter().next();
             request.protocol = cheapest.map_or(named, |choice| choice.protocol);
+            require_automatic(&request, description)?;
         }
         request.authorize(description)?;
         Ok(Self { description, request, distinct, positions, weights, cache, held })
@@ -218,6 +221,18 @@ impl Received<'_> {
             }
         })
     }
+}
+
+/// Fails if the best that the grant has for `auto` is a protocol that must be named.
+fn require_automatic(request: &Request, description: &Description) -> Result<()> {
+    let Request { kind, protocol, .. } = request;
+    if protocol.is_automatic() {
+        return Ok(());
+    }
+    let message = format!("auto has no protocol for {kind} on index {}", description.name);
+    Err(Error::new(ErrorKind::Unsupported, message)
+        .with_detail("Those that the grant allows and the index can serve run only when named.")
+        .with_hint(format!("Name a protocol, such as {protocol}.")))
 }
 
 /// In a join without columns, a key's one value is its number of rows.

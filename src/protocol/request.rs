@@ -127,6 +127,7 @@ impl Request {
             return Err(denied(format!("{kind} by protocol {protocol}"), description)
                 .with_detail(format!("The grant allows {kind} by: {}.", listed(allowed))));
         }
+        protocol.check_sizes(description.sizes.keys, self.keys)?;
         match protocol.spec().reads.filter(|store| !layout.stores.contains(*store)) {
             None => super::bins::check_encoding(description, self),
             Some(store) => Err(Error::new(

@@ -52,7 +52,7 @@ impl Rights {
                 .with_hint(format!("These do: {}.", listed(able))));
         }
         if self
-            .usable()
+            .on_tags()
             .any(|protocol| self.counts_by_shuffling() == Some(!protocol.spec().shuffles))
         {
             return Err(invalid(
@@ -72,9 +72,9 @@ impl Rights {
             .is_some_and(|shuffles| shuffles != (earlier.counts_by_shuffling() == Some(true)))
     }
 
-    /// For a grant of aggregates only: whether it counts by shuffling.
+    /// For a grant of aggregates only: whether it counts by shuffling tags.
     fn counts_by_shuffling(&self) -> Option<bool> {
-        (!self.shows_matches()).then(|| self.usable().any(|protocol| protocol.spec().shuffles))
+        (!self.shows_matches()).then(|| self.on_tags().any(|protocol| protocol.spec().shuffles))
     }
 
     /// The protocols by which this grant allows a kind of query.
@@ -83,7 +83,8 @@ impl Rights {
             _ if self.min_count > 0 && *protocol != Protocol::Shares => false,
             Some(named) => named.contains(protocol),
             None => {
-                (!protocol.spec().shuffles || self.shows_matches())
+                protocol.is_automatic()
+                    && (!protocol.spec().shuffles || self.shows_matches())
                     && (protocol.spec().metered || self.keys_per_day.is_none())
             }
         };
@@ -91,8 +92,10 @@ impl Rights {
         able.filter(|protocol| self.queries.contains(&kind) && granted(protocol)).collect()
     }
 
-    fn usable(&self) -> impl Iterator<Item = Protocol> {
-        self.queries.iter().flat_map(|kind| self.protocols_for(*kind))
+    /// The usable protocols whose queries can be linked, since they share the index's tags.
+    fn on_tags(&self) -> impl Iterator<Item = Protocol> {
+        let usable = self.queries.iter().flat_map(|kind| self.protocols_for(*kind));
+        usable.filter(|protocol| protocol.spec().metered)
     }
 
     fn shows_matches(&self) -> bool {
@@ -151,6 +154,13 @@ mod tests {
         assert!(rights(&[Count, Sum], both).validate().is_err());
         assert!(rights(&[Count, Intersect], both).validate().is_ok());
         assert!(rights(&[Count], Some(&[Protocol::Filter])).validate().is_ok());
+    }
+
+    #[test]
+    fn a_protocol_without_tags_goes_with_either_kind() {
+        for other in [Protocol::Filter, Protocol::Shares] {
+            assert!(rights(&[Count], Some(&[other, Protocol::Dh])).validate().is_ok());
+        }
     }
 
     #[test]

@@ -79,6 +79,7 @@ impl Server {
         let wanted = spec.reads.map_or(Stores::NONE, |store| Stores::NONE.with(store));
         let mut view = Box::new(View::open(&self.index, source, wanted, host)?);
         let mut store = view.on(&self.index, source, host);
+        self.request.protocol.check_sizes(store.manifest.summary.keys, self.request.keys)?;
         for column in self.request.columns() {
             let (summary, name) =
                 (&store.manifest.summary.columns[column], &self.column_names[column]);

@@ -10,9 +10,9 @@ use super::filter::{self, LocalFilter};
 use super::link::Link;
 use super::query::{Outcome, QueryKind, parse_name};
 use super::request::Request;
-use super::{Cache, bins, ot, pepsi, shares};
+use super::{Cache, bins, dh, garbled_bloom, ot, pepsi, shares};
 use crate::codec::{Reader, Writer};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::host::Host;
 use crate::key::Digest;
 use crate::store::{Snapshot, Store};
@@ -31,6 +31,10 @@ pub enum Protocol {
     Pepsi = 3,
     /// Oblivious transfer: for two large sets and a fast link.
     Ot = 4,
+    /// A random garbled Bloom filter, from oblivious transfer. Only when named.
+    GarbledBloom = 6,
+    /// Diffie-Hellman with fresh keys on both sides. Only when named.
+    Dh = 8,
 }
 
 /// What the rest of the crate knows of a protocol.
@@ -39,14 +43,24 @@ pub(super) struct Spec {
     pub answers: &'static [QueryKind],
     /// What the index must store, besides entries.
     pub reads: Option<Store>,
-    /// Whether it counts by shuffling tags, which a curious client can link across queries.
+    /// Whether it counts by shuffling. Shuffled tags, a curious client can link across queries.
     pub shuffles: bool,
-    /// Whether even a cheating client learns only about the keys that it declared.
+    /// Whether it runs on the index's tags, so that even a cheating client learns only about
+    /// the keys that it declared.
     pub metered: bool,
+    /// For a protocol that neither `auto` nor a grant takes unless it is named: its limit.
+    pub only_named: Option<Limit>,
     /// The cost of a request, given whether the client holds this index's filter.
     pub estimate: fn(&Description, &Request, bool) -> Cost,
     pub ask: fn(Client) -> Result<Finish>,
     pub serve: Start,
+}
+
+/// The most distinct keys that a protocol takes on each side.
+#[derive(Clone, Copy)]
+pub(super) struct Limit {
+    pub index_keys: u64,
+    pub query_keys: u64,
 }
 
 /// The client's work after its last message: all whose time or failure depends on the matches.
@@ -88,8 +102,16 @@ pub(super) struct Cost {
 
 impl Protocol {
     #[doc(hidden)]
-    pub const ALL: [Self; 5] = [Self::Filter, Self::Bins, Self::Shares, Self::Pepsi, Self::Ot];
-    const LATER: [&str; 4] = ["bloom", "garbled_bloom", "circuit", "dh"];
+    pub const ALL: [Self; 7] = [
+        Self::Filter,
+        Self::Bins,
+        Self::Shares,
+        Self::Pepsi,
+        Self::Ot,
+        Self::GarbledBloom,
+        Self::Dh,
+    ];
+    const LATER: [&str; 2] = ["bloom", "circuit"];
 
     pub(super) fn spec(self) -> &'static Spec {
         match self {
@@ -98,12 +120,34 @@ impl Protocol {
             Self::Shares => &shares::SPEC,
             Self::Ot => &ot::SPEC,
             Self::Pepsi => &pepsi::SPEC,
+            Self::GarbledBloom => &garbled_bloom::SPEC,
+            Self::Dh => &dh::SPEC,
         }
     }
 
     /// Whether it can answer this kind of query.
     pub fn answers(self, kind: QueryKind) -> bool {
         self.spec().answers.contains(&kind)
+    }
+
+    /// Whether `auto` may pick it. The others run only when they are named.
+    pub fn is_automatic(self) -> bool {
+        self.spec().only_named.is_none()
+    }
+
+    /// Refuses sizes past its limit.
+    pub(super) fn check_sizes(self, index_keys: u64, query_keys: u64) -> Result<()> {
+        let Some(limit) = self.spec().only_named else { return Ok(()) };
+        let sides =
+            [("index", index_keys, limit.index_keys), ("query", query_keys, limit.query_keys)];
+        match sides.into_iter().find(|(_, keys, most)| keys > most) {
+            None => Ok(()),
+            Some((side, keys, most)) => {
+                Err(Error::new(ErrorKind::Limit, format!("too many keys for protocol {self}"))
+                    .with_detail(format!("The {side} has {keys} keys, and the limit is {most}."))
+                    .with_hint("Use another protocol."))
+            }
+        }
     }
 
     /// Reads a protocol's name; `auto` gives `None`.

@@ -112,6 +112,8 @@ pub(super) struct TagServer {
     /// Points still to be evaluated.
     allowance: u64,
     shuffle: Shuffle,
+    /// What it multiplies by, if not the index's secret.
+    secret: Option<Scalar>,
 }
 
 enum Shuffle {
@@ -128,7 +130,17 @@ impl TagServer {
         } else {
             Shuffle::Off
         };
-        Self { greeting: greeting.map(Writer::finish), allowance: request.keys, shuffle }
+        Self {
+            greeting: greeting.map(Writer::finish),
+            allowance: request.keys,
+            shuffle,
+            secret: None,
+        }
+    }
+
+    /// Gives tags under another secret than the index's.
+    pub fn under(self, secret: Scalar) -> Self {
+        Self { secret: Some(secret), ..self }
     }
 
     pub fn is_done(&self) -> bool {
@@ -161,7 +173,8 @@ impl TagServer {
         let count = (message.peek().len() / 32).clamp(1, MOST_CHUNK_KEYS);
         message.require(count as u64 <= self.allowance, "more keys than the query declared")?;
         self.allowance -= count as u64;
-        let (curve, secret) = (store.index.layout.curve, store.index.secret());
+        let curve = store.index.layout.curve;
+        let secret = self.secret.as_ref().unwrap_or(store.index.secret());
         let points: &[Point] = message.take(32 * count)?.as_chunks().0;
         let evaluated = parallel_chunks(store.host, points, KEYS_PER_JOB, |points| {
             curve.multiply_all(&points.iter().map(|point| (point, secret)).collect::<Vec<_>>())

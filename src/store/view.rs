@@ -13,6 +13,7 @@ use super::manifest::{Manifest, Summary};
 use super::{derived, entries, merge};
 use crate::error::{Error, Result};
 use crate::host::Host;
+use crate::key::Digest;
 
 /// The counts as of the last merge. It reads one block.
 pub fn summary(index: &Index, source: &mut dyn Source) -> Result<Summary> {
@@ -104,6 +105,24 @@ impl View {
 impl Snapshot<'_> {
     pub fn bins_shape(&self) -> Result<BinsShape> {
         self.manifest.shapes.bins.clone().ok_or_else(|| Error::damaged("it has no bins"))
+    }
+
+    /// Passes the digests of all current keys to `each`, up to `step` at a time.
+    pub fn for_each_digests(
+        &mut self,
+        step: usize,
+        each: &mut dyn FnMut(&[Digest]) -> Result<()>,
+    ) -> Result<()> {
+        let mut digests = Vec::new();
+        self.for_each_entry(&mut |entry| {
+            if digests.len() == step {
+                each(&digests)?;
+                digests.clear();
+            }
+            digests.push(entry.digest);
+            Ok(())
+        })?;
+        each(&digests)
     }
 
     /// Passes every current entry to `each`, in no particular order.

@@ -20,7 +20,11 @@ PROTOCOLS = {
     "shares": {"count", "sum", "weighted_sum"},
     "pepsi": {"intersect", "join", "count", "sum"},
     "ot": {"intersect", "join"},
+    "garbled_bloom": {"intersect"},
+    "dh": {"intersect", "count"},
 }
+# Neither `auto` nor a grant takes these unless they are named.
+NAMED = ["garbled_bloom", "dh"]
 
 Rows = list[tuple[Any, ...]]
 
@@ -111,6 +115,12 @@ class Database:
 
     def offer_keys(self, keys: Iterable[object], options: str = "") -> None:
         self.offer("k text", ([key] for key in keys), f"(k) {options}")
+
+    def allow(self, protocol: str) -> None:
+        """Lets the partner use a protocol, if it is one that must be named."""
+        if protocol in NAMED:
+            grant = "SELECT psi.grant('members', 'partner', %s, protocols => %s)"
+            self.sql(grant, sorted(PROTOCOLS[protocol]), [protocol])
 
     def plain_intersect(self, keys: Iterable[str]) -> str:
         sql = """SELECT key FROM unnest(%s::text[]) WITH ORDINALITY AS asked (key, line)

@@ -17,6 +17,7 @@ def numbered(numbers: range) -> list[str]:
 @pytest.mark.parametrize("protocol", protocols_for("intersect"))
 def test_intersect_prints_every_matching_row_in_order(db: Database, protocol: str) -> None:
     db.offer_keys(numbered(range(300)))
+    db.allow(protocol)
     asked = [*numbered(range(400, 200, -3)), "k250", "k7", "k250"]
     outcome = db.pgpsi(f"intersect members --protocol {protocol} --stats", lines(asked))
     assert outcome.answer == db.plain_intersect(asked)
@@ -26,6 +27,7 @@ def test_intersect_prints_every_matching_row_in_order(db: Database, protocol: st
 @pytest.mark.parametrize("protocol", protocols_for("count"))
 def test_count_is_of_distinct_keys(db: Database, protocol: str) -> None:
     db.offer_keys("aab")
+    db.allow(protocol)
     assert db.pgpsi(f"count members --protocol {protocol}", lines("aaaz")).answer == "1\n"
 
 
@@ -39,6 +41,7 @@ def test_sums_are_exact_and_in_the_order_asked(db: Database, protocol: str) -> N
         ("c", 1, 1, 1),
     ]
     db.offer("k text, big bigint, money numeric(12,2), n int", rows, "(k) INCLUDE (big, money, n)")
+    db.allow(protocol)
     outcome = db.pgpsi(f"sum members --columns n,big,money --protocol {protocol}", lines("aabz"))
     plain = "SELECT concat_ws(',', sum(n), sum(big), sum(money)) FROM t WHERE k IN ('a', 'b', 'z')"
     assert outcome.answer == db.value(plain) + "\n" == "-5,18446744073709551614,20.29\n"
@@ -140,6 +143,7 @@ def test_american_and_british_word_lists(db: Database) -> None:
 def test_portable_build_talks_to_the_tuned_one(db: Database, protocol: str) -> None:
     assert "portable" in db.pgpsi("--version", program="PSI_PORTABLE_COMMAND").answer
     db.offer_keys(numbered(range(500)))
+    db.allow(protocol)
     asked = numbered(range(400, 600))
     outcome = db.pgpsi(
         f"intersect members --protocol {protocol}", lines(asked), "PSI_PORTABLE_COMMAND"

@@ -218,8 +218,11 @@ pub fn choose(
     named: Option<Protocol>,
 ) -> Result<Protocol> {
     let keys = keys.min(protocol::MAX_KEYS);
-    match protocol::choices(index, question, keys, Some(&Filters))?.first() {
-        Some(cheapest) if named.is_none() => Ok(cheapest.protocol),
-        _ => Ok(Plan::new(index, question, &[], named, None)?.request().protocol),
+    if named.is_none()
+        && let Some(cheapest) = protocol::choices(index, question, keys, Some(&Filters))?.first()
+        && cheapest.protocol.is_automatic()
+    {
+        return Ok(cheapest.protocol);
     }
+    Ok(Plan::new(index, question, &[], named, None)?.request().protocol)
 }

@@ -44,7 +44,7 @@ pub fn write(
     }
 
     writeln!(out, "\nEstimates for {keys} keys at 100 Mbit/s, cheapest first:\n")?;
-    writeln!(out, "{:<14}{:<10}{:>14}{:>10}  columns", "query", "protocol", "bytes", "seconds")?;
+    writeln!(out, "{:<14}{:<13}{:>11}{:>10}  columns", "query", "protocol", "bytes", "seconds")?;
     for &kind in index.queries() {
         let columns = example_columns(index, kind);
         let mut choices = match index.choices(kind, keys, &columns) {
@@ -58,7 +58,7 @@ pub fn write(
         for choice in choices {
             let (protocol, bytes, seconds) = (choice.protocol, choice.bytes, choice.seconds);
             let columns = columns.join(",");
-            let line = format!("{kind:<14}{protocol:<10}{bytes:>14}{seconds:>10.2}  {columns}");
+            let line = format!("{kind:<14}{protocol:<13}{bytes:>11}{seconds:>10.2}  {columns}");
             writeln!(out, "{}", line.trim_end())?;
         }
     }

@@ -23,6 +23,16 @@ impl Cipher {
         words.iter_mut().for_each(|word| *word = u128::from_le(*word));
     }
 
+    /// Each value of 32 bytes, chained down to one word.
+    pub fn chain<'a>(&self, values: impl Iterator<Item = &'a [u8; 32]> + Clone) -> Vec<u128> {
+        let half = |value: &[u8; 32], half: usize| u128::from_le_bytes(value.as_chunks().0[half]);
+        let mut words: Vec<_> = values.clone().map(|value| half(value, 0)).collect();
+        self.encrypt(&mut words);
+        words.iter_mut().zip(values).for_each(|(word, value)| *word ^= half(value, 1));
+        self.encrypt(&mut words);
+        words
+    }
+
     /// Fills `words` with the counter-mode stream from block `first` on.
     pub fn stream(&self, first: u64, words: &mut [u128]) {
         words.iter_mut().zip(first..).for_each(|(word, counter)| *word = counter.into());

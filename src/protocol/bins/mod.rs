@@ -46,6 +46,7 @@ pub(super) const SPEC: Spec = Spec {
     reads: Some(Store::Bins),
     shuffles: true,
     metered: true,
+    only_named: None,
     estimate,
     ask,
     serve,

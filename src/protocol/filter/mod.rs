@@ -36,6 +36,7 @@ pub(super) const SPEC: Spec = Spec {
     reads: Some(Store::Filter),
     shuffles: true,
     metered: true,
+    only_named: None,
     estimate,
     ask,
     serve,

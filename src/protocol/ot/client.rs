@@ -5,8 +5,9 @@ use crate::codec::{Reader, Writer};
 use crate::crypto::ot::{Receiver, ReceiverSetup};
 use crate::crypto::random::random;
 use crate::crypto::tag::Tag;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::protocol::link::Verdict;
+use crate::protocol::masks;
 use crate::protocol::placement::place;
 use crate::protocol::query::{Outcome, QueryKind, rows_of_columns};
 use crate::protocol::table::{Client, Finish};
@@ -44,23 +45,8 @@ pub(super) fn ask(mut client: Client) -> Result<Finish> {
 
     // For each key that matches, its payloads as they came.
     let mut found: Vec<Option<Box<[u8]>>> = vec![None; client.keys.len()];
-    let (mut next, mut previous) = (0, 0);
-    download(&mut client, 3 * server_keys, |reply| {
-        let mut mask = [0; 16];
-        mask[..length].copy_from_slice(reply.take(length)?);
-        let mask = u128::from_be_bytes(mask);
-        reply.require(
-            mask >= std::mem::replace(&mut previous, mask),
-            "the masks are out of order",
-        )?;
-        let rest = reply.peek();
-        request.payloads().try_for_each(|_| payload::read(reply).map(drop))?;
-        while let Some((own_mask, key)) = own.masks.get(next).filter(|(own, _)| *own <= mask) {
-            found[*key] =
-                (*own_mask == mask).then(|| rest[..rest.len() - reply.peek().len()].into());
-            next += 1;
-        }
-        Ok(())
+    masks::compare(&mut client, &own.masks, 3 * server_keys, length, |key, payloads| {
+        found[key] = payloads.map(Into::into);
     })?;
     let request = request.clone();
     Ok(verdict.then(move || {
@@ -104,7 +90,7 @@ fn transfer(
         client.link.send(&message.0)?;
         for (owner, pads) in owners.iter().zip(rows.pads(&[[0; WORDS]], words).chunks(words)) {
             let Some(key) = owner else { continue };
-            own.masks.push((pads[0] & (u128::MAX << (128 - 8 * mask_bytes)), *key));
+            own.masks.push((masks::shortened(pads[0], mask_bytes), *key));
             if let Some(own) = own.payload_keys.get_mut(*key) {
                 *own = payload_key(pads);
             }
@@ -113,29 +99,4 @@ fn transfer(
     own.masks.sort_unstable_by_key(|(mask, _)| *mask);
     client.link.drain()?;
     Ok(own)
-}
-
-/// Has `read` take each of the server's `count` records. The first reply says how many follow.
-fn download(
-    client: &mut Client,
-    mut count: usize,
-    mut read: impl FnMut(&mut Reader) -> Result<()>,
-) -> Result<()> {
-    let replies = client.link.exchange(&[], |reply| reply.count(count))?;
-    let mut asked = 0;
-    for received in 0..replies {
-        client.host.poll()?;
-        while asked < replies.min(received + WINDOW) {
-            client.link.send(&[])?;
-            asked += 1;
-        }
-        client.link.receive(|reply| {
-            while !reply.is_empty() && count > 0 {
-                read(reply)?;
-                count -= 1;
-            }
-            Ok(())
-        })?;
-    }
-    if count == 0 { Ok(()) } else { Err(Error::malformed("cut off")) }
 }

@@ -15,6 +15,7 @@ mod client;
 mod server;
 
 use super::description::Description;
+use super::masks;
 use super::query::QueryKind;
 use super::request::Request;
 use super::table::{Cost, Spec};
@@ -28,6 +29,7 @@ pub(super) const SPEC: Spec = Spec {
     reads: None,
     shuffles: false,
     metered: false,
+    only_named: None,
     estimate,
     ask: client::ask,
     serve: server::serve,
@@ -35,9 +37,8 @@ pub(super) const SPEC: Spec = Spec {
 
 /// Two random codewords of 512 bits differ in fewer than 128 with probability below 2^-100.
 const WORDS: usize = 4;
-/// Bins in one message, and the size at which a reply of masks ends.
+/// Bins in one message.
 const CHUNK_BINS: usize = 1 << 14;
-const REPLY_BYTES: usize = 1 << 20;
 
 /// Enough bins that the client's keys find no places with probability below 2^-40.
 fn bin_count(keys: u64) -> usize {
@@ -45,11 +46,9 @@ fn bin_count(keys: u64) -> usize {
     (keys * percent).div_ceil(100).max(1024) as usize
 }
 
-/// The bytes of a mask, for a false match anywhere in the query at the index's rate.
+/// The server sends a mask for each of a key's three bins.
 fn mask_bytes(false_match_bits: u8, server_keys: u64, client_keys: u64) -> usize {
-    let log = |count: u64| count.next_power_of_two().ilog2();
-    ((u32::from(false_match_bits) + log(3 * server_keys) + log(client_keys)).div_ceil(8) as usize)
-        .min(16)
+    masks::mask_bytes(false_match_bits, 3 * server_keys, client_keys)
 }
 
 fn estimate(description: &Description, request: &Request, _cached: bool) -> Cost {
@@ -80,14 +79,7 @@ impl Hashing {
 
     /// Each digest chained down to one word, which stands for its key.
     fn items(&self, digests: &[Digest]) -> Vec<u128> {
-        let mut items = vec![0; digests.len()];
-        for half in 0..2 {
-            for (item, digest) in items.iter_mut().zip(digests) {
-                *item ^= u128::from_le_bytes(digest.0.as_chunks().0[half]);
-            }
-            self.cipher.encrypt(&mut items);
-        }
-        items
+        self.cipher.chain(digests.iter().map(|digest| &digest.0))
     }
 
     /// `N` words for each item, from the `first`-th of its stream on.

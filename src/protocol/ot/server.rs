@@ -1,11 +1,12 @@
 //! The server's role. It sorts twice in bounded memory: its keys by bin, so that it can
 //! meet the client's transfers as they stream by, and then the masks by value.
 
-use super::{CHUNK_BINS, Hashing, REPLY_BYTES, WORDS, mask_bytes, pad_words, payload_key};
+use super::{CHUNK_BINS, Hashing, WORDS, mask_bytes, pad_words, payload_key};
 use crate::codec::{Reader, Writer};
 use crate::crypto::ot::{Sender, SenderSetup};
 use crate::error::{Error, Result};
 use crate::protocol::link::unexpected;
+use crate::protocol::masks::Masks;
 use crate::protocol::request::Request;
 use crate::protocol::table::Serve;
 use crate::store::Snapshot;
@@ -23,10 +24,7 @@ struct OtServer {
 enum Stage {
     Greeting,
     Transferring(Box<Transfer>),
-    /// The masks, and the size of the longest.
-    Sorting(Sorter, usize),
-    /// The masks, how many replies are left, and how many masks each takes.
-    Sending(Sorted, usize, usize),
+    Sending(Masks),
     Done,
 }
 
@@ -36,8 +34,7 @@ struct Transfer {
     /// By bin: an item, and for each column a width and the payload's content.
     keys: Sorted,
     next_bin: usize,
-    masks: Sorter,
-    longest: usize,
+    masks: Masks,
 }
 
 pub(super) fn serve(
@@ -61,38 +58,27 @@ impl Serve for OtServer {
                 let sender = SenderSetup::start(WORDS, reply.varint(store.manifest.summary.keys))
                     .finish(message)?;
                 let keys = keys_by_bin(&self.request, &hashing, store)?;
-                let masks = Sorter::default();
+                let masks = Masks::default();
                 Stage::Transferring(Box::new(Transfer {
                     hashing,
                     sender,
                     keys,
                     next_bin: 0,
                     masks,
-                    longest: 0,
                 }))
             }
             Stage::Transferring(mut transfer) => {
                 transfer.meet(&self.request, message, store)?;
                 match transfer.next_bin < transfer.hashing.bins {
                     true => Stage::Transferring(transfer),
-                    false => Stage::Sorting(transfer.masks, transfer.longest),
+                    false => Stage::Sending(transfer.masks),
                 }
             }
-            Stage::Sorting(masks, longest) => {
-                let each = (REPLY_BYTES / longest.max(1)).max(1);
-                let replies = (masks.count() as usize).div_ceil(each);
-                reply.count(replies);
-                Stage::Sending(masks.finish(store.host)?, replies, each)
+            Stage::Sending(mut masks) => {
+                masks.respond(reply, store.host)?;
+                Stage::Sending(masks)
             }
-            Stage::Sending(mut masks, replies @ 1.., each) => {
-                for _ in 0..each {
-                    let Some((_, record)) = masks.current() else { break };
-                    reply.raw(record);
-                    masks.advance()?;
-                }
-                Stage::Sending(masks, replies - 1, each)
-            }
-            Stage::Sending(..) | Stage::Done => return Err(unexpected()),
+            Stage::Done => return Err(unexpected()),
         };
         Ok(())
     }
@@ -184,8 +170,7 @@ impl Transfer {
                         contents.bytes()?.to_vec(),
                     ));
                 }
-                self.longest = self.longest.max(sent.0.len());
-                self.masks.push((pads[0] >> 64) as u64, &sent.0, store.host)?;
+                self.masks.push(pads[0], &sent.0, store.host)?;
             }
         }
     }

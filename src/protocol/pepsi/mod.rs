@@ -35,6 +35,7 @@ pub(super) const SPEC: Spec = Spec {
     reads: None,
     shuffles: false,
     metered: true,
+    only_named: None,
     estimate,
     ask: client::ask,
     serve: server::serve,

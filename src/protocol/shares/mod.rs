@@ -39,6 +39,7 @@ pub(super) const SPEC: Spec = Spec {
     reads: Some(Store::Bins),
     shuffles: false,
     metered: true,
+    only_named: None,
     estimate,
     ask,
     serve,
