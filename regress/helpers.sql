@@ -15,10 +15,11 @@ BEGIN
     EXECUTE (
         SELECT format(
             'SELECT ARRAY(SELECT DISTINCT given::text FROM unnest($1) given
-                WHERE given IN (SELECT %s FROM ONLY %s WHERE %s) ORDER BY 1)',
-            pg_get_indexdef(index, 1, false), indrelid::regclass,
+                WHERE given IN (SELECT %s FROM %s %s WHERE %s) ORDER BY 1)',
+            pg_get_indexdef(index, 1, false), CASE relkind WHEN 'i' THEN 'ONLY' END,
+            indrelid::regclass,
             coalesce(pg_get_expr(indpred, indrelid), 'true'))
-        FROM pg_index WHERE indexrelid = index
+        FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indexrelid = index
     ) INTO plain USING keys;
     private := ARRAY(SELECT key::text FROM psi.intersect(index::text, keys) ORDER BY 1);
     IF private <> plain OR counted <> cardinality(plain) THEN
@@ -64,11 +65,14 @@ SELECT kind, count(*) FROM (
     SELECT 'build' AS kind, index FROM psi.builds
     UNION ALL SELECT 'block', index FROM psi.blocks
     UNION ALL SELECT 'change', index FROM psi.log
+    UNION ALL SELECT 'leaf', (SELECT index FROM pg_class WHERE oid = partition) FROM psi.leaves
     UNION ALL SELECT 'grant', (
         SELECT index FROM psi.indexes WHERE "table" = indexed_table::oid AND name = index_name
     ) FROM psi.rights
-    UNION ALL SELECT 'trigger', (SELECT min(index::oid) FROM psi.indexes WHERE "table" = tgrelid)
-    FROM pg_trigger WHERE tgfoid = 'psi.log_change'::regproc
+    UNION ALL SELECT 'trigger', (
+        SELECT min(index::oid) FROM psi.indexes
+        WHERE "table" = tgrelid OR "table" IN (SELECT pg_partition_ancestors(tgrelid))
+    ) FROM pg_trigger WHERE tgfoid IN ('psi.log_change'::regproc, 'psi.log_truncate'::regproc)
 ) kept
 WHERE index IS NULL OR index NOT IN (SELECT index FROM psi.indexes)
 GROUP BY kind;

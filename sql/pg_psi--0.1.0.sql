@@ -26,6 +26,8 @@ CREATE OPERATOR CLASS psi.any_ops DEFAULT FOR TYPE anyelement USING psi AS STORA
 
 CREATE FUNCTION psi.log_change() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'psi_log_change';
+CREATE FUNCTION psi.log_truncate() RETURNS trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'psi_log_truncate';
 
 
 -- Storage. The library reads and writes these tables directly, by column number. They are never
@@ -55,10 +57,20 @@ CREATE TABLE psi.log (
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 ALTER TABLE psi.log ALTER changes SET STATISTICS 0, REPLICA IDENTITY FULL;
 
+-- The partitions whose rows a partitioned index counts.
+CREATE TABLE psi.leaves (
+    index oid,
+    partition oid,
+    added_by bigint NOT NULL,
+    was_empty boolean NOT NULL,
+    PRIMARY KEY (index, partition)
+);
+
 -- Row security with no policy keeps out pg_read_all_data and pg_write_all_data.
 ALTER TABLE psi.builds ENABLE ROW LEVEL SECURITY;
 ALTER TABLE psi.blocks ENABLE ROW LEVEL SECURITY;
 ALTER TABLE psi.log ENABLE ROW LEVEL SECURITY;
+ALTER TABLE psi.leaves ENABLE ROW LEVEL SECURITY;
 
 CREATE FUNCTION psi.screen_storage() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'psi_screen_storage';
@@ -68,9 +80,21 @@ CREATE TRIGGER screen BEFORE INSERT OR UPDATE OR DELETE ON psi.blocks
     FOR EACH ROW EXECUTE FUNCTION psi.screen_storage();
 CREATE TRIGGER screen BEFORE INSERT OR UPDATE OR DELETE ON psi.log
     FOR EACH ROW EXECUTE FUNCTION psi.screen_storage();
+CREATE TRIGGER screen BEFORE INSERT OR UPDATE OR DELETE ON psi.leaves
+    FOR EACH ROW EXECUTE FUNCTION psi.screen_storage();
 ALTER TABLE psi.builds ENABLE REPLICA TRIGGER screen;
 ALTER TABLE psi.blocks ENABLE REPLICA TRIGGER screen;
 ALTER TABLE psi.log ENABLE REPLICA TRIGGER screen;
+ALTER TABLE psi.leaves ENABLE REPLICA TRIGGER screen;
+
+-- A partitioned index has no file, so its secret is kept here. No query, dump or publication can
+-- read a materialized view that is not populated, and this one never is.
+CREATE MATERIALIZED VIEW psi.secrets AS
+SELECT NULL::oid AS index, NULL::bytea AS hint, NULL::bytea AS metadata WHERE false
+WITH NO DATA;
+ALTER MATERIALIZED VIEW psi.secrets
+    ALTER hint SET STORAGE PLAIN, ALTER hint SET STATISTICS 0,
+    ALTER metadata SET STORAGE PLAIN, ALTER metadata SET STATISTICS 0;
 
 
 -- Grants. Like regrole and regclass these two types follow renames and are dumped as names, but
@@ -214,7 +238,7 @@ FROM (
     FROM pg_class c
     JOIN pg_namespace n ON n.oid = c.relnamespace
     JOIN pg_index i ON i.indexrelid = c.oid
-    WHERE c.relam = (SELECT oid FROM pg_am WHERE amname = 'psi')
+    WHERE c.relam = (SELECT oid FROM pg_am WHERE amname = 'psi') AND NOT c.relispartition
         AND pg_has_role(c.relowner, 'USAGE')
     -- The functions refuse other roles' indexes, so they must not run before this filter.
     OFFSET 0
@@ -333,8 +357,8 @@ CREATE FUNCTION psi.after_ddl() RETURNS event_trigger
 
 -- Said outright, since ALTER DEFAULT PRIVILEGES may have changed what a new function allows.
 GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA psi TO PUBLIC;
-REVOKE ALL ON FUNCTION psi.handler, psi.log_change, psi.screen_storage, psi.screen_grant,
-    psi.screen_record, psi.before_ddl, psi.after_ddl FROM PUBLIC;
+REVOKE ALL ON FUNCTION psi.handler, psi.log_change, psi.log_truncate, psi.screen_storage,
+    psi.screen_grant, psi.screen_record, psi.before_ddl, psi.after_ddl FROM PUBLIC;
 
 CREATE EVENT TRIGGER psi_before_ddl ON ddl_command_start EXECUTE FUNCTION psi.before_ddl();
 CREATE EVENT TRIGGER psi_after_ddl ON ddl_command_end EXECUTE FUNCTION psi.after_ddl();

@@ -22,6 +22,8 @@ pub struct Target {
 pub struct Ready {
     pub open: OpenIndex,
     pub index: Index,
+    /// The latest, taken while that build was in force.
+    pub snapshot: Snapshot,
 }
 
 /// Where the keys of a query are.
@@ -91,7 +93,14 @@ impl Target {
             match open.ready_for_queries() {
                 // REINDEX CONCURRENTLY has just put another in its place.
                 Err(_) if open.relation.name() != self.name => {}
-                ready => return ready.map(|index| Ready { open, index }),
+                Err(error) => return Err(error),
+                Ok(index) => {
+                    let snapshot = Snapshot::latest();
+                    // No lock holds off the rebuild of a partitioned index.
+                    if open.has_build(index.build) {
+                        return Ok(Ready { open, index, snapshot });
+                    }
+                }
             }
         }
     }
@@ -118,7 +127,7 @@ impl Target {
         rights: Rights,
         snapshot: &Snapshot,
     ) -> Result<Description> {
-        let Ready { open, index } = ready;
+        let Ready { open, index, .. } = ready;
         open.check_snapshot(index, snapshot)?;
         let columns = open.relation.index_columns().into_iter();
         let mut key_columns: Vec<_> = columns

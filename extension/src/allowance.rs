@@ -8,7 +8,7 @@ use crate::audit::{self, Parties};
 use crate::budget;
 use crate::grants::Grant;
 use crate::index::OpenIndex;
-use crate::pg::{Snapshot, session};
+use crate::pg::session;
 use crate::schema::Schema;
 
 pub struct Allowance {
@@ -25,7 +25,7 @@ impl Allowance {
     pub fn new(target: Target, request: Request) -> Result<Self> {
         let ready = target.lock()?;
         let grant = target.grant(&ready.open)?;
-        let description = target.describe(&ready, grant.rights.clone(), &Snapshot::latest())?;
+        let description = target.describe(&ready, grant.rights.clone(), &ready.snapshot)?;
         request.authorize(&description)?;
         if grant.rights.keys_per_day.is_some() && session::is_on_standby() {
             return Err(budget::refuse_on_standby(&target.name));
@@ -47,8 +47,8 @@ impl Allowance {
         Ok(())
     }
 
-    pub fn describe(&self, ready: &Ready, snapshot: &Snapshot) -> Result<Description> {
-        self.target.describe(ready, self.grant.rights.clone(), snapshot)
+    pub fn describe(&self, ready: &Ready) -> Result<Description> {
+        self.target.describe(ready, self.grant.rights.clone(), &ready.snapshot)
     }
 
     pub fn require_same_user(&self) -> Result<()> {

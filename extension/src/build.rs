@@ -1,89 +1,114 @@
-//! The access method: all that it does is build.
-
-use std::ffi::CStr;
+//! Building an index's storage from the rows of its table, or of its table's partitions.
 
 use pgpsi::Result;
-use pgpsi::store::{Builder, Index, Layout};
+use pgpsi::store::{Builder, Index, Layout, Sign};
 
 use crate::changes::Encoder;
-use crate::definition::{self, Definition};
-use crate::host::{BUILD_PHASES, Work};
-use crate::index::{self, Metadata};
-use crate::options::Options;
-use crate::pg::access_method::{self, AccessMethod, Progress, RowCounts};
-use crate::pg::{Call, Relation, Snapshot, Value, metapage, projection, session};
+use crate::definition::Definition;
+use crate::host::Work;
+use crate::index::{Metadata, OpenIndex};
+use crate::leaves::Leaves;
+use crate::merge;
+use crate::pg::access_method::{Progress, RowCounts};
+use crate::pg::{Arena, Lock, Oid, Relation, Snapshot, inheritance, metapage, projection};
 use crate::schema::Schema;
-use crate::storage::{self, Storage};
-use crate::{log, merge};
+use crate::storage::Storage;
 
-struct Psi;
-
-/// `psi.handler`
-pub fn handler(_: &Call) -> Result<Option<Value>> {
-    Ok(Some(access_method::routine::<Psi>()))
+/// A table that has rows, and its own index, whose definition numbers the columns as it does.
+#[derive(Clone, Copy)]
+pub struct Source {
+    pub table: Oid,
+    pub index: Oid,
 }
 
-impl AccessMethod for Psi {
-    const PHASES: &[&CStr] = BUILD_PHASES;
-
-    fn build(table: &Relation, relation: &Relation) -> Result<RowCounts> {
-        let schema = Schema::get()?;
-        definition::check_table(table)?;
-        let Definition { layout, scale } = Definition::of(relation)?;
-        index::require_settled(table)?;
-        log::attach_trigger(schema, table);
-        if session::is_binary_upgrade() {
-            return Ok(RowCounts::default());
-        }
-
-        // One snapshot decides both which rows are built in and which logged changes go. What
-        // it does not see of a concurrent writer stays in the log, for the new blocks.
-        storage::write_lock(relation.oid()).acquire();
-        session::next_command();
-        let snapshot = Snapshot::latest();
-        let metadata = Metadata { index: Index::generate(layout), scale };
-        let mut builder = Builder::new(&metadata.index, &Work::Build);
-        let blocks = table.block_count();
-        Progress::BlocksTotal.report(blocks.into());
-        let mut reported = 0;
-        let scanned =
-            scan(table, relation, &metadata.index.layout, &snapshot, |block, changes| {
-                if (reported + 1..=blocks).contains(&block) {
-                    Progress::BlocksDone.report(block.into());
-                    reported = block;
-                }
-                builder.push(changes)
-            })?;
-        Progress::BlocksDone.report(blocks.into());
-
-        let mut storage = Storage::for_writing(schema, relation.oid(), &snapshot);
-        storage.clear();
-        let summary = builder.finish(&mut storage)?;
-        storage.record_build(metadata.index.build);
-        metapage::create(relation, &metadata.encode(), merge::first_hint(summary.keys));
-        Ok(RowCounts { scanned, indexed: summary.rows })
+impl Source {
+    /// What an index counts at that snapshot.
+    pub fn all(open: &OpenIndex, snapshot: &Snapshot) -> Vec<Self> {
+        let Some(leaves) = open.leaves() else {
+            return vec![Self { table: open.table.oid(), index: open.oid() }];
+        };
+        let tables = leaves.tables(snapshot).into_iter();
+        tables.filter_map(|table| Self::of_partition(leaves, table, snapshot)).collect()
     }
 
-    fn check_options(options: &[String]) -> Result<()> {
-        Options::parse(options).map(drop)
+    /// `None` unless the partition has an index below that of the leaves.
+    pub fn of_partition(leaves: Leaves, table: Oid, snapshot: &Snapshot) -> Option<Self> {
+        let mut indexes = leaves.schema.indexes_of(&Relation::open(table, Lock::AccessShare)?);
+        indexes.retain(|&index| inheritance::root(index, snapshot) == leaves.index);
+        indexes.pop().map(|index| Self { table, index })
+    }
+
+    /// Passes on each row's block number and the change that would add or remove it; returns how
+    /// many rows.
+    pub fn scan(
+        self,
+        layout: &Layout,
+        sign: Sign,
+        snapshot: &Snapshot,
+        mut each: impl FnMut(u32, &[u8]) -> Result<()>,
+    ) -> Result<u64> {
+        let (table, index) = (open(self.table), open(self.index));
+        let (mut changes, mut rows) = (Vec::new(), 0);
+        let mut scan = || {
+            let encoder = Encoder::new(&index, layout.clone());
+            projection::scan(&table, snapshot, |row| {
+                changes.clear();
+                match sign {
+                    Sign::Insert => encoder.encode(None, Some(row), &mut changes),
+                    Sign::Delete => encoder.encode(Some(row), None, &mut changes),
+                };
+                rows += 1;
+                each(row.block(), &changes)
+            })
+        };
+        // Index expressions may need an active snapshot, and a commit has none.
+        snapshot.while_active(|| Arena::new().scope(&mut scan))?;
+        Ok(rows)
+    }
+
+    pub fn block_count(self) -> u64 {
+        open(self.table).block_count().into()
     }
 }
 
-/// Passes on each row's block number and the change that would add it; returns how many rows.
-pub fn scan(
-    table: &Relation,
+/// Replaces the index's storage and its secret. The caller holds the storage's write lock, and
+/// has taken the snapshot since.
+///
+/// That one snapshot decides both which rows are built in and which logged changes go. What it
+/// does not see of a concurrent writer stays in the log, for the new blocks.
+pub fn fill(
+    schema: Schema,
     index: &Relation,
-    layout: &Layout,
+    Definition { layout, scale }: Definition,
+    sources: &[Source],
     snapshot: &Snapshot,
-    mut each: impl FnMut(u32, &[u8]) -> Result<()>,
-) -> Result<u64> {
-    let encoder = Encoder::new(index, layout.clone());
-    let (mut changes, mut rows) = (Vec::new(), 0);
-    projection::scan(table, snapshot, |row| {
-        changes.clear();
-        encoder.encode(None, Some(row), &mut changes);
-        rows += 1;
-        each(row.block(), &changes)
-    })?;
-    Ok(rows)
+) -> Result<RowCounts> {
+    let metadata = Metadata { index: Index::generate(layout), scale };
+    let mut builder = Builder::new(&metadata.index, &Work::Build);
+    let sizes: Vec<u64> = sources.iter().map(|source| source.block_count()).collect();
+    Progress::BlocksTotal.report(sizes.iter().sum());
+    let (mut scanned, mut done) = (0, 0);
+    for (source, blocks) in sources.iter().zip(sizes) {
+        let mut reported = 0;
+        scanned += source.scan(&metadata.index.layout, Sign::Insert, snapshot, |block, row| {
+            if (reported + 1..=blocks).contains(&block.into()) {
+                reported = block.into();
+                Progress::BlocksDone.report(done + reported);
+            }
+            builder.push(row)
+        })?;
+        done += blocks;
+        Progress::BlocksDone.report(done);
+    }
+
+    let mut storage = Storage::for_writing(schema, index.oid(), snapshot);
+    storage.clear();
+    let summary = builder.finish(&mut storage)?;
+    storage.record_build(metadata.index.build);
+    metapage::create(index, &metadata.encode(), merge::first_hint(summary.keys));
+    Ok(RowCounts { scanned, indexed: summary.rows })
+}
+
+fn open(relation: Oid) -> Relation {
+    Relation::open(relation, Lock::AccessShare).expect("the caller has locked the table")
 }

@@ -6,17 +6,20 @@
 //! statement's end, or before the commit for `REINDEX`, which fires no event trigger.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 
-use pgpsi::Result;
+use pgpsi::{Error, ErrorKind, Result};
 
 use crate::definition::{self, Definition};
 use crate::index::OpenIndex;
-use crate::pg::hooks::{ObjectChange, Stage, Statement};
+use crate::partitions::{self, Rebuild, statements};
+use crate::pg::hooks::{ObjectChange, Stage};
 use crate::pg::session::Subtransaction;
-use crate::pg::{Call, Lock, Oid, Relation, Snapshot, Value, catalog, metapage, session};
+use crate::pg::statement::{Action, Statement};
+use crate::pg::{Call, Lock, Oid, Relation, Snapshot, Value};
+use crate::pg::{catalog, inheritance, metapage, metarow, session};
 use crate::schema::{ACCESS_METHOD, Schema};
-use crate::storage::{self, Storage};
-use crate::{grants, log};
+use crate::{grants, log, storage};
 
 thread_local! {
     static NOTES: RefCell<Vec<Note>> = const { RefCell::new(Vec::new()) };
@@ -31,13 +34,23 @@ enum Note {
         index: Oid,
         table: Oid,
         name: String,
+        /// The top of its tree of partitions.
+        root: Oid,
         concurrently: bool,
     },
     /// A table that was given the trigger for an index that may not come.
     Table(Oid),
     /// A type whose values are now printed differently.
     Type(Oid),
+    /// A partition that has had a psi index built.
+    IndexedPartition(Oid),
+    /// A partitioned index that is about to lose a partition.
+    Shrinking(Oid),
 }
+
+/// The partitioned indexes to bring up to date, each once however many notes concern it.
+#[derive(Default)]
+struct Stale(BTreeMap<u32, Rebuild>);
 
 /// `psi.before_ddl`
 pub fn before(call: &Call) -> Result<Option<Value>> {
@@ -48,9 +61,14 @@ pub fn before(call: &Call) -> Result<Option<Value>> {
         Statement::CreateIndex { table, method, concurrently } if method == ACCESS_METHOD => {
             let lock =
                 if concurrently { Lock::ShareUpdateExclusive } else { Lock::ShareRowExclusive };
-            if let Some(table) = Relation::open(table.lock_as_owner(lock), lock) {
+            let top = table.lock_as_owner(lock);
+            let recurses = table.recurses()
+                && !concurrently
+                && catalog::relation(top).is_some_and(|top| top.is_partitioned);
+            let tables = if recurses { inheritance::lock_tree(top, lock) } else { vec![top] };
+            for table in tables.into_iter().filter_map(|table| Relation::open(table, lock)) {
                 definition::check_table(&table)?;
-                log::attach_trigger(schema, &table);
+                log::attach_triggers(schema, &table);
                 note(Note::Table(table.oid()));
             }
         }
@@ -65,8 +83,28 @@ pub fn before(call: &Call) -> Result<Option<Value>> {
             }
         }
         Statement::RenameEnumValue { ty } => note(Note::Type(ty)),
-        Statement::AlterTable => {
-            ALTERING.with_borrow_mut(|open| open.push(Subtransaction::current()))
+        Statement::AlterTable { relation, action } => {
+            ALTERING.with_borrow_mut(|open| open.push(Subtransaction::current()));
+            match action {
+                Action::Detach { partition, concurrently } => {
+                    let indexes = statements::detach(schema, &relation, &partition, concurrently)?;
+                    indexes.into_iter().map(Note::Shrinking).for_each(note);
+                }
+                Action::SetOptions(changes) => statements::set_options(schema, &relation, changes)?,
+                _ => {}
+            }
+        }
+        Statement::DropTables(tables) => {
+            statements::drop_tables(schema, &tables)?
+                .into_iter()
+                .map(Note::Shrinking)
+                .for_each(note);
+        }
+        Statement::Refresh(view) if Some(view.peek()) == metarow::relation() => {
+            return Err(Error::new(ErrorKind::Unsupported, "cannot refresh psi.secrets")
+                .with_detail(
+                    "It holds the secrets of partitioned psi indexes, not a query's rows.",
+                ));
         }
         _ => {}
     }
@@ -77,8 +115,12 @@ pub fn before(call: &Call) -> Result<Option<Value>> {
 pub fn after(call: &Call) -> Result<Option<Value>> {
     let mut altering = ALTERING.take();
     altering.retain(|began| began.is_active());
-    if matches!(Statement::of(call)?, Statement::AlterTable) {
+    if let Statement::AlterTable { action, .. } = Statement::of(call)? {
         altering.pop();
+        // The hook does not hear of an index that is attached.
+        if let Action::Attach { partition } = action {
+            note(Note::Changed(ObjectChange::Relation(partition.peek())));
+        }
     }
     let is_outermost = altering.is_empty();
     ALTERING.set(altering);
@@ -95,8 +137,13 @@ pub fn object_changed(change: ObjectChange) {
     if Schema::find().is_some_and(|schema| schema.is_psi_index(index))
         && let Some((table, info)) = catalog::table_of_index(index).zip(catalog::relation(index))
     {
-        note(Note::DroppedIndex { index, table, name: info.name, concurrently });
+        let root = partitions::root_of(index);
+        note(Note::DroppedIndex { index, table, name: info.name, root, concurrently });
     }
+}
+
+pub fn partition_indexed(table: Oid) {
+    note(Note::IndexedPartition(table));
 }
 
 pub fn transaction_ending(stage: Stage) -> Result<()> {
@@ -122,17 +169,29 @@ fn note(note: Note) {
 
 fn settle() -> Result<()> {
     let notes = NOTES.take();
-    // pg_upgrade creates the extension's tables among the others, and fills them afterwards.
-    if notes.is_empty() || session::is_binary_upgrade() {
+    if notes.is_empty() {
         return Ok(());
     }
     session::next_command();
     let Some(schema) = Schema::find() else { return Ok(()) };
-    let mut retyped = Vec::new();
+    // pg_upgrade creates the extension's tables among the others, and fills them afterwards.
+    if session::is_binary_upgrade() {
+        attach_triggers_for_upgrade(schema, &notes);
+        return Ok(());
+    }
+    let (mut retyped, mut stale) = (Vec::new(), Stale::default());
     for item in notes {
         match item {
             Note::Changed(ObjectChange::Relation(index)) if schema.is_psi_index(index) => {
-                check_index(schema, index)?
+                check_index(schema, index, &mut stale)?
+            }
+            Note::Changed(ObjectChange::Parent { child, parent }) => {
+                for index in partitions::covering(parent) {
+                    stale.add(index, Rebuild::IfNeeded);
+                }
+                for index in indexes_of(schema, child) {
+                    check_index(schema, index, &mut stale)?;
+                }
             }
             Note::Changed(ObjectChange::Columns(relation)) => {
                 retyped.extend(catalog::relation(relation).map(|info| info.row_type));
@@ -141,33 +200,73 @@ fn settle() -> Result<()> {
                 if let Some(table) = catalog::table_of_trigger(trigger).and_then(open_table)
                     && !schema.indexes_of(&table).is_empty()
                 {
-                    log::attach_trigger(schema, &table);
+                    log::attach_triggers(schema, &table);
                 }
             }
             Note::Changed(_) => {}
-            Note::DroppedIndex { index, table, ref name, concurrently } => {
+            Note::DroppedIndex { index, table, ref name, root, concurrently } => {
                 if !schema.is_psi_index(index) {
                     sweep_storage(schema, index);
                     grants::forget_index(schema, table, name);
                     release_table(schema, table);
+                    if root != index {
+                        stale.add(root, Rebuild::IfNeeded);
+                    } else {
+                        retire_replacements(schema, table);
+                    }
                 } else if concurrently {
                     note(item);
                 }
             }
             Note::Table(table) => release_table(schema, table),
             Note::Type(ty) => retyped.push(ty),
+            Note::IndexedPartition(table) => {
+                for index in statements::due_for_reindex(table) {
+                    stale.add(index, Rebuild::Always);
+                }
+            }
+            Note::Shrinking(index) => stale.add(index, Rebuild::IfNeeded),
         }
     }
-    rebuild_for_types(schema, &retyped);
-    Ok(())
+    rebuild_for_types(schema, &retyped, &mut stale);
+    let mut stale = stale.0.into_iter().filter(|&(index, _)| schema.is_psi_index(index.into()));
+    stale.try_for_each(|(index, rebuild)| partitions::refresh(schema, index.into(), rebuild))
+}
+
+impl Stale {
+    fn add(&mut self, index: Oid, rebuild: Rebuild) {
+        let due = self.0.entry(partitions::root_of(index).to_u32()).or_insert(rebuild);
+        *due = rebuild.max(*due);
+    }
+}
+
+/// A partitioned table has no build to give it its triggers, and no event trigger runs yet.
+fn attach_triggers_for_upgrade(schema: Schema, notes: &[Note]) {
+    for note in notes {
+        if let Note::Changed(ObjectChange::Relation(index)) = *note
+            && schema.is_psi_index(index)
+            && let Some(table) = catalog::table_of_index(index).and_then(open_table)
+        {
+            log::attach_triggers(schema, &table);
+        }
+    }
 }
 
 /// Refuses a definition that could not be built, and builds an index that has no storage:
-/// `ALTER COLUMN TYPE` can give an index a new OID without building it.
-fn check_index(schema: Schema, index: Oid) -> Result<()> {
+/// `ALTER COLUMN TYPE` can give an index a new OID without building it, and a detached
+/// partition's index has had none.
+fn check_index(schema: Schema, index: Oid, stale: &mut Stale) -> Result<()> {
     let Some(open) = OpenIndex::lock(schema, index) else { return Ok(()) };
     definition::check_table(&open.table)?;
     Definition::of(&open.relation)?;
+    if open.relation.is_partitioned() || open.relation.is_partition() {
+        if !open.relation.is_valid() {
+            // Its failed build has left nothing but a log.
+            partitions::retire(schema, index);
+        }
+        stale.add(index, Rebuild::IfNeeded);
+        return Ok(());
+    }
     if metapage::read(&open.relation).is_none() {
         // Writers log by the declared options until the build; none may straddle a change.
         Lock::AccessExclusive.acquire(index);
@@ -183,8 +282,23 @@ fn check_index(schema: Schema, index: Oid) -> Result<()> {
 
 fn release_table(schema: Schema, table: Oid) {
     if let Some(table) = open_table(table) {
-        log::detach_trigger(schema, &table);
+        log::detach_triggers(schema, &table);
     }
+}
+
+/// `REINDEX CONCURRENTLY` stores for a partition's new index until it is swapped for the old.
+fn retire_replacements(schema: Schema, table: Oid) {
+    if Statement::running_reindex().is_some() {
+        for index in indexes_of(schema, table) {
+            if catalog::relation(index).is_some_and(|info| info.is_partition) {
+                partitions::retire(schema, index);
+            }
+        }
+    }
+}
+
+fn indexes_of(schema: Schema, table: Oid) -> Vec<Oid> {
+    open_table(table).map_or(Vec::new(), |table| schema.indexes_of(&table))
 }
 
 fn open_table(table: Oid) -> Option<Relation> {
@@ -193,27 +307,32 @@ fn open_table(table: Oid) -> Option<Relation> {
 
 /// Removes the storage of a dropped index, and of any that went while event triggers were off.
 fn sweep_storage(schema: Schema, dropped: Oid) {
-    let mut indexes = storage::built_indexes(schema);
+    let mut indexes = [storage::built_indexes(schema), metarow::indexes()].concat();
     indexes.retain(|&index| index != dropped);
     for index in indexes.into_iter().chain([dropped]) {
         // Taking the lock also brings the caches up to date, hence the second look.
         let is_gone = || !schema.is_psi_index(index);
         if is_gone() && storage::write_lock(index).try_acquire() && is_gone() {
-            Storage::for_writing(schema, index, &Snapshot::latest()).clear();
-            session::next_command();
+            partitions::clear(schema, index);
         }
     }
 }
 
 /// The stored text of an INCLUDE value must be what deleting its row would log.
-fn rebuild_for_types(schema: Schema, types: &[Oid]) {
+fn rebuild_for_types(schema: Schema, types: &[Oid], stale: &mut Stale) {
     if types.is_empty() {
         return;
     }
     for index in storage::built_indexes(schema) {
         let columns = catalog::column_types(index);
-        if columns.iter().any(|column| types.iter().any(|&ty| column.contains(ty))) {
-            Relation::reindex(index);
+        if !columns.iter().any(|column| types.iter().any(|&ty| column.contains(ty))) {
+            continue;
+        }
+        match catalog::relation(index) {
+            Some(info) if info.is_partitioned || info.is_partition => {
+                stale.add(index, Rebuild::WithoutWriters);
+            }
+            _ => Relation::reindex(index),
         }
     }
 }

@@ -35,7 +35,7 @@ impl Definition {
     }
 }
 
-/// The storage is ordinary tables, so it can only mirror an ordinary table.
+/// The storage is ordinary tables, so it can only mirror permanent tables of this server.
 pub fn check_table(table: &Relation) -> Result<()> {
     table.unusual_kind().map_or(Ok(()), |kind| {
         Err(unsupported(format!("cannot have a psi index on \"{}\"", table.name()))

@@ -160,6 +160,14 @@ fn forget(schema: Schema, table: Oid, index: &str) {
     session::next_command();
 }
 
+/// Removes all of an index's grants, and returns whether it had any.
+pub fn revoke_all(schema: Schema, table: Oid, index: &str) -> bool {
+    change_lock(table).acquire();
+    let any = schema.rights().read().last(&Snapshot::latest(), &of_index(table, index), |_| ());
+    forget(schema, table, index);
+    any.is_some()
+}
+
 /// The index that a call's first argument names, the name of its grants, and the second's role.
 fn lock_for_change(call: &Call) -> Result<(OpenIndex, String, Oid)> {
     let open = OpenIndex::lock_as_owner(call.required(0, "index")?.oid())?;

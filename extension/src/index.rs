@@ -1,13 +1,15 @@
 //! An open psi index, and the conditions under which a snapshot of its storage is right.
 
 use pgpsi::codec::{Reader, Writer};
-use pgpsi::store::Index;
+use pgpsi::store::{BuildId, Index};
 use pgpsi::{Error, ErrorKind, Result};
 use zeroize::Zeroizing;
 
 use crate::errors::State;
+use crate::leaves::{Difference, Leaves};
 use crate::pg::relation::IndexColumn;
-use crate::pg::{Lock, Oid, Relation, Snapshot, catalog, metapage, session, trigger};
+use crate::pg::{Lock, Oid, Relation, Snapshot};
+use crate::pg::{catalog, inheritance, metapage, metarow, session, trigger};
 use crate::schema::Schema;
 use crate::storage::{self, Storage};
 
@@ -27,10 +29,18 @@ pub struct OpenIndex {
 impl Metadata {
     /// `None` until a build has written it.
     pub fn read(index: &Relation) -> Result<Option<Self>> {
-        let Some(bytes) = metapage::read(index) else { return Ok(None) };
-        let mut reader = Reader::stored(&bytes);
+        metapage::read(index).map(|bytes| Self::decode(&bytes)).transpose()
+    }
+
+    /// The same for a partitioned index, which it does not lock.
+    pub fn of_partitioned(index: Oid) -> Result<Option<Self>> {
+        metarow::read(index).map(|bytes| Self::decode(&bytes)).transpose()
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self> {
+        let mut reader = Reader::stored(bytes);
         let scale = reader.option(Reader::u16)?.map(|scale| scale as i16);
-        Ok(Some(Self { scale, index: Index::decode(reader.rest())? }))
+        Ok(Self { scale, index: Index::decode(reader.rest())? })
     }
 
     pub fn encode(&self) -> Zeroizing<Vec<u8>> {
@@ -68,11 +78,17 @@ impl OpenIndex {
                 format!("must be owner of index \"{}\"", info.name),
             ));
         }
-        Self::lock(schema, index).ok_or_else(missing)
+        let open = Self::lock(schema, index).ok_or_else(missing)?;
+        require_whole(&open.relation).map(|()| open)
     }
 
     pub fn oid(&self) -> Oid {
         self.relation.oid()
+    }
+
+    /// `None` unless the index is partitioned.
+    pub fn leaves(&self) -> Option<Leaves> {
+        self.relation.is_partitioned().then(|| Leaves { schema: self.schema, index: self.oid() })
     }
 
     /// The INCLUDE columns.
@@ -88,6 +104,16 @@ impl OpenIndex {
         Metadata::read(&self.relation)?.ok_or_else(|| self.needs_reindex("It has not been built."))
     }
 
+    pub fn has_build(&self, build: BuildId) -> bool {
+        self.metadata().is_ok_and(|now| now.index.build == build)
+    }
+
+    /// Whether a query that began on that build may go on. A partitioned index is rebuilt without
+    /// waiting for its queries, whose snapshots keep the old blocks.
+    pub fn still_serves(&self, build: BuildId) -> bool {
+        self.leaves().is_some() || self.has_build(build)
+    }
+
     pub fn storage<'a>(&self, snapshot: &'a Snapshot) -> Storage<'a> {
         Storage::for_reading(self.schema, self.oid(), snapshot)
     }
@@ -97,7 +123,9 @@ impl OpenIndex {
     /// If that is from before the build, READ COMMITTED allows a later one.
     pub fn statement_snapshot(&self, index: &Index) -> Result<Snapshot> {
         let mut snapshot = Snapshot::of_statement();
-        if self.check_snapshot(index, &snapshot).is_err() {
+        if self.check_snapshot(index, &snapshot).is_err()
+            || self.leaves().is_some_and(|leaves| leaves.changed_since(&snapshot))
+        {
             snapshot = Snapshot::of_transaction();
             self.check_snapshot(index, &snapshot)?;
         }
@@ -124,30 +152,60 @@ impl OpenIndex {
             {
                 Err(too_old().with_hint("Commit the build first, or use READ COMMITTED."))
             }
-            Some(_) => Ok(()),
+            Some(_) => self.check_leaves(snapshot),
             None if build(&Snapshot::latest()).is_some() => {
                 Err(too_old().with_hint("Retry the transaction."))
+            }
+            None if !self.has_build(index.build) => {
+                let message = format!("index \"{}\" has just been rebuilt", self.relation.name());
+                Err(Error::new(ErrorKind::Changed, message).with_hint("Retry the transaction."))
             }
             None => Err(self.needs_reindex("Its storage is missing.")),
         }
     }
 
+    /// A transaction that keeps its snapshot would see its own changes to the latest partitions
+    /// beside the storage of others.
+    fn check_leaves(&self, snapshot: &Snapshot) -> Result<()> {
+        let hint = match self.leaves().filter(|_| session::keeps_one_snapshot()) {
+            Some(leaves) if leaves.changed_in_this_transaction() => {
+                "Commit the change first, or use READ COMMITTED."
+            }
+            Some(leaves) if leaves.changed_since(snapshot) => "Retry the transaction.",
+            _ => return Ok(()),
+        };
+        let message = format!(
+            "the partitions of index \"{}\" changed after this transaction's snapshot",
+            self.relation.name()
+        );
+        Err(Error::new(ErrorKind::Changed, message).with_hint(hint))
+    }
+
     /// Why the blocks and the log may not add up to the table, if there is a reason.
     pub fn defect(&self, index: &Index) -> Option<&'static str> {
-        let trigger = trigger::find(&self.table, self.schema.log_change());
         if !self.relation.is_valid() {
             Some("A concurrent build or drop has not finished.")
-        } else if !trigger.is_some_and(|trigger| trigger.fires_always) {
-            Some("Its table's trigger is disabled.")
         } else if !index.layout.key.rules_are_current() {
             Some("Its keys were normalised under other versions of the rules.")
+        } else if let Some(leaves) = self.leaves() {
+            defect_of(leaves)
         } else {
-            None
+            let [(function, event), ..] = self.schema.triggers();
+            let trigger = trigger::find(&self.table, function, event);
+            let fires = trigger.is_some_and(|trigger| trigger.fires_always);
+            (!fires).then_some("Its table's trigger is disabled.")
         }
+    }
+
+    /// [`require_settled`] for every table whose rows the index counts.
+    pub fn require_settled(&self) -> Result<()> {
+        let leaves = self.leaves().map_or(Vec::new(), |leaves| leaves.tables(&Snapshot::latest()));
+        leaves.into_iter().chain([self.table.oid()]).try_for_each(require_settled)
     }
 
     /// The metadata of an index that may answer queries.
     pub fn ready_for_queries(&self) -> Result<Index> {
+        require_whole(&self.relation)?;
         if self.table.forces_row_security() {
             let message = format!(
                 "cannot query index \"{}\" under forced row security",
@@ -161,7 +219,7 @@ impl OpenIndex {
         if let Some(defect) = self.defect(&index) {
             return Err(self.needs_reindex(defect));
         }
-        require_settled(&self.table).map(|()| index)
+        self.require_settled().map(|()| index)
     }
 
     pub fn needs_reindex(&self, why: &str) -> Error {
@@ -173,15 +231,45 @@ impl OpenIndex {
 }
 
 /// In the middle of a write, the table is ahead of the log.
-pub fn require_settled(table: &Relation) -> Result<()> {
+pub fn require_settled(table: Oid) -> Result<()> {
     if !trigger::any_pending(table) {
         return Ok(());
     }
     let message =
-        format!("cannot use a psi index while \"{}\" has pending trigger events", table.name());
+        format!("cannot use a psi index while \"{}\" has pending trigger events", name_of(table));
     Err(State::ObjectInUse
         .error(message)
         .with_hint("Finish the statement that writes to it, and any deferred constraints, first."))
+}
+
+/// A partition's index holds nothing, and has no options or grants of its own.
+pub fn require_whole(index: &Relation) -> Result<()> {
+    if !index.is_partition() {
+        return Ok(());
+    }
+    let whole = name_of(inheritance::root(index.oid(), &Snapshot::latest()));
+    Err(State::WrongObjectType
+        .error(format!("\"{}\" is only a part of psi index \"{whole}\"", index.name()))
+        .with_hint("Name the index on the partitioned table."))
+}
+
+fn defect_of(leaves: Leaves) -> Option<&'static str> {
+    let snapshot = Snapshot::latest();
+    let Difference { missing, departed } = leaves.difference(&snapshot);
+    if !missing.is_empty() && storage::find_build(leaves.schema, leaves.index, &snapshot).is_none()
+    {
+        Some("A partition's index is yet to be attached with ALTER INDEX ... ATTACH PARTITION.")
+    } else if !missing.is_empty() || !departed.is_empty() {
+        Some("Its table's partitions have changed without it.")
+    } else if !trigger::all_fire(&leaves.tables(&snapshot), &leaves.schema.triggers(), &snapshot) {
+        Some("A partition's trigger is disabled.")
+    } else {
+        None
+    }
+}
+
+fn name_of(relation: Oid) -> String {
+    catalog::relation(relation).map(|info| info.name).unwrap_or_default()
 }
 
 pub fn not_a_psi_index(name: &str) -> Error {

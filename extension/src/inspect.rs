@@ -1,21 +1,24 @@
 //! What an owner can learn of an index: `psi.verify`, `psi.indexes` and `psi.normalize`.
 
 use pgpsi::key::{self, Rule};
-use pgpsi::store::{self, Index, Verifier};
+use pgpsi::store::{self, Index, Sign, Verifier};
 use pgpsi::{ErrorKind, Result};
 
-use crate::build;
+use crate::build::Source;
 use crate::definition::Definition;
 use crate::host::Work;
-use crate::index::{self, Metadata, OpenIndex};
+use crate::index::{Metadata, OpenIndex};
 use crate::pg::call::Row;
-use crate::pg::{Call, Snapshot, Value, catalog, encoding};
+use crate::pg::{Call, Lock, Snapshot, Value, catalog, encoding, inheritance};
 use crate::storage::Storage;
 
 /// `psi.verify`
 pub fn verify(call: &Call) -> Result<Vec<Row>> {
     let open = OpenIndex::lock_as_owner(call.required(0, "index")?.oid())?;
-    index::require_settled(&open.table)?;
+    open.require_settled()?;
+    if open.leaves().is_some() {
+        inheritance::lock_tree(open.table.oid(), Lock::AccessShare);
+    }
     let fault = |kind: &str, detail: &str| vec![Some(kind.into()), Some(detail.into())];
     // Judged first, since REINDEX CONCURRENTLY may retire the index during any wait.
     let defect = open.metadata().ok().and_then(|metadata| open.defect(&metadata.index));
@@ -23,13 +26,14 @@ pub fn verify(call: &Call) -> Result<Vec<Row>> {
         Ok(readable) => readable,
         Err(error) if error.kind() == ErrorKind::Changed => return Err(error),
         Err(error) => {
-            return Ok(vec![fault("unusable", error.detail().unwrap_or(error.message()))]);
+            let why = defect.or(error.detail()).unwrap_or(error.message());
+            return Ok(vec![fault("unusable", why)]);
         }
     };
     let mut verifier = Verifier::new(&index, &Work::Maintenance);
-    build::scan(&open.table, &open.relation, &index.layout, &snapshot, |_, row| {
-        verifier.push(row)
-    })?;
+    for source in Source::all(&open, &snapshot) {
+        source.scan(&index.layout, Sign::Insert, &snapshot, |_, row| verifier.push(row))?;
+    }
     let found = verifier.finish(&mut open.storage(&snapshot))?;
     Ok(defect
         .map(|defect| fault("unusable", defect))
@@ -112,11 +116,11 @@ fn figure(
     }
 }
 
-/// `None` if the index was dropped after the view listed it.
+/// `None` if the index was dropped, or became part of another, after the view listed it.
 fn listed_index(call: &Call) -> Result<Option<OpenIndex>> {
     let index = call.required(0, "index")?.oid();
     match OpenIndex::lock_as_owner(index) {
-        Err(_) if catalog::relation(index).is_none() => Ok(None),
+        Err(_) if catalog::relation(index).is_none_or(|info| info.is_partition) => Ok(None),
         open => open.map(Some),
     }
 }

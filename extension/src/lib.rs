@@ -25,9 +25,12 @@ mod host;
 mod index;
 mod inspect;
 mod keys;
+mod leaves;
 mod log;
 mod merge;
+mod method;
 mod options;
+mod partitions;
 mod pg;
 mod query;
 mod restore;
@@ -51,8 +54,9 @@ impl Module for PgPsi {
 
     fn transaction_ending(stage: Stage) -> pgpsi::Result<()> {
         deadline::transaction_ending(stage)?;
-        merge::transaction_ending(stage);
+        // DDL may log a partition's rows, which count towards a merge.
         ddl::transaction_ending(stage)?;
+        merge::transaction_ending(stage);
         // Last, since it takes a lock that other partners wait for.
         serve::transaction_ending(stage)
     }
@@ -61,8 +65,9 @@ impl Module for PgPsi {
 pg::hooks::export_module!(PgPsi);
 pg::worker::export_worker!(merge::merge_in_background);
 pg::call::sql_functions! {
-    value "psi_handler" => build::handler;
+    value "psi_handler" => method::handler;
     value "psi_log_change" => log::log_change;
+    value "psi_log_truncate" => partitions::log_truncate;
     value "psi_before_ddl" => ddl::before;
     value "psi_after_ddl" => ddl::after;
     value "psi_role_ref_in" => restore::read_role;

@@ -9,8 +9,9 @@ use pgpsi::{Error, ErrorKind, Result};
 use crate::changes::Encoder;
 use crate::definition::Definition;
 use crate::index::Metadata;
-use crate::pg::trigger::{self, Firing};
-use crate::pg::{Call, Lock, Oid, Relation, Value};
+use crate::leaves::Leaves;
+use crate::pg::trigger::{self, Event, Firing};
+use crate::pg::{Call, Lock, Oid, Relation, Snapshot, Value, inheritance};
 use crate::schema::{Schema, TableId};
 use crate::{merge, storage};
 
@@ -43,41 +44,60 @@ pub fn log_change(call: &Call) -> Result<Option<Value>> {
     Ok(None)
 }
 
-/// Makes sure that the table has the trigger, and that it fires.
-pub fn attach_trigger(schema: Schema, table: &Relation) {
-    let function = schema.log_change();
-    if trigger::find(table, function).is_some_and(|trigger| trigger.fires_always) {
-        return;
-    }
-    Lock::ShareRowExclusive.acquire(table.oid());
-    match trigger::find(table, function) {
-        Some(trigger) => trigger.enable_always(table),
-        None => trigger::create(table, function),
+/// Makes sure that the table has its triggers, and that they fire.
+pub fn attach_triggers(schema: Schema, table: &Relation) {
+    for (function, event) in schema.triggers() {
+        let is_needed = match event {
+            Event::Write => !table.is_partitioned(),
+            _ => table.is_partitioned() || table.is_partition(),
+        };
+        let find = || trigger::find(table, function, event);
+        if !is_needed || find().is_some_and(|trigger| trigger.fires_always) {
+            continue;
+        }
+        Lock::ShareRowExclusive.acquire(table.oid());
+        match find() {
+            Some(trigger) => trigger.enable_always(table),
+            None => trigger::create(table, function, event),
+        }
     }
 }
 
-/// Removes the trigger from a table that has no psi index.
+/// Removes the triggers from a table that has no psi index.
 ///
 /// `DROP INDEX CONCURRENTLY` promises not to block others, so if they are using the table the
-/// trigger stays, with nothing to do.
-pub fn detach_trigger(schema: Schema, table: &Relation) {
-    let idle = || {
-        trigger::find(table, schema.log_change()).filter(|_| schema.indexes_of(table).is_empty())
-    };
-    if idle().is_some()
-        && Lock::AccessExclusive.try_acquire(table.oid())
-        && let Some(trigger) = idle()
-    {
-        trigger.remove();
+/// triggers stay, with nothing to do.
+pub fn detach_triggers(schema: Schema, table: &Relation) {
+    for (function, event) in schema.triggers() {
+        let idle = || {
+            trigger::find(table, function, event).filter(|_| schema.indexes_of(table).is_empty())
+        };
+        if idle().is_some()
+            && Lock::AccessExclusive.try_acquire(table.oid())
+            && let Some(trigger) = idle()
+        {
+            trigger.remove();
+        }
     }
 }
 
 impl Logger {
     fn new(table: &Relation) -> Option<Self> {
         let schema = Schema::find()?;
-        let indexes = schema.indexes_of(table).into_iter().filter_map(|oid| {
-            let index = Relation::open(oid, Lock::RowExclusive)?;
-            Some((oid, Encoder::new(&index, layout(&index)?)))
+        let open = |index| Relation::open(index, Lock::RowExclusive);
+        let indexes: Vec<_> = schema.indexes_of(table).into_iter().filter_map(open).collect();
+        // One for all, since REINDEX CONCURRENTLY swaps a partition's indexes under no lock of ours.
+        let snapshot = table.is_partition().then(Snapshot::latest);
+        let indexes = indexes.iter().filter_map(|index| {
+            let root = snapshot.as_ref().map_or(index.oid(), |s| inheritance::root(index.oid(), s));
+            let layout = if root == index.oid() {
+                layout(index)?
+            } else if (Leaves { schema, index: root }).contains(table.oid(), snapshot.as_ref()?) {
+                Metadata::of_partitioned(root).ok()??.index.layout
+            } else {
+                return None;
+            };
+            Some((root, Encoder::new(index, layout)))
         });
         Some(Self { log: schema.log(), indexes: indexes.collect() })
     }

@@ -7,7 +7,7 @@ use pgpsi::store::{self, Index};
 use pgpsi::{Error, ErrorKind, Result};
 
 use crate::host::Work;
-use crate::index::{self, OpenIndex};
+use crate::index::OpenIndex;
 use crate::pg::hooks::Stage;
 use crate::pg::metapage::{self, MergeHint};
 use crate::pg::relation::{Activity, ActivityLock};
@@ -27,13 +27,13 @@ thread_local! {
 pub fn merge_now(call: &Call) -> Result<Option<Value>> {
     let open = OpenIndex::lock_as_owner(call.required(0, "index")?.oid())?;
     session::require_writable(c"psi.merge");
+    storage::write_lock(open.oid()).acquire();
     let index = open.metadata()?.index;
     if let Some(defect) = open.defect(&index) {
         return Err(open.needs_reindex(defect));
     }
     // A nested write may have logged the removal of a row whose insertion is still to be logged.
-    index::require_settled(&open.table)?;
-    storage::write_lock(open.oid()).acquire();
+    open.require_settled()?;
     merge(&open, &index).map(|()| Some(Value::void()))
 }
 

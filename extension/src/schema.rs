@@ -6,6 +6,7 @@ use pgpsi::Result;
 
 use crate::errors::State;
 use crate::pg::table::Table;
+use crate::pg::trigger::Event;
 use crate::pg::{Lock, Oid, Relation, catalog};
 
 pub const ACCESS_METHOD: &CStr = c"psi";
@@ -47,9 +48,13 @@ impl Schema {
         indexes
     }
 
-    /// The function of the trigger on indexed tables.
-    pub fn log_change(self) -> Oid {
-        catalog::function_in(self.oid, "log_change").expect("psi.log_change is missing")
+    /// The triggers that an indexed table may have. Only a table with rows needs the first, and
+    /// only one in a tree of partitions the others.
+    pub fn triggers(self) -> [(Oid, Event); 3] {
+        let [write, truncate] = ["log_change", "log_truncate"].map(|name| {
+            catalog::function_in(self.oid, name).unwrap_or_else(|| panic!("psi.{name} is missing"))
+        });
+        [(write, Event::Write), (truncate, Event::BeforeTruncate), (truncate, Event::AfterTruncate)]
     }
 
     pub fn builds(self) -> TableId {
@@ -62,6 +67,10 @@ impl Schema {
 
     pub fn log(self) -> TableId {
         self.table("log", None)
+    }
+
+    pub fn leaves(self) -> TableId {
+        self.table("leaves", Some("leaves_pkey"))
     }
 
     pub fn rights(self) -> TableId {

@@ -52,7 +52,7 @@ pub fn describe(call: &Call) -> Result<Option<Value>> {
     let _serving = Serving::begin(&target)?;
     let ready = target.lock()?;
     let rights = target.grant(&ready.open)?.rights;
-    let description = target.describe(&ready, rights, &Snapshot::latest())?;
+    let description = target.describe(&ready, rights, &ready.snapshot)?;
     Ok(Some(description.encode()[..].into()))
 }
 
@@ -115,11 +115,10 @@ impl Running {
         allowance.require_same_user()?;
         let _serving = Serving::begin(&allowance.target)?;
         let ready = allowance.target.lock()?;
-        let snapshot = Snapshot::latest();
-        let description = allowance.describe(&ready, &snapshot)?;
+        let description = allowance.describe(&ready)?;
         let (index, build) = (ready.open.oid(), ready.index.build);
         let server = Server::new(allowance.request.clone(), &description, ready.index)?;
-        Ok(Box::new(Self { allowance, server, index, build, snapshot }))
+        Ok(Box::new(Self { allowance, server, index, build, snapshot: ready.snapshot }))
     }
 
     fn respond(&mut self, message: &[u8]) -> Result<Vec<u8>> {
@@ -127,7 +126,7 @@ impl Running {
         let _serving = Serving::begin(&self.allowance.target)?;
         // The locks keep other sessions from changing the index, unless a savepoint released them.
         let open = OpenIndex::lock(Schema::get()?, self.index)
-            .filter(|open| open.metadata().is_ok_and(|now| now.index.build == self.build))
+            .filter(|open| open.still_serves(self.build))
             .ok_or_else(|| {
                 Error::new(ErrorKind::Changed, "the index was rebuilt or dropped during the query")
                     .with_hint("Run the query again.")

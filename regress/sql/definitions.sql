@@ -40,8 +40,6 @@ CREATE TABLE copied (LIKE early INCLUDING INDEXES);
 INSERT INTO copied VALUES ('q');
 SELECT test.agrees('copied_key_idx', test.letters());
 
-CREATE INDEX ON parted USING psi (key);
-CREATE TABLE refused (LIKE early INCLUDING INDEXES) PARTITION BY LIST (key);
 CREATE TEMP TABLE refused (LIKE early INCLUDING INDEXES);
 CREATE UNLOGGED TABLE unlogged (key text);
 CREATE INDEX ON unlogged USING psi (key);

@@ -46,6 +46,31 @@ impl Progress {
         // SAFETY: the parameter's number is one of PostgreSQL's own.
         unsafe { pg_sys::pgstat_progress_update_param(self as i32, value as i64) }
     }
+
+    /// Shows a build that PostgreSQL itself has not started.
+    pub fn of_build<T>(table: &Relation, index: &Relation, build: impl FnOnce() -> T) -> T {
+        let figures = [
+            (pg_sys::PROGRESS_CREATEIDX_COMMAND, pg_sys::PROGRESS_CREATEIDX_COMMAND_CREATE),
+            (pg_sys::PROGRESS_CREATEIDX_INDEX_OID.to_u32(), index.oid().to_u32()),
+            (
+                pg_sys::PROGRESS_CREATEIDX_ACCESS_METHOD_OID.to_u32(),
+                super::catalog::access_method_of(index.oid()).to_u32(),
+            ),
+            (pg_sys::PROGRESS_CREATEIDX_PHASE, pg_sys::PROGRESS_CREATEIDX_PHASE_BUILD),
+        ];
+        // SAFETY: the parameters' numbers are PostgreSQL's own, and an abort ends the command.
+        unsafe {
+            let command = pg_sys::ProgressCommandType::PROGRESS_COMMAND_CREATE_INDEX;
+            pg_sys::pgstat_progress_start_command(command, table.oid());
+            for (figure, value) in figures {
+                pg_sys::pgstat_progress_update_param(figure as i32, value.into());
+            }
+            Self::Phase.report(0);
+            let result = build();
+            pg_sys::pgstat_progress_end_command();
+            result
+        }
+    }
 }
 
 /// What the access method's handler returns.

@@ -15,6 +15,9 @@ pub struct RelationInfo {
     pub schema: Oid,
     pub owner: Oid,
     pub row_type: Oid,
+    /// Whether the table or index has partitions in place of a file.
+    pub is_partitioned: bool,
+    pub is_partition: bool,
 }
 
 pub fn relation(oid: Oid) -> Option<RelationInfo> {
@@ -26,6 +29,8 @@ pub fn relation(oid: Oid) -> Option<RelationInfo> {
             schema: row.relnamespace,
             owner: row.relowner,
             row_type: row.reltype,
+            is_partitioned: super::relation::is_partitioned(row),
+            is_partition: row.relispartition,
         })
     }
 }

@@ -1,14 +1,14 @@
 //! How this library is loaded, and how it hears of DDL and of a transaction's end.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::OnceLock;
 
-use pgpsi::{Error, Result};
-use pgrx::pg_sys::{self, NodeTag, ObjectAccessType, Oid, XactEvent};
+use pgpsi::Result;
+use pgrx::pg_sys::{self, ObjectAccessType, Oid, XactEvent};
 
 use super::call::enter;
-use super::{Call, Lock, encoding};
+use super::inheritance;
 
 static NEXT_HOOK: OnceLock<pg_sys::object_access_hook_type> = OnceLock::new();
 
@@ -37,6 +37,8 @@ pub enum ObjectChange {
     Columns(Oid),
     /// A trigger was altered.
     Trigger(Oid),
+    /// A table became a partition or a child of another, or ceased to be one.
+    Parent { child: Oid, parent: Oid },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -124,6 +126,12 @@ unsafe extern "C-unwind" fn object_access<M: Module>(
             ObjectChange::Columns(object)
         }
         (OAT_POST_ALTER, pg_sys::TriggerRelationId, _) => ObjectChange::Trigger(object),
+        (OAT_POST_ALTER, inheritance::CATALOG, _) => {
+            // SAFETY: this is the argument that goes with an alteration.
+            let parent =
+                unsafe { (*argument.cast::<pg_sys::ObjectAccessPostAlter>()).auxiliary_id };
+            ObjectChange::Parent { child: object, parent }
+        }
         _ => return,
     };
     enter(|| {
@@ -141,98 +149,4 @@ unsafe extern "C-unwind" fn transaction_event<M: Module>(event: XactEvent::Type,
         _ => return,
     };
     enter(|| M::transaction_ending(stage));
-}
-
-/// The statements for which an event trigger has work of its own.
-pub enum Statement<'a> {
-    CreateIndex { table: RelationName<'a>, method: &'a CStr, concurrently: bool },
-    RenameRelation { relation: RelationName<'a>, new_name: String },
-    RenameEnumValue { ty: Oid },
-    AlterTable,
-    Other,
-}
-
-/// A relation as a statement names it.
-pub struct RelationName<'a>(&'a pg_sys::RangeVar);
-
-impl<'a> Statement<'a> {
-    /// The statement that fired an event trigger.
-    pub fn of(call: &'a Call) -> Result<Self> {
-        // SAFETY: each node is cast to the type that its tag names, and lives as long as the call.
-        unsafe {
-            let context = (*call.0).context;
-            if !pgrx::is_a(context, NodeTag::T_EventTriggerData) {
-                return Err(Error::remote("39P03", "function was not called by an event trigger"));
-            }
-            let node = (*context.cast::<pg_sys::EventTriggerData>()).parsetree;
-            Ok(match (*node).type_ {
-                NodeTag::T_IndexStmt => Self::create_index(&*node.cast()),
-                NodeTag::T_RenameStmt => Self::rename(&*node.cast()),
-                NodeTag::T_AlterEnumStmt => Self::alter_enum(&*node.cast()),
-                NodeTag::T_AlterTableStmt => Self::AlterTable,
-                _ => Self::Other,
-            })
-        }
-    }
-
-    fn create_index(statement: &'a pg_sys::IndexStmt) -> Self {
-        // SAFETY: the grammar sets both.
-        let (table, method) =
-            unsafe { (&*statement.relation, CStr::from_ptr(statement.accessMethod)) };
-        Self::CreateIndex { table: RelationName(table), method, concurrently: statement.concurrent }
-    }
-
-    fn rename(statement: &'a pg_sys::RenameStmt) -> Self {
-        use pg_sys::ObjectType::{OBJECT_INDEX, OBJECT_TABLE};
-        if !matches!(statement.renameType, OBJECT_INDEX | OBJECT_TABLE) {
-            return Self::Other;
-        }
-        // SAFETY: the grammar sets both for these kinds of object.
-        let (relation, new_name) =
-            unsafe { (&*statement.relation, encoding::from_c_string(statement.newname)) };
-        Self::RenameRelation { relation: RelationName(relation), new_name }
-    }
-
-    fn alter_enum(statement: &pg_sys::AlterEnumStmt) -> Self {
-        if statement.oldVal.is_null() {
-            return Self::Other;
-        }
-        // SAFETY: the grammar sets the name, which is resolved as the statement resolves it.
-        let ty = unsafe {
-            pg_sys::typenameTypeId(
-                ptr::null_mut(),
-                pg_sys::makeTypeNameFromNameList(statement.typeName),
-            )
-        };
-        Self::RenameEnumValue { ty }
-    }
-}
-
-impl RelationName<'_> {
-    /// Takes no lock, so the answer may be out of date at once.
-    pub fn peek(&self) -> Oid {
-        self.resolve(pg_sys::NoLock as i32, None)
-    }
-
-    /// Locks the relation if it exists, after raising an error unless the user owns it.
-    pub fn lock_as_owner(&self, lock: Lock) -> Oid {
-        unsafe extern "C-unwind" {
-            // Not through pgrx's wrapper, whose panic would have to cross C frames.
-            fn RangeVarCallbackOwnsRelation(
-                _: *const pg_sys::RangeVar,
-                _: Oid,
-                _: Oid,
-                _: *mut c_void,
-            );
-        }
-        self.resolve(lock as i32, Some(RangeVarCallbackOwnsRelation))
-    }
-
-    fn resolve(&self, lock: i32, check: pg_sys::RangeVarGetRelidCallback) -> Oid {
-        let missing_ok = pg_sys::RVROption::RVR_MISSING_OK;
-        // SAFETY: the name is a valid node, and the check takes no argument.
-        unsafe {
-            pg_sys::RangeVarGetRelidExtended(self.0, lock, missing_ok, check, ptr::null_mut())
-        }
-    }
 }

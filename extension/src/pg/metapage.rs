@@ -1,4 +1,4 @@
-//! The only page of a psi index's own file.
+//! The only page of a psi index's own file. For a partitioned index, [`metarow`] stands in.
 //!
 //! It holds bytes that a build writes once, through the WAL, and two counters that are only
 //! hints: they are not logged, and a rollback does not undo them.
@@ -6,7 +6,7 @@
 use pgrx::pg_sys;
 use zeroize::Zeroizing;
 
-use super::Relation;
+use super::{Relation, metarow};
 
 /// "psi" and the version of the page's format.
 const MAGIC: u32 = u32::from_be_bytes(*b"psi\x01");
@@ -32,6 +32,9 @@ struct Contents {
 
 /// Writes the page of an index whose file is empty.
 pub fn create(index: &Relation, bytes: &[u8], hint: MergeHint) {
+    if index.is_partitioned() {
+        return metarow::write(index.oid(), bytes, hint);
+    }
     assert!(bytes.len() <= CAPACITY_BYTES && index.block_count() == 0);
     let buffer = Buffer::lock(index, pg_sys::InvalidBlockNumber, pg_sys::BUFFER_LOCK_EXCLUSIVE);
     // SAFETY: the registered page is a private copy, larger than its header and the contents,
@@ -55,6 +58,9 @@ pub fn create(index: &Relation, bytes: &[u8], hint: MergeHint) {
 
 /// What the build wrote; `None` before it has, or if the page is not ours.
 pub fn read(index: &Relation) -> Option<Zeroizing<Vec<u8>>> {
+    if index.is_partitioned() {
+        return metarow::read(index.oid());
+    }
     let buffer = Buffer::lock_existing(index, pg_sys::BUFFER_LOCK_SHARE)?;
     // SAFETY: the buffer is pinned and locked, and any bytes are valid contents.
     let contents = unsafe { &*buffer.contents() };
@@ -64,6 +70,9 @@ pub fn read(index: &Relation) -> Option<Zeroizing<Vec<u8>>> {
 
 /// Changes the hint, if the index has its page.
 pub fn update_hint<T>(index: &Relation, update: impl FnOnce(&mut MergeHint) -> T) -> Option<T> {
+    if index.is_partitioned() {
+        return metarow::update_hint(index.oid(), update);
+    }
     let buffer = Buffer::lock_existing(index, pg_sys::BUFFER_LOCK_EXCLUSIVE)?;
     // SAFETY: the buffer is pinned and locked exclusively, and any bytes are valid contents.
     unsafe {

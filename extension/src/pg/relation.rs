@@ -138,19 +138,40 @@ impl Relation {
         self.class().relforcerowsecurity
     }
 
-    pub fn block_count(&self) -> u32 {
+    /// Whether the table or index has partitions in place of a file.
+    pub fn is_partitioned(&self) -> bool {
+        is_partitioned(self.class())
+    }
+
+    pub fn is_partition(&self) -> bool {
+        self.class().relispartition
+    }
+
+    /// Raises an error if a running statement or a cursor uses the table too, or it has pending
+    /// trigger events.
+    pub fn require_unused(&self, action: &std::ffi::CStr) {
         // SAFETY: the relation is open.
+        unsafe { pg_sys::CheckTableNotInUse(self.0, action.as_ptr()) }
+    }
+
+    pub fn block_count(&self) -> u32 {
+        assert!(!self.is_partitioned());
+        // SAFETY: the relation is open, and has a file.
         unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.0, pg_sys::ForkNumber::MAIN_FORKNUM) }
     }
 
-    /// What the relation is, in the plural, unless it is an ordinary permanent table.
+    /// What the relation is, in the plural, unless it is a permanent table.
     pub fn unusual_kind(&self) -> Option<&'static str> {
-        match (self.class().relkind as u8, self.class().relpersistence as u8) {
-            (pg_sys::RELKIND_RELATION, pg_sys::RELPERSISTENCE_PERMANENT) => None,
-            (pg_sys::RELKIND_RELATION, pg_sys::RELPERSISTENCE_TEMP) => Some("temporary tables"),
-            (pg_sys::RELKIND_RELATION, _) => Some("unlogged tables"),
-            (pg_sys::RELKIND_PARTITIONED_TABLE, _) => Some("partitioned tables"),
-            (pg_sys::RELKIND_MATVIEW, _) => Some("materialized views"),
+        match self.class().relkind as u8 {
+            pg_sys::RELKIND_RELATION | pg_sys::RELKIND_PARTITIONED_TABLE => {
+                match self.class().relpersistence as u8 {
+                    pg_sys::RELPERSISTENCE_PERMANENT => None,
+                    pg_sys::RELPERSISTENCE_TEMP => Some("temporary tables"),
+                    _ => Some("unlogged tables"),
+                }
+            }
+            pg_sys::RELKIND_FOREIGN_TABLE => Some("foreign tables"),
+            pg_sys::RELKIND_MATVIEW => Some("materialized views"),
             _ => Some("relations other than tables"),
         }
     }
@@ -164,8 +185,10 @@ impl Relation {
     }
 
     /// Whether an index's build, if concurrent, has finished and its drop has not begun.
+    ///
+    /// A partitioned index has neither, and a parallel restore can leave a whole one unmarked.
     pub fn is_valid(&self) -> bool {
-        self.index().indisvalid
+        self.index().indisvalid || self.is_partitioned()
     }
 
     pub fn key_count(&self) -> usize {
@@ -230,7 +253,7 @@ impl Relation {
         unsafe { &*self.0 }
     }
 
-    fn class(&self) -> &pg_sys::FormData_pg_class {
+    pub(super) fn class(&self) -> &pg_sys::FormData_pg_class {
         // SAFETY: every entry has its pg_class row.
         unsafe { &*self.entry().rd_rel }
     }
@@ -239,6 +262,13 @@ impl Relation {
         // SAFETY: the pointer is the pg_index row, or null.
         unsafe { self.entry().rd_index.as_ref() }.expect("an index")
     }
+}
+
+pub(super) fn is_partitioned(class: &pg_sys::FormData_pg_class) -> bool {
+    matches!(
+        class.relkind as u8,
+        pg_sys::RELKIND_PARTITIONED_TABLE | pg_sys::RELKIND_PARTITIONED_INDEX
+    )
 }
 
 impl Drop for Relation {

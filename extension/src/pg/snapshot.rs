@@ -36,6 +36,17 @@ impl Snapshot {
         })
     }
 
+    /// Runs `body` with a copy as the snapshot that functions and TOAST go by.
+    pub fn while_active<T>(&self, body: impl FnOnce() -> T) -> T {
+        // SAFETY: the snapshot is valid, and after an error the abort pops the copy.
+        unsafe {
+            pg_sys::PushCopiedSnapshot(self.0);
+            let result = body();
+            pg_sys::PopActiveSnapshot();
+            result
+        }
+    }
+
     /// Also sees, from now on, all that this transaction has written so far.
     pub fn include_own_writes(&self) {
         // SAFETY: a registered snapshot is a copy that lives until `drop`.

@@ -96,6 +96,17 @@ impl Table {
         }
     }
 
+    /// Inserts a row that logical decoding does not see, into a table that has no index.
+    pub(super) fn insert_undecoded(&self, values: &[Option<Value>]) {
+        let (table, options) = (self.relation.0, pg_sys::HEAP_INSERT_NO_LOGICAL as i32);
+        // SAFETY: the tuple has the table's shape.
+        unsafe {
+            let tuple = form_tuple(self.relation.entry().rd_att, values);
+            let command = pg_sys::GetCurrentCommandId(true);
+            pg_sys::heap_insert(table, tuple, command, options, std::ptr::null_mut());
+        }
+    }
+
     /// Goes backwards through the index, or else through the whole table.
     fn scan<T>(
         &self,
@@ -155,6 +166,27 @@ impl Row<'_> {
     pub fn delete(&self) {
         // SAFETY: the tuple is one of this table's.
         unsafe { pg_sys::CatalogTupleDelete(self.table.relation.0, &raw mut (*self.tuple).t_self) }
+    }
+
+    /// Changes a `bytea` of plain storage where it lies, as a hint: outside the WAL and the
+    /// transaction. The table must have been searched without an index.
+    pub(super) fn overwrite<T>(&self, column: i16, change: impl FnOnce(&mut [u8]) -> T) -> T {
+        let value = self.value(column);
+        let bytes = value.bytes();
+        let (start, length) = (bytes.as_ptr().cast_mut(), bytes.len());
+        // SAFETY: the scan keeps the page pinned. The bytes are checked to lie in it, and are
+        // changed under its exclusive lock.
+        unsafe {
+            let block = pgrx::itemptr::item_pointer_get_block_number(&(*self.tuple).t_self);
+            let buffer = pg_sys::ReadBuffer(self.table.relation.0, block);
+            let offset = start.addr().wrapping_sub(pg_sys::BufferGetPage(buffer).addr());
+            assert!(offset.saturating_add(length) <= pg_sys::BLCKSZ as usize);
+            pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_EXCLUSIVE as i32);
+            let result = change(std::slice::from_raw_parts_mut(start, length));
+            pg_sys::MarkBufferDirtyHint(buffer, true);
+            pg_sys::UnlockReleaseBuffer(buffer);
+            result
+        }
     }
 
     /// Replaces one column.

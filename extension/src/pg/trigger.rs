@@ -1,4 +1,4 @@
-//! Row triggers: their calls, and the internal one that an indexed table carries.
+//! Triggers: their calls, and the internal ones that an indexed table carries.
 
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
@@ -8,7 +8,8 @@ use pgpsi::{Error, Result};
 use pgrx::pg_sys::{self, Oid};
 
 use super::projection::TableRow;
-use super::{Call, Relation, Value, give_to_context, in_context, session, table};
+use super::table::{self, Row, Table, Where};
+use super::{Call, Lock, Relation, Snapshot, Value, give_to_context, in_context, session};
 
 const FIRES_ALWAYS: std::ffi::c_char = pg_sys::TRIGGER_FIRES_ALWAYS as _;
 
@@ -85,6 +86,45 @@ impl<'a> Firing<'a> {
     }
 }
 
+/// One firing of an internal `TRUNCATE` trigger.
+pub struct Truncation {
+    pub table: ManuallyDrop<Relation>,
+    pub is_done: bool,
+}
+
+impl Truncation {
+    /// The result must not outlive the call.
+    pub fn of(call: &Call) -> Result<Self> {
+        // SAFETY: the context is checked to be trigger data, whose relation the caller holds.
+        unsafe {
+            let context = (*call.0).context;
+            pgrx::is_a(context, pg_sys::NodeTag::T_TriggerData)
+                .then(|| &*context.cast::<pg_sys::TriggerData>())
+                .filter(|data| (*data.tg_trigger).tgisinternal)
+                .map(|data| Self {
+                    table: Relation::borrowed(data.tg_relation),
+                    is_done: data.tg_event & pg_sys::TRIGGER_EVENT_BEFORE == 0,
+                })
+                .ok_or_else(|| {
+                    Error::remote("39P01", "function was not called by an internal trigger")
+                })
+        }
+    }
+}
+
+/// When an internal trigger fires, as `pg_trigger.tgtype` says it.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub enum Event {
+    /// After each row is inserted, updated or deleted.
+    Write = pg_sys::TRIGGER_TYPE_ROW
+        | pg_sys::TRIGGER_TYPE_INSERT
+        | pg_sys::TRIGGER_TYPE_UPDATE
+        | pg_sys::TRIGGER_TYPE_DELETE,
+    BeforeTruncate = pg_sys::TRIGGER_TYPE_BEFORE | pg_sys::TRIGGER_TYPE_TRUNCATE,
+    AfterTruncate = pg_sys::TRIGGER_TYPE_TRUNCATE,
+}
+
 /// A table's internal trigger.
 pub struct Trigger {
     oid: Oid,
@@ -93,13 +133,16 @@ pub struct Trigger {
     pub fires_always: bool,
 }
 
-/// The table's internal trigger that calls `function`.
-pub fn find(table: &Relation, function: Oid) -> Option<Trigger> {
+/// The table's internal trigger that calls `function` at that event.
+pub fn find(table: &Relation, function: Oid, event: Event) -> Option<Trigger> {
     // SAFETY: the descriptor is null or lists `numtriggers` triggers, and is read at once.
     unsafe {
         let all = table.entry().trigdesc.as_ref()?;
         let all = std::slice::from_raw_parts(all.triggers, all.numtriggers as usize);
-        all.iter().find(|t| t.tgfoid == function && t.tgisinternal).map(|trigger| Trigger {
+        let is_wanted = |trigger: &&pg_sys::Trigger| {
+            trigger.tgfoid == function && trigger.tgtype == event as i16 && trigger.tgisinternal
+        };
+        all.iter().find(is_wanted).map(|trigger| Trigger {
             oid: trigger.tgoid,
             name: std::ffi::CStr::from_ptr(trigger.tgname).into(),
             fires_always: trigger.tgenabled == FIRES_ALWAYS,
@@ -107,16 +150,35 @@ pub fn find(table: &Relation, function: Oid) -> Option<Trigger> {
     }
 }
 
-/// Adds an internal trigger that always fires after a row is written, and goes with its function.
-pub fn create(table: &Relation, function: Oid) {
-    let events =
-        pg_sys::TRIGGER_TYPE_INSERT | pg_sys::TRIGGER_TYPE_UPDATE | pg_sys::TRIGGER_TYPE_DELETE;
+/// Whether each table has an internal trigger that always fires for each entry of `wanted`. The
+/// tables are neither opened nor locked.
+pub fn all_fire(tables: &[Oid], wanted: &[(Oid, Event)], snapshot: &Snapshot) -> bool {
+    let by_table = Some(pg_sys::TriggerRelidNameIndexId.into());
+    let triggers = Table::open(pg_sys::TriggerRelationId, by_table, Lock::AccessShare);
+    let firing = |row: &Row| {
+        let column = |number: u32| row.value(number as i16);
+        let fires = column(pg_sys::Anum_pg_trigger_tgisinternal).boolean()
+            && column(pg_sys::Anum_pg_trigger_tgenabled).datum.value() as u8
+                == pg_sys::TRIGGER_FIRES_ALWAYS;
+        let event = column(pg_sys::Anum_pg_trigger_tgtype).integer();
+        fires.then(|| (column(pg_sys::Anum_pg_trigger_tgfoid).oid(), event))
+    };
+    tables.iter().all(|&table| {
+        let of_table = Where::Equal(pg_sys::Anum_pg_trigger_tgrelid as i16, table.into());
+        let found = triggers.collect(snapshot, &[of_table], firing);
+        wanted.iter().all(|&(function, event)| found.contains(&Some((function, event as i64))))
+    })
+}
+
+/// Adds an internal trigger that always fires, and goes with its function.
+pub fn create(table: &Relation, function: Oid, event: Event) {
+    let (row, before) = (pg_sys::TRIGGER_TYPE_ROW, pg_sys::TRIGGER_TYPE_BEFORE);
     let mut statement = pg_sys::CreateTrigStmt {
         type_: pg_sys::NodeTag::T_CreateTrigStmt,
         trigname: c"psi_log_change".as_ptr().cast_mut(),
-        row: true,
-        timing: pg_sys::TRIGGER_TYPE_AFTER as i16,
-        events: events as i16,
+        row: event as u32 & row != 0,
+        timing: (event as u32 & before) as i16,
+        events: (event as u32 & !(row | before)) as i16,
         ..Default::default()
     };
     let none = Oid::INVALID;
@@ -143,14 +205,14 @@ pub fn create(table: &Relation, function: Oid) {
 }
 
 /// Whether this transaction has written rows of the table whose triggers have yet to fire.
-pub fn any_pending(table: &Relation) -> bool {
+pub fn any_pending(table: Oid) -> bool {
     // SAFETY: reads the transaction's queue of events.
-    unsafe { pg_sys::AfterTriggerPendingOnRel(table.oid()) }
+    unsafe { pg_sys::AfterTriggerPendingOnRel(table) }
 }
 
 impl Trigger {
     pub fn enable_always(&self, table: &Relation) {
-        let lock = super::Lock::ShareRowExclusive;
+        let lock = Lock::ShareRowExclusive;
         lock.acquire(table.oid());
         // SAFETY: the table is open and locked. Only a superuser may alter an internal trigger.
         session::as_user(pg_sys::BOOTSTRAP_SUPERUSERID.into(), || unsafe {

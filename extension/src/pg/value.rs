@@ -84,6 +84,10 @@ impl Value {
         Oid::from(self.datum.value() as u32)
     }
 
+    pub fn boolean(self) -> bool {
+        self.datum.value() as u8 != 0
+    }
+
     /// An integer, or a date's number of days.
     pub fn integer(self) -> i64 {
         let bits = self.datum.value();

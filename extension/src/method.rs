@@ -1,0 +1,63 @@
+//! The access method: all that it does is build.
+
+use std::ffi::CStr;
+
+use pgpsi::Result;
+
+use crate::build::{self, Source};
+use crate::definition::{self, Definition};
+use crate::host::BUILD_PHASES;
+use crate::options::Options;
+use crate::pg::access_method::{self, AccessMethod, RowCounts};
+use crate::pg::statement::Statement;
+use crate::pg::{Call, Relation, Snapshot, Value, catalog, session};
+use crate::schema::Schema;
+use crate::{ddl, index, log, storage};
+
+struct Psi;
+
+/// `psi.handler`
+pub fn handler(_: &Call) -> Result<Option<Value>> {
+    Ok(Some(access_method::routine::<Psi>()))
+}
+
+impl AccessMethod for Psi {
+    const PHASES: &[&CStr] = BUILD_PHASES;
+
+    fn build(table: &Relation, relation: &Relation) -> Result<RowCounts> {
+        let schema = Schema::get()?;
+        definition::check_table(table)?;
+        let definition = Definition::of(relation)?;
+        index::require_settled(table.oid())?;
+        log::attach_triggers(schema, table);
+        if session::is_binary_upgrade() {
+            return Ok(RowCounts::default());
+        }
+        if table.is_partition() {
+            ddl::partition_indexed(table.oid());
+        }
+        if relation.is_partition() || replaces_a_partition(schema, table, relation) {
+            return Ok(RowCounts::default());
+        }
+        storage::write_lock(relation.oid()).acquire();
+        session::next_command();
+        let source = Source { table: table.oid(), index: relation.oid() };
+        build::fill(schema, relation, definition, &[source], &Snapshot::latest())
+    }
+
+    fn check_options(options: &[String]) -> Result<()> {
+        Options::parse(options).map(drop)
+    }
+}
+
+/// Whether the index can only be what `REINDEX CONCURRENTLY` will swap for part of a partitioned
+/// index. Until then it looks like an index of its own.
+fn replaces_a_partition(schema: Schema, table: &Relation, index: &Relation) -> bool {
+    let mut others = schema.indexes_of(table);
+    others.retain(|&other| other != index.oid());
+    let is_partition = |other| catalog::relation(other).is_some_and(|info| info.is_partition);
+    !index.is_valid()
+        && Statement::running_reindex().is_some()
+        && !others.is_empty()
+        && others.into_iter().all(is_partition)
+}

@@ -1,0 +1,87 @@
+//! What a partitioned index, which has no file, has in place of a metapage: a row of `psi.secrets`.
+//!
+//! That is a materialized view that is never populated, so that no query, dump or publication
+//! reads it, and its rows bypass logical decoding. As with a page, a reader gets the latest
+//! version at any isolation level, and the hint is changed in place.
+
+use pgrx::pg_sys::{self, Oid};
+use zeroize::Zeroizing;
+
+use super::metapage::MergeHint;
+use super::table::{Table, Where};
+use super::{Lock, Relation, Snapshot, catalog, session};
+
+const INDEX: i16 = 1;
+const HINT: i16 = 2;
+const BYTES: i16 = 3;
+
+unsafe extern "C-unwind" {
+    fn SetMatViewPopulatedState(view: pg_sys::Relation, is_populated: bool);
+}
+
+/// The materialized view, if the extension is installed.
+pub fn relation() -> Option<Oid> {
+    catalog::relation_in(catalog::access_method(c"psi")?.1, "secrets")
+}
+
+/// Replaces the index's row.
+pub fn write(index: Oid, bytes: &[u8], hint: MergeHint) {
+    seal();
+    remove(index);
+    // SAFETY: a hint is integers without padding.
+    let hint: [u8; size_of::<MergeHint>()] = unsafe { std::mem::transmute(hint) };
+    let row = [index.into(), hint[..].into(), bytes.into()];
+    open(Lock::RowExclusive).insert_undecoded(&row.map(Some));
+    session::next_command();
+}
+
+pub fn remove(index: Oid) {
+    open(Lock::RowExclusive).delete(&Snapshot::latest(), &of(index));
+    session::next_command();
+}
+
+/// Every index that has a row.
+pub fn indexes() -> Vec<Oid> {
+    open(Lock::AccessShare).collect(&Snapshot::latest(), &[], |row| row.value(INDEX).oid())
+}
+
+pub fn read(index: Oid) -> Option<Zeroizing<Vec<u8>>> {
+    open(Lock::AccessShare)
+        .last(&Snapshot::latest(), &of(index), |row| row.value(BYTES).to_vec().into())
+}
+
+pub fn update_hint<T>(index: Oid, update: impl FnOnce(&mut MergeHint) -> T) -> Option<T> {
+    let mut update = Some(update);
+    open(Lock::AccessShare).last(&Snapshot::latest(), &of(index), |row| {
+        row.overwrite(HINT, |bytes| {
+            let update = update.take().filter(|_| bytes.len() == size_of::<MergeHint>())?;
+            let place = bytes.as_mut_ptr().cast::<MergeHint>();
+            // SAFETY: the bytes are as many as a hint has, and any are valid.
+            unsafe {
+                let mut hint = place.read_unaligned();
+                let result = update(&mut hint);
+                place.write_unaligned(hint);
+                Some(result)
+            }
+        })
+    })?
+}
+
+/// Undoes what a `REFRESH` did while the event trigger that refuses it was off.
+fn seal() {
+    let open = |lock| relation().and_then(|view| Relation::open(view, lock));
+    if open(Lock::AccessShare).is_some_and(|view| view.class().relispopulated)
+        && let Some(view) = open(Lock::AccessExclusive)
+    {
+        // SAFETY: the materialized view is open and locked, and the closure holds nothing.
+        unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| SetMatViewPopulatedState(view.0, false)) }
+    }
+}
+
+fn open(lock: Lock) -> Table {
+    Table::open(relation().expect("psi.secrets is missing"), None, lock)
+}
+
+fn of(index: Oid) -> [Where; 1] {
+    [Where::Equal(INDEX, index.into())]
+}
