@@ -86,12 +86,12 @@ fn interest(planner: Planner, rel: Rel) -> Interest {
 pub fn add_scans(planner: Planner, rel: Rel) {
     let foreign = rel.foreign().expect("a table of this wrapper");
     let (subject, lateral) = (foreign.subject(planner, rel), rel.lateral_relids());
-    rel.add_scan(planner, &lateral, ASSUMED_ROWS, [REFUSED_COST; 2]);
+    rel.scan(planner, &lateral, ASSUMED_ROWS, [0.0; 2]).price_out(REFUSED_COST).offer();
     for outer in outer_sets(subject) {
         let Some(source) = subject.key_source(&outer).filter(|s| !s.is_per_row(planner)) else {
             continue;
         };
-        rel.add_scan(planner, &outer, source.estimated_keys(), costs(&source));
+        rel.scan(planner, &outer, source.estimated_keys(), costs(&source)).offer();
     }
 }
 
@@ -133,7 +133,7 @@ pub fn joined(planner: Planner, join: &Join) {
     }
     for path in join.rel.paths().into_iter().filter(|path| path.cost() < REFUSED_COST) {
         if path.nested_loop().is_some_and(|join| fed_scans(planner, join).is_none()) {
-            path.add_cost(REFUSED_COST);
+            path.price_out(REFUSED_COST);
         }
     }
 }

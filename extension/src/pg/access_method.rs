@@ -80,6 +80,9 @@ pub fn routine<M: AccessMethod>() -> Value {
         amcanmulticol: true,
         amcaninclude: true,
         amusemaintenanceworkmem: true,
+        // It points to no tuple, so an update of its columns may still be heap-only.
+        #[cfg(not(feature = "pg15"))]
+        amsummarizing: true,
         ambuild: Some(build::<M>),
         ambuildempty: Some(build_empty),
         aminsert: Some(insert),

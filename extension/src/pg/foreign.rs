@@ -7,7 +7,7 @@ use std::ptr;
 use pgpsi::Result;
 use pgrx::pg_sys::{self, Oid, SysCacheIdentifier};
 
-use super::{Class, Type, Value, catalog, encoding, pointers, session};
+use super::{Class, Type, Value, catalog, encoding, pointers, session, versions};
 
 /// The options of one object, in their order.
 #[derive(Clone, Default, PartialEq)]
@@ -111,8 +111,7 @@ impl Server {
         unsafe {
             let name = encoding::c_string(name);
             let oid = pg_sys::get_foreign_server_oid(name, false);
-            let verdict =
-                pg_sys::pg_foreign_server_aclcheck(oid, session::user(), pg_sys::ACL_USAGE);
+            let verdict = versions::foreign_server_aclcheck(oid, session::user());
             pg_sys::aclcheck_error(verdict, pg_sys::ObjectType::OBJECT_FOREIGN_SERVER, name);
             Self::get(oid)
         }
@@ -190,7 +189,7 @@ pub fn literal(text: &str) -> String {
 pub fn parse_type(text: &str) -> Type {
     let (mut oid, mut modifier) = (Oid::INVALID, -1);
     // SAFETY: reads a C string into two locals.
-    unsafe { pg_sys::parseTypeString(encoding::c_string(text), &mut oid, &mut modifier, false) };
+    unsafe { versions::parse_type_string(encoding::c_string(text), &mut oid, &mut modifier) };
     Type::new(oid, modifier)
 }
 

@@ -34,6 +34,7 @@ pub mod timer;
 pub mod trigger;
 pub mod types;
 pub mod value;
+mod versions;
 pub mod worker;
 
 use std::ffi::c_void;

@@ -241,7 +241,7 @@ impl Relation {
         // SAFETY: takes its own locks. Index expressions may need an active snapshot.
         unsafe {
             pg_sys::PushActiveSnapshot(snapshot.0);
-            pg_sys::reindex_index(index, false, persistence, &mut options);
+            super::versions::reindex_index(index, persistence, &mut options);
             pg_sys::PopActiveSnapshot();
             pg_sys::CommandCounterIncrement();
         }

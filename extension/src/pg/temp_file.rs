@@ -35,11 +35,12 @@ impl Scratch for TempFile {
     fn append(&mut self, bytes: &[u8]) -> Result<u64> {
         let start = self.length;
         for step in bytes.chunks(STEP_BYTES) {
-            let (from, size) = (step.as_ptr().cast_mut().cast(), step.len() as i32);
+            let (from, size) = (step.as_ptr().cast_mut().cast(), step.len() as _);
             let event = pg_sys::WaitEventIO::WAIT_EVENT_BUFFILE_WRITE;
             // SAFETY: the file is open, and the slice is only read.
-            if unsafe { pg_sys::FileWrite(self.file, from, size, self.length as _, event) } != size
-            {
+            let moved =
+                unsafe { pg_sys::FileWrite(self.file, from, size, self.length as _, event) };
+            if usize::try_from(moved) != Ok(step.len()) {
                 return Err(failure("write to"));
             }
             self.length += step.len() as u64;
@@ -49,10 +50,11 @@ impl Scratch for TempFile {
 
     fn read_at(&mut self, mut offset: u64, buffer: &mut [u8]) -> Result<()> {
         for step in buffer.chunks_mut(STEP_BYTES) {
-            let (to, size) = (step.as_mut_ptr().cast(), step.len() as i32);
+            let (to, size) = (step.as_mut_ptr().cast(), step.len() as _);
             let event = pg_sys::WaitEventIO::WAIT_EVENT_BUFFILE_READ;
             // SAFETY: the file is open, and at most the slice is written.
-            if unsafe { pg_sys::FileRead(self.file, to, size, offset as _, event) } != size {
+            let moved = unsafe { pg_sys::FileRead(self.file, to, size, offset as _, event) };
+            if usize::try_from(moved) != Ok(step.len()) {
                 return Err(failure("read from"));
             }
             offset += step.len() as u64;

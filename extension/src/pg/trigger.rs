@@ -216,13 +216,7 @@ impl Trigger {
         lock.acquire(table.oid());
         // SAFETY: the table is open and locked. Only a superuser may alter an internal trigger.
         session::as_user(pg_sys::BOOTSTRAP_SUPERUSERID.into(), || unsafe {
-            pg_sys::EnableDisableTrigger(
-                table.0,
-                self.name.as_ptr(),
-                FIRES_ALWAYS,
-                false,
-                lock as i32,
-            );
+            super::versions::enable_trigger(table.0, self.name.as_ptr(), FIRES_ALWAYS, lock as i32);
         });
         session::next_command();
     }

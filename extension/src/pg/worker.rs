@@ -54,7 +54,7 @@ pub fn run(argument: Datum, main: fn(Oid) -> Result<()>) {
         unsafe {
             let extra = (*pg_sys::MyBgworkerEntry).bgw_extra;
             let database = u32::from_ne_bytes(std::array::from_fn(|i| extra[i] as u8));
-            pg_sys::pqsignal(pg_sys::SIGTERM as i32, Some(die));
+            super::versions::pqsignal(pg_sys::SIGTERM, Some(die));
             pg_sys::BackgroundWorkerUnblockSignals();
             pg_sys::BackgroundWorkerInitializeConnectionByOid(database.into(), Oid::INVALID, 0);
             for (name, value) in [

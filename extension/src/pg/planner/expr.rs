@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, c_int, c_void};
-use std::{mem, ptr};
+use std::ptr;
 
 use pgrx::pg_sys::{self, BoolExprType, NodeTag, Oid};
 
 use super::members;
 use crate::pg::call::enter;
-use crate::pg::{Type, allocate, list_of, pointers, text_form};
+use crate::pg::{Type, allocate, list_of, pointers, text_form, versions};
 
 /// A node of the query that is being planned.
 #[derive(Clone, Copy)]
@@ -137,7 +137,7 @@ impl Expr {
     /// How many elements the planner expects an array to have.
     pub fn estimated_length(self) -> f64 {
         // SAFETY: takes any expression of an array type.
-        unsafe { pg_sys::estimate_array_length(self.0) }.into()
+        unsafe { versions::estimate_array_length(self.0) }
     }
 
     /// Whether a second copy, elsewhere in the plan, would give the same values.
@@ -200,17 +200,12 @@ impl Expr {
     pub(super) fn rewritten(self, replacement: &dyn Fn(Self) -> Option<Self>) -> Self {
         type Node = *mut pg_sys::Node;
         unsafe extern "C-unwind" fn visit(node: Node, context: *mut c_void) -> Node {
-            // SAFETY: the context is the reference below. PostgreSQL declares the callback
-            // without its parameters, and calls it with these.
+            // SAFETY: the context is the reference below.
             enter(|| unsafe {
                 let replacement = *context.cast::<&dyn Fn(Expr) -> Option<Expr>>();
-                let visit = mem::transmute::<
-                    unsafe extern "C-unwind" fn(Node, *mut c_void) -> Node,
-                    unsafe extern "C-unwind" fn() -> Node,
-                >(visit);
                 Ok(match (!node.is_null()).then_some(Expr(node)).and_then(replacement) {
                     Some(replaced) => replaced.0,
-                    None => pg_sys::expression_tree_mutator(node, Some(visit), context),
+                    None => versions::expression_tree_mutator(node, visit, context),
                 })
             })
         }

@@ -13,7 +13,7 @@ use pgrx::pg_sys::{self, JoinType, NodeTag, Oid};
 pub use expr::{Aggregate, Expr, Shape};
 pub use path::{Join, NestedLoop, Path};
 
-use super::{allocate, pointers};
+use super::{allocate, pointers, versions};
 
 /// Relations, by their places in the range table.
 pub type Relids = BTreeSet<i32>;
@@ -88,12 +88,13 @@ impl Planner {
         found
     }
 
-    /// Returns the relations below the node.
+    /// Returns the relations at and below the node, less those that the planner found needless.
     fn walk_joins(self, node: *mut pg_sys::Node, found: &mut Vec<Existence>) -> Relids {
         // SAFETY: each node is cast to the type that its tag names.
         unsafe {
+            let kept = |place| &members(versions::query_relids(self.info())) & &[place].into();
             match (*node).type_ {
-                NodeTag::T_RangeTblRef => [(*node.cast::<pg_sys::RangeTblRef>()).rtindex].into(),
+                NodeTag::T_RangeTblRef => kept((*node.cast::<pg_sys::RangeTblRef>()).rtindex),
                 NodeTag::T_FromExpr => pointers((*node.cast::<pg_sys::FromExpr>()).fromlist)
                     .into_iter()
                     .flat_map(|item| self.walk_joins(item, found))
@@ -107,7 +108,7 @@ impl Planner {
                         let outside = &self.relids_in(Expr(join.quals)) - &inside;
                         found.push(Existence { is_negated, inside, outside });
                     }
-                    all
+                    &all | &kept(join.rtindex)
                 }
                 _ => Relids::new(),
             }
@@ -246,11 +247,11 @@ impl Rel {
     pub fn whole_row_is_only_kept(self, planner: Planner) -> bool {
         // SAFETY: a table has its entry in the array, and the marks are `PlanRowMark`s.
         unsafe {
-            let entry = &**planner.info().simple_rte_array.add(self.place() as usize);
+            let entry = *planner.info().simple_rte_array.add(self.place() as usize);
             let whole_row = -pg_sys::FirstLowInvalidHeapAttributeNumber;
             let marks = pointers::<pg_sys::PlanRowMark>(planner.info().rowMarks);
             self.info().top_parent_relids.is_null()
-                && !members(entry.selectedCols).contains(&whole_row)
+                && !members(versions::selected_columns(planner.query(), entry)).contains(&whole_row)
                 && marks.into_iter().any(|mark| (*mark).rti == self.info().relid)
         }
     }

@@ -7,7 +7,7 @@ use pgrx::pg_sys::{self, NodeTag};
 use super::callbacks::{self, AGGREGATE_PATH, BATCH_PATH};
 use super::{Expr, Planner, Rel, Relids, bitmap, members};
 use crate::pg::executor::private;
-use crate::pg::{allocate, list_of, pointers};
+use crate::pg::{allocate, list_of, pointers, versions};
 
 /// One way to produce a relation's rows.
 #[derive(Clone, Copy)]
@@ -75,28 +75,12 @@ impl Rel {
         (!path.is_null()).then_some(Path(path))
     }
 
-    /// Offers a scan of a foreign table that is run for each row of `outer`.
-    pub fn add_scan(self, planner: Planner, outer: &Relids, rows: f64, costs: [f64; 2]) {
-        // SAFETY: the path is new, and one of this relation.
-        unsafe { pg_sys::add_path(self.0, self.scan(planner, outer, rows, costs).0) }
-    }
-
+    /// A scan of a foreign table that is run for each row of `outer`.
     pub fn scan(self, planner: Planner, outer: &Relids, rows: f64, costs: [f64; 2]) -> Path {
-        let (target, none) = (ptr::null_mut(), ptr::null_mut());
-        // SAFETY: null stands for the default target, no order, no outer plan and no data.
+        // SAFETY: all are the planner's own, and the path is new.
         unsafe {
-            let path = pg_sys::create_foreignscan_path(
-                planner.0,
-                self.0,
-                target,
-                rows,
-                costs[0],
-                costs[1],
-                none,
-                bitmap(outer),
-                ptr::null_mut(),
-                none,
-            );
+            let path =
+                versions::create_foreignscan_path(planner.0, self.0, rows, costs, bitmap(outer));
             if let Some(parameters) = (*path).path.param_info.as_mut() {
                 parameters.ppi_rows = rows;
             }
@@ -190,12 +174,20 @@ impl Path {
         self.info().total_cost
     }
 
-    pub fn add_cost(self, cost: f64) {
+    /// Has the planner take it, if it is new, as one way to produce its relation.
+    pub fn offer(self) {
+        // SAFETY: a path has its relation.
+        unsafe { pg_sys::add_path(self.info().parent, self.0) }
+    }
+
+    /// Adds a cost, and has it lose to any other path whatever the planner's settings.
+    pub fn price_out(self, cost: f64) -> Self {
         // SAFETY: costs are only compared.
-        unsafe {
-            (*self.0).startup_cost += cost;
-            (*self.0).total_cost += cost;
-        }
+        let path = unsafe { &mut *self.0 };
+        path.startup_cost += cost;
+        path.total_cost += cost;
+        versions::rank_last(path);
+        self
     }
 
     pub fn is_foreign_scan(self) -> bool {
@@ -299,10 +291,10 @@ impl Path {
         };
         let custom = pg_sys::CustomPath {
             path,
-            flags: 0,
             custom_paths: list_of([self.0]),
             custom_private: data,
             methods: &methods.0,
+            ..Default::default()
         };
         allocate(custom).cast()
     }
