@@ -2,8 +2,9 @@
 //!
 //! The server learns how many keys were asked about, but neither the keys nor the answer.
 //!
-//! ```no_run
-//! let mut client = pgpsi::Client::connect("host=db.example.com dbname=crm user=partner")?;
+//! ```
+//! # if std::env::var_os("PSI_EXAMPLES").is_none() { return Ok(()) }
+//! let mut client = pgpsi::Client::connect("dbname=crm user=partner")?;
 //! let mut members = client.index("members")?;
 //!
 //! let leads = ["ann@example.org", "cy@example.org"];
@@ -13,6 +14,18 @@
 //! println!("together they spent {}", members.sum(&leads, &["spend"])?[0]);
 //! # Ok::<(), pgpsi::Error>(())
 //! ```
+//!
+//! A [`Client`] is one connection, an [`Index`] answers the queries, and a [`Key`] is what they
+//! are about. Calls block. What this documentation shows is the stable interface; hidden items
+//! may change in any release.
+//!
+//! The default feature `command` builds the `pgpsi` program, and a library can do without it.
+
+// The examples need a server, so they run only where PSI_EXAMPLES says that there is one.
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/command.md")]
+struct Manual;
 
 mod crypto;
 mod error;

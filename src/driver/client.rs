@@ -1,6 +1,6 @@
 //! The public client, and its handle on one index.
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
 use std::io;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -13,9 +13,9 @@ use super::transport::{Traffic, Transport, Wire};
 use crate::crypto::hash::hash;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{Host, ProcessHost};
-use crate::key::Decimal;
+use crate::key::{Decimal, Digest};
 use crate::protocol::{
-    self, Answer, Choice, Column, Description, Plan, Protocol, QueryKind, Question,
+    self, Answer, Choice, Column, Description, JoinedRow, Plan, Protocol, QueryKind, Question,
 };
 
 const MAX_LISTED: usize = 1 << 16;
@@ -49,6 +49,16 @@ impl Client {
     /// Connects with a libpq connection string, URI or database name.
     ///
     /// What it leaves out comes from the `PG*` variables, service files and `.pgpass`.
+    /// It never prompts for a password.
+    ///
+    /// ```
+    /// # if std::env::var_os("PSI_EXAMPLES").is_none() { return Ok(()) }
+    /// let mut client = pgpsi::Client::connect("dbname=crm user=partner")?.with_cache_dir(None);
+    /// let members = client.index("members")?;
+    /// assert_eq!(members.name(), "public.members");
+    /// assert_eq!(members.key_columns()[0].name, "email");
+    /// # Ok::<(), pgpsi::Error>(())
+    /// ```
     pub fn connect(conninfo: &str) -> Result<Self> {
         Ok(Self::over(Libpq::connect(conninfo, wait_in_poll)?))
     }
@@ -137,8 +147,17 @@ impl Index<'_> {
     }
 
     /// The given keys that match, in their order and with their repeats.
+    ///
+    /// ```
+    /// # if std::env::var_os("PSI_EXAMPLES").is_none() { return Ok(()) }
+    /// # let mut client = pgpsi::Client::connect("dbname=crm user=partner")?;
+    /// # let mut members = client.index("members")?;
+    /// let leads = ["cy@example.org", "Ann@Example.org"];
+    /// assert_eq!(members.intersect(&leads)?, [&"Ann@Example.org"]);
+    /// # Ok::<(), pgpsi::Error>(())
+    /// ```
     pub fn intersect<'k, K: Key>(&mut self, keys: &'k [K]) -> Result<Vec<&'k K>> {
-        let Answer::Matches(found) = self.ask(&Question::new(QueryKind::Intersect, &[]), keys)?
+        let Answer::Matches(found) = self.ask(Question::new(QueryKind::Intersect, &[]), keys)?
         else {
             unreachable!("an answer is of its question's kind");
         };
@@ -146,40 +165,59 @@ impl Index<'_> {
     }
 
     /// The inner join: each given key in order, once with each row that it matches.
+    ///
+    /// ```
+    /// # if std::env::var_os("PSI_EXAMPLES").is_none() { return Ok(()) }
+    /// # let mut client = pgpsi::Client::connect("dbname=crm user=partner")?;
+    /// # let mut members = client.index("members")?;
+    /// let joined = members.join(&["ann@example.org", "cy@example.org"], &["tier"])?;
+    /// assert_eq!(joined, [(&"ann@example.org", vec![Some("gold".to_owned())])]);
+    /// # Ok::<(), pgpsi::Error>(())
+    /// ```
     pub fn join<'k, K: Key>(
         &mut self,
         keys: &'k [K],
         columns: &[&str],
     ) -> Result<Vec<(&'k K, Row)>> {
         let Answer::Rows { group_of, groups } =
-            self.ask(&Question::new(QueryKind::Join, columns), keys)?
+            self.ask(Question::new(QueryKind::Join, columns), keys)?
         else {
             unreachable!("an answer is of its question's kind");
         };
-        let binary: Vec<bool> = columns.iter().map(|name| self.is_binary(name)).collect();
-        let mut joined = Vec::new();
-        for (key, group) in keys.iter().zip(group_of) {
-            for row in &groups[group] {
-                let values = row.iter().zip(&binary).map(|(value, &binary)| {
-                    value.as_deref().map(|bytes| printed(bytes, binary)).transpose()
-                });
-                joined.push((key, values.collect::<Result<_>>()?));
-            }
-        }
-        Ok(joined)
+        let groups = self.printed(groups, columns)?;
+        let rows =
+            |(key, group): (_, usize)| groups[group].iter().map(move |row| (key, row.clone()));
+        Ok(keys.iter().zip(group_of).flat_map(rows).collect())
     }
 
     /// How many distinct keys match.
+    ///
+    /// ```
+    /// # if std::env::var_os("PSI_EXAMPLES").is_none() { return Ok(()) }
+    /// # let mut client = pgpsi::Client::connect("dbname=crm user=partner")?;
+    /// # let mut members = client.index("members")?;
+    /// assert_eq!(members.count(&[Some("bo@example.org"), Some("bo@example.org"), None])?, 1);
+    /// # Ok::<(), pgpsi::Error>(())
+    /// ```
     pub fn count<K: Key>(&mut self, keys: &[K]) -> Result<u64> {
-        let Answer::Count(count) = self.ask(&Question::new(QueryKind::Count, &[]), keys)? else {
+        let Answer::Count(count) = self.ask(Question::new(QueryKind::Count, &[]), keys)? else {
             unreachable!("an answer is of its question's kind");
         };
         Ok(count)
     }
 
     /// Each column's exact total over the rows that match; `"*"` counts those rows.
+    ///
+    /// ```
+    /// # if std::env::var_os("PSI_EXAMPLES").is_none() { return Ok(()) }
+    /// # let mut client = pgpsi::Client::connect("dbname=crm user=partner")?;
+    /// # let mut members = client.index("members")?;
+    /// let sums = members.sum(&["ann@example.org", "bo@example.org"], &["spend", "*"])?;
+    /// assert_eq!(sums, ["24.99".parse()?, 2.into()]);
+    /// # Ok::<(), pgpsi::Error>(())
+    /// ```
     pub fn sum<K: Key>(&mut self, keys: &[K], columns: &[&str]) -> Result<Vec<Decimal>> {
-        let Answer::Sums(sums) = self.ask(&Question::new(QueryKind::Sum, columns), keys)? else {
+        let Answer::Sums(sums) = self.ask(Question::new(QueryKind::Sum, columns), keys)? else {
             unreachable!("an answer is of its question's kind");
         };
         Ok(sums)
@@ -189,14 +227,23 @@ impl Index<'_> {
     ///
     /// `weights` pairs with `keys` by position, and `None` counts as 0. As in an inner join,
     /// a key that is given twice counts with both of its weights.
+    ///
+    /// ```
+    /// # if std::env::var_os("PSI_EXAMPLES").is_none() { return Ok(()) }
+    /// # let mut client = pgpsi::Client::connect("dbname=crm user=partner")?;
+    /// # let mut members = client.index("members")?;
+    /// let leads = ["ann@example.org", "bo@example.org"];
+    /// let sums = members.weighted_sum(&leads, &[None, Some("0.5".parse()?)], &["spend"])?;
+    /// assert_eq!(sums[0].to_string(), "2.500");
+    /// # Ok::<(), pgpsi::Error>(())
+    /// ```
     pub fn weighted_sum<K: Key>(
         &mut self,
         keys: &[K],
         weights: &[Option<Decimal>],
         columns: &[&str],
     ) -> Result<Vec<Decimal>> {
-        let Answer::Sums(sums) =
-            self.ask(&Question::weighted_sum(columns, weights.into()), keys)?
+        let Answer::Sums(sums) = self.ask(Question::weighted_sum(columns, weights.into()), keys)?
         else {
             unreachable!("an answer is of its question's kind");
         };
@@ -205,6 +252,17 @@ impl Index<'_> {
 
     /// The protocols that could answer for so many distinct keys: those that `auto` may pick
     /// and then the others, each cheapest first.
+    ///
+    /// ```
+    /// # if std::env::var_os("PSI_EXAMPLES").is_none() { return Ok(()) }
+    /// # let mut client = pgpsi::Client::connect("dbname=crm user=partner")?;
+    /// # let mut members = client.index("members")?;
+    /// let choices = members.choices(pgpsi::QueryKind::Sum, 10_000, &["spend"])?;
+    /// let leanest = choices.iter().min_by_key(|choice| choice.bytes);
+    /// let mut members = members.with_protocol(leanest.map(|choice| choice.protocol));
+    /// assert_eq!(members.sum(&["bo@example.org"], &["spend"])?[0].to_string(), "5.00");
+    /// # Ok::<(), pgpsi::Error>(())
+    /// ```
     pub fn choices(&self, kind: QueryKind, keys: u64, columns: &[&str]) -> Result<Vec<Choice>> {
         let question = Question::new(kind, columns);
         protocol::choices(&self.description, &question, keys, Some(&self.client.cache))
@@ -236,27 +294,21 @@ impl Index<'_> {
         &self.description
     }
 
-    fn is_binary(&self, name: &str) -> bool {
-        let Description { value_columns, layout, .. } = &self.description;
-        let mut columns = value_columns.iter().zip(&layout.values);
-        columns.any(|(column, value)| column.name == name && value.binary)
-    }
-
-    fn ask<K: Key>(&mut self, question: &Question, keys: &[K]) -> Result<Answer> {
-        if self.is_stale {
-            self.description = self.client.describe(&self.description.name)?;
-            self.is_stale = false;
-        }
+    /// Asks about digests by [`Self::description`], and frees them before the long part.
+    ///
+    /// `planned` is told the traffic to expect, before anything is sent.
+    #[doc(hidden)]
+    pub fn ask_digests(
+        &mut self,
+        question: Question,
+        digests: Vec<Option<Digest>>,
+        planned: impl FnOnce(u64),
+    ) -> Result<Answer> {
         let Self { client, description, .. } = self;
         description.require_current_rules()?;
-        let schema = &description.layout.key;
-        let digests = keys.iter().enumerate().map(|(position, key)| {
-            key.digest(schema)
-                .map_err(|error| error.with_detail(format!("Its position is {position}.")))
-        });
-        let digests = digests.collect::<Result<Vec<_>>>()?;
-        let plan = Plan::new(description, question, &digests, self.protocol, Some(&client.cache))?;
-        drop(digests);
+        let plan = Plan::new(description, &question, &digests, self.protocol, Some(&client.cache))?;
+        drop((question, digests));
+        planned(plan.estimated_bytes());
 
         client.last_protocol = Some(plan.request().protocol);
         let answer = client.wire.run(&description.name, plan, &client.host);
@@ -264,12 +316,58 @@ impl Index<'_> {
         self.is_stale = answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::Changed);
         answer
     }
+
+    /// A join's groups of rows, with their values as text.
+    #[doc(hidden)]
+    pub fn printed(
+        &self,
+        groups: Vec<Vec<JoinedRow>>,
+        columns: &[impl AsRef<str>],
+    ) -> Result<Vec<Vec<Row>>> {
+        let binary: Vec<bool> = columns.iter().map(|name| self.is_binary(name.as_ref())).collect();
+        let row = |row: JoinedRow| -> Result<Row> {
+            let values = row.into_iter().zip(&binary);
+            values.map(|(value, &binary)| value.map(|v| printed(v, binary)).transpose()).collect()
+        };
+        groups.into_iter().map(|rows| rows.into_iter().map(row).collect()).collect()
+    }
+
+    fn is_binary(&self, name: &str) -> bool {
+        let Description { value_columns, layout, .. } = &self.description;
+        let mut columns = value_columns.iter().zip(&layout.values);
+        columns.any(|(column, value)| column.name == name && value.binary)
+    }
+
+    fn ask<K: Key>(&mut self, question: Question, keys: &[K]) -> Result<Answer> {
+        if self.is_stale {
+            self.description = self.client.describe(&self.description.name)?;
+            self.is_stale = false;
+        }
+        let schema = &self.description.layout.key;
+        let digests = keys.iter().enumerate().map(|(position, key)| {
+            key.digest(schema)
+                .map_err(|error| error.with_detail(format!("Its position is {position}.")))
+        });
+        let digests = digests.collect::<Result<Vec<_>>>()?;
+        self.ask_digests(question, digests, |_| {})
+    }
 }
 
-fn printed(bytes: &[u8], binary: bool) -> Result<String> {
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("traffic", &self.traffic()).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Index<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Index").field("name", &self.name()).finish_non_exhaustive()
+    }
+}
+
+fn printed(bytes: Vec<u8>, binary: bool) -> Result<String> {
     if !binary {
-        return String::from_utf8(bytes.into())
-            .map_err(|_| Error::malformed("a value is not UTF-8"));
+        return String::from_utf8(bytes).map_err(|_| Error::malformed("a value is not UTF-8"));
     }
     let mut text = String::from("\\x");
     bytes.iter().for_each(|byte| write!(text, "{byte:02x}").expect("a string takes any text"));

@@ -6,6 +6,17 @@ use crate::error::Result;
 use crate::key::{Digest, KeySchema};
 
 /// A key: a [`KeyPart`], or for a composite key a tuple, array or `Vec` of them.
+///
+/// ```
+/// fn is_key<K: pgpsi::Key>(_: K) {}
+///
+/// is_key("ann@example.org");
+/// is_key(Some(42));
+/// is_key(("Ann", "1990-05-17"));
+/// is_key(vec![Some("Ann"), None]);
+/// ```
+///
+/// It is not for other crates to implement; implement [`KeyPart`] instead.
 pub trait Key {
     /// `None` if the key matches nothing.
     #[doc(hidden)]
@@ -16,6 +27,28 @@ pub trait Key {
 ///
 /// Text is read as the column's type, so `"2025-04-03"` can be a `date`.
 /// `None` is NULL, which matches nothing.
+///
+/// ```
+/// use std::borrow::Cow;
+///
+/// struct Lead {
+///     name: &'static str,
+///     email: Option<&'static str>,
+/// }
+///
+/// impl pgpsi::KeyPart for Lead {
+///     fn text(&self) -> Option<Cow<'_, str>> {
+///         self.email.map(Cow::from)
+///     }
+/// }
+///
+/// # if std::env::var_os("PSI_EXAMPLES").is_none() { return Ok(()) }
+/// # let mut client = pgpsi::Client::connect("dbname=crm user=partner")?;
+/// # let mut members = client.index("members")?;
+/// let leads = [Lead { name: "Cy", email: None }, Lead { name: "Bo", email: Some("bo@example.org") }];
+/// assert_eq!(members.intersect(&leads)?[0].name, "Bo");
+/// # Ok::<(), pgpsi::Error>(())
+/// ```
 pub trait KeyPart {
     /// The value as SQL text, or `None` for NULL.
     fn text(&self) -> Option<Cow<'_, str>>;
@@ -30,6 +63,12 @@ impl KeyPart for str {
 impl KeyPart for String {
     fn text(&self) -> Option<Cow<'_, str>> {
         Some(self.into())
+    }
+}
+
+impl KeyPart for Cow<'_, str> {
+    fn text(&self) -> Option<Cow<'_, str>> {
+        Some(Cow::Borrowed(self))
     }
 }
 
@@ -54,7 +93,8 @@ macro_rules! integer_parts {
         }
     )*};
 }
-integer_parts!(i16, i32, i64, u16, u32, u64);
+// Not `u8`, or a string of bytes would pass for a composite key.
+integer_parts!(i16, i32, i64, i128, u16, u32, u64, u128, usize);
 
 fn digest_of(parts: &[Option<Cow<str>>], schema: &KeySchema) -> Result<Option<Digest>> {
     schema.digest_text(&parts.iter().map(Option::as_deref).collect::<Vec<_>>())

@@ -8,6 +8,7 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::fd::BorrowedFd;
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -44,16 +45,43 @@ unsafe impl Send for Libpq {}
 impl Libpq {
     /// Connects as `psql -d conninfo` would, but never prompts.
     pub fn connect(conninfo: &str, wait: Wait) -> Result<Self> {
+        Self::connect_asking(conninfo, None, |_| None, wait)
+    }
+
+    /// The same with a password. If the server wants one and there is none, `ask` is told the user.
+    pub fn connect_asking(
+        conninfo: &str,
+        password: Option<&str>,
+        ask: impl FnOnce(&str) -> Option<String>,
+        wait: Wait,
+    ) -> Result<Self> {
         let conninfo = c_string(conninfo)?;
-        // Settings after dbname override those that it expands to.
-        let keywords = [c"dbname", c"client_encoding", c"fallback_application_name"];
-        let values = [conninfo.as_c_str(), c"UTF8", c"pgpsi"];
-        let [keywords, values] =
-            [keywords, values].map(|[a, b, c]| [a.as_ptr(), b.as_ptr(), c.as_ptr(), ptr::null()]);
-        // SAFETY: both arrays end in a null pointer, and their strings outlive the call.
-        let connection =
-            unsafe { pq_sys::PQconnectdbParams(keywords.as_ptr(), values.as_ptr(), 1) };
-        Self::own(connection, wait)?.into_pipeline()
+        let attempt = |password: &str| {
+            let password = c_string(password)?;
+            // Settings after dbname override those that it expands to, and empty ones are ignored.
+            let keywords =
+                [c"password", c"dbname", c"client_encoding", c"fallback_application_name"];
+            let values = [password.as_c_str(), conninfo.as_c_str(), c"UTF8", c"pgpsi"];
+            let [keywords, values] = [keywords, values].map(|strings| {
+                strings.map(CStr::as_ptr).into_iter().chain([ptr::null()]).collect::<Vec<_>>()
+            });
+            // SAFETY: both arrays end in a null pointer, and their strings outlive the call.
+            Self::own(
+                unsafe { pq_sys::PQconnectdbParams(keywords.as_ptr(), values.as_ptr(), 1) },
+                wait,
+            )
+        };
+        let first = attempt(password.unwrap_or(""))?;
+        // SAFETY: the connection is valid, and the name is copied before the next call.
+        let lacking_user = unsafe {
+            let has_failed = pq_sys::PQstatus(first.raw()) != ConnStatusType::CONNECTION_OK;
+            (has_failed && pq_sys::PQconnectionNeedsPassword(first.raw()) == 1)
+                .then(|| text(pq_sys::PQuser(first.raw())).unwrap_or_default())
+        };
+        match lacking_user.as_deref().and_then(ask) {
+            Some(password) => attempt(&password)?.into_pipeline(),
+            None => first.into_pipeline(),
+        }
     }
 
     /// Connects with separate settings, of which `dbname` is only a name, and waits only in
@@ -101,6 +129,13 @@ impl Libpq {
     pub fn used_password(&mut self) -> bool {
         // SAFETY: the connection is valid.
         unsafe { pq_sys::PQconnectionUsedPassword(self.raw()) == 1 }
+    }
+
+    /// For cancelling from another thread, while this one uses the connection.
+    pub fn canceller(&mut self) -> Option<Canceller> {
+        // SAFETY: the connection is valid, and the result is ours to free.
+        let key = NonNull::new(unsafe { pq_sys::PQgetCancel(self.raw()) })?;
+        Some(Canceller(Arc::new(CancelKey(key))))
     }
 
     fn own(connection: *mut PGconn, wait: Wait) -> Result<Self> {
@@ -279,6 +314,41 @@ impl Drop for Libpq {
     fn drop(&mut self) {
         // SAFETY: the connection is valid and never used again.
         unsafe { pq_sys::PQfinish(self.raw()) }
+    }
+}
+
+/// Cancels the statement that a connection's backend is running.
+#[derive(Clone)]
+pub struct Canceller(Arc<CancelKey>);
+
+struct CancelKey(NonNull<pq_sys::PGcancel>);
+
+// SAFETY: the object is a copy that shares nothing with its connection, and libpq only reads it.
+unsafe impl Send for CancelKey {}
+// SAFETY: as above.
+unsafe impl Sync for CancelKey {}
+
+impl Canceller {
+    /// Returns once the server has the request.
+    pub fn cancel(&self) -> Result<()> {
+        let mut cause = [0; 256];
+        // SAFETY: the object is valid, and the buffer's last byte stays zero.
+        let cause = unsafe {
+            if pq_sys::PQcancel(self.0.0.as_ptr(), cause.as_mut_ptr(), cause.len() as c_int - 1)
+                == 1
+            {
+                return Ok(());
+            }
+            text(cause.as_ptr()).unwrap_or_default()
+        };
+        Err(Error::new(ErrorKind::Connection, format!("could not cancel the query: {cause}")))
+    }
+}
+
+impl Drop for CancelKey {
+    fn drop(&mut self) {
+        // SAFETY: the object is valid and never used again.
+        unsafe { pq_sys::PQfreeCancel(self.0.as_ptr()) }
     }
 }
 

@@ -10,21 +10,41 @@ use crate::error::{Error, ErrorKind, Result};
 /// Leaves room in 256 bits to add a million of the largest values.
 const MAX_DIGITS: i64 = 70;
 
-/// An exact decimal number: `units` times ten to the power of `-scale`.
+/// An exact decimal number: a sum, or a weight.
 ///
-/// It prints as PostgreSQL prints a `numeric` of that scale.
+/// It prints as PostgreSQL prints a `numeric`. Two are equal if their scales are too.
+///
+/// ```
+/// use pgpsi::Decimal;
+///
+/// let price: Decimal = "19.90".parse()?;
+/// assert_eq!(price.to_string(), "19.90");
+/// assert_eq!(price.to_f64(), 19.9);
+/// assert_ne!(price, "19.9".parse()?);
+/// assert_eq!(Decimal::from(-7).to_string(), "-7");
+/// assert!("NaN".parse::<Decimal>().is_err());
+/// # Ok::<(), pgpsi::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Decimal {
     /// The number's digits, as an integer.
+    #[doc(hidden)]
     pub units: I256,
     /// How many of them follow the decimal point; may be negative.
+    #[doc(hidden)]
     pub scale: i16,
 }
 
 impl Decimal {
+    /// The nearest floating-point number.
+    pub fn to_f64(self) -> f64 {
+        self.to_string().parse().expect("decimal digits are a number")
+    }
+
     /// Reads decimal text, rounding half away from zero as `round()` does.
     ///
     /// Gives `None` for NaN, infinities, other text, and past 70 digits.
+    #[doc(hidden)]
     pub fn parse_rounded(text: &str, scale: i16) -> Option<Self> {
         let number = Finite::parse(text)?;
         let mut units = I256::ZERO;

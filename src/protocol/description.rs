@@ -24,9 +24,12 @@ pub struct Description {
     pub sizes: Sizes,
 }
 
+/// A key column or an `INCLUDE` column of an index.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Column {
+    /// Its name in the owner's table.
     pub name: String,
+    /// Its type as SQL writes it, such as `numeric(12,2)`.
     pub sql_type: String,
 }
 

@@ -149,6 +149,12 @@ impl<'a> Plan<'a> {
         &self.request
     }
 
+    /// The traffic to expect, both ways together.
+    pub fn estimated_bytes(&self) -> u64 {
+        let estimate = self.request.protocol.spec().estimate;
+        estimate(self.description, &self.request, self.held.filter.is_some()).bytes as u64
+    }
+
     /// Talks to a server that has opened [`Self::request`].
     pub fn exchange(self, channel: &mut dyn Channel, host: &dyn Host) -> Result<Received<'a>> {
         let Self { description, request, distinct, positions, weights, cache, held } = self;
