@@ -27,6 +27,11 @@ def test_wrong_usage_is_status_2(db: Database) -> None:
         "count members --protocol telepathy",
         "count members --columns spend",
         "sum members",
+        "count members --invert",
+        "count members --format xml",
+        "count members --format json --spreadsheet",
+        "count members --encoding runes",
+        "count members --delimiter ab",
     ]:
         outcome = db.pgpsi(arguments)
         assert (outcome.status, outcome.stdout) == (2, ""), arguments

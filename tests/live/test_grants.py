@@ -47,9 +47,9 @@ def test_weights_come_from_a_column_of_the_file(db: Database) -> None:
     assert "weighted_sum" in db.pgpsi("sum members --columns v --weight clicks", file).error
     db.sql("SELECT psi.grant('members', 'partner', '{weighted_sum}')")
     assert db.pgpsi("sum members --columns v,* --weight clicks", file).answer == "27.50,2.75\n"
-    error = db.pgpsi("sum members --columns v --weight clicks", file + 'b,"1,5"\n').error
+    error = db.pgpsi("sum members --columns v --weight clicks", file + "b,1 or 5\n").error
     assert "line 7" in error
-    assert "1,5" not in error
+    assert "1 or 5" not in error
 
 
 def test_batches_share_their_round_trips(db: Database) -> None:

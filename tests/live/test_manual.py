@@ -210,6 +210,14 @@ def test_examples_run(page: Path, host: str, tmp_path: Path) -> None:
             reader.follow(example)
 
 
+def test_examples_of_the_help_run(host: str, tmp_path: Path) -> None:
+    reader = Reader(host, tmp_path)
+    for command in ("", "intersect", "join", "count", "sum", "describe", "completions"):
+        _, text = reader.shell(f"pgpsi {command} --help", "partner")
+        code = text.split("Examples:\n")[1].split("\n\n")[0]
+        reader.follow(Example(language="sh", code=code))
+
+
 def test_a_wrong_example_is_noticed(host: str, tmp_path: Path) -> None:
     reader = Reader(host, tmp_path)
     for page in [

@@ -1,17 +1,20 @@
 //! `pgpsi describe`: an index as the connected role sees it.
 
-use std::io::{self, Write};
+use std::fmt::{self, Write};
 
 use pgpsi::key::Rule;
 use pgpsi::{Column, Index, Protocol, QueryKind};
 
+use crate::output::escape::for_terminal;
+
 /// With `only`, the costs of other protocols are left out.
-pub fn write(
-    out: &mut impl Write,
-    index: &Index,
-    keys: u64,
-    only: Option<Protocol>,
-) -> io::Result<()> {
+pub fn text(index: &Index, keys: u64, only: Option<Protocol>) -> String {
+    let mut text = String::new();
+    write(&mut text, index, keys, only).expect("a string takes any text");
+    text
+}
+
+fn write(out: &mut impl Write, index: &Index, keys: u64, only: Option<Protocol>) -> fmt::Result {
     let description = index.description();
     let (layout, rights) = (&description.layout, &description.rights);
     let key = index.key_columns().iter().zip(layout.key.columns()).map(|(column, key)| {
@@ -40,7 +43,7 @@ pub fn write(
         ("keys_per_day", rights.keys_per_day.map_or(String::new(), |keys| keys.to_string())),
     ];
     for (name, value) in facts.iter().filter(|(_, value)| !value.is_empty()) {
-        writeln!(out, "{name:<18}{value}")?;
+        writeln!(out, "{name:<18}{}", for_terminal(value))?;
     }
 
     writeln!(out, "\nEstimates for {keys} keys at 100 Mbit/s, cheapest first:\n")?;
@@ -50,7 +53,7 @@ pub fn write(
         let mut choices = match index.choices(kind, keys, &columns) {
             Ok(choices) => choices,
             Err(refusal) => {
-                writeln!(out, "{kind:<14}({refusal})")?;
+                writeln!(out, "{kind:<14}({})", for_terminal(refusal.message()))?;
                 continue;
             }
         };
@@ -59,7 +62,7 @@ pub fn write(
             let (protocol, bytes, seconds) = (choice.protocol, choice.bytes, choice.seconds);
             let columns = columns.join(",");
             let line = format!("{kind:<14}{protocol:<13}{bytes:>11}{seconds:>10.2}  {columns}");
-            writeln!(out, "{}", line.trim_end())?;
+            writeln!(out, "{}", for_terminal(line.trim_end()))?;
         }
     }
     Ok(())

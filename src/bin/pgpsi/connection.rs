@@ -1,0 +1,54 @@
+//! The command's connection: a password from the terminal, and traffic as progress.
+
+use std::io;
+
+use nix::sys::signal::Signal;
+use pgpsi::driver::{Canceller, Libpq, Statement, Transport, wait_in_poll};
+use pgpsi::{Client, Result};
+
+use crate::arguments::Asking;
+use crate::{interrupt, progress};
+
+pub fn connect(options: &Asking) -> Result<(Client, Option<Canceller>)> {
+    let conninfo = options.dbname.as_deref().unwrap_or("");
+    let given = options.password.then(|| prompt("Password: ")).flatten();
+    let may_ask = !options.no_password && given.is_none();
+    let ask = |user: &str| may_ask.then(|| prompt(&format!("Password for user {user}: ")))?;
+    let mut connection = Libpq::connect_asking(conninfo, given.as_deref(), ask, wait_in_poll)?;
+    let canceller = connection.canceller();
+    let mut client = Client::over(Watched(connection));
+    if let Some(threads) = options.threads {
+        client = client.with_threads(threads);
+    }
+    if options.cache_dir.is_some() {
+        client = client.with_cache_dir(options.cache_dir.clone());
+    }
+    Ok((client, canceller))
+}
+
+/// `None` without a terminal. Standard input is never read, as it may hold the keys.
+fn prompt(words: &str) -> Option<String> {
+    progress::end();
+    match rpassword::prompt_password(words) {
+        Err(cause) if cause.kind() == io::ErrorKind::Interrupted => interrupt::quit(Signal::SIGINT),
+        password => password.ok(),
+    }
+}
+
+struct Watched(Libpq);
+
+impl Transport for Watched {
+    fn send(&mut self, statement: Statement) -> Result<()> {
+        interrupt::give_way();
+        progress::advance(statement.parameters.iter().map(|bytes| bytes.len()).sum());
+        self.0.send(statement)
+    }
+
+    fn receive(&mut self) -> Result<Vec<u8>> {
+        self.0.receive().inspect(|reply| progress::advance(reply.len()))
+    }
+
+    fn origin(&self) -> Vec<u8> {
+        self.0.origin()
+    }
+}

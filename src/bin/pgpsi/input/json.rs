@@ -1,0 +1,144 @@
+//! JSON objects as rows: one a line, or an array of them. Every name in any of them is a column.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::io::BufRead;
+
+use pgpsi::{Error, Result};
+use serde::Deserialize;
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::bytes::{Lines, Text};
+use super::{Name, Visit, invalid};
+use crate::progress;
+use crate::record::{Kind, Record};
+
+/// As in a spreadsheet.
+const MOST_COLUMNS: usize = 1 << 14;
+
+pub struct Json {
+    pub text: Text,
+    /// The names in the order in which they first appear, as if on line 0.
+    header: Record,
+    positions: HashMap<String, usize>,
+}
+
+/// A brace alone does not tell, since a list of UUIDs may start with one.
+pub fn is_start(text: &str) -> bool {
+    let mut marks = text.chars().filter(|mark| !mark.is_whitespace());
+    matches!(
+        (marks.next(), marks.next()),
+        (Some('{'), Some('"' | '}')) | (Some('['), Some('{' | '"' | ']'))
+    )
+}
+
+impl Json {
+    pub(super) fn open(mut text: Text, name: &Name) -> Result<Self> {
+        let (mut header, mut positions) = (Record::default(), HashMap::new());
+        progress::begin("finding columns", Some(text.size()));
+        objects(&mut text, name, &mut |line, members| {
+            for (member, _) in members {
+                if !positions.contains_key(&member) {
+                    header.push(&member, Kind::Quoted);
+                    positions.insert(member, positions.len());
+                }
+            }
+            if positions.len() > MOST_COLUMNS {
+                let place = name.at(line);
+                return Err(invalid(format!("by {place} there are over {MOST_COLUMNS} columns")));
+            }
+            Ok(true)
+        })?;
+        Ok(Self { text, header, positions })
+    }
+
+    pub(super) fn scan(&mut self, name: &Name, visit: Visit) -> Result<()> {
+        if !visit(&self.header)? {
+            return Ok(());
+        }
+        let mut record = Record::default();
+        objects(&mut self.text, name, &mut |line, members| {
+            let mut values = vec![None; self.positions.len()];
+            for (member, value) in members {
+                let position = self.positions.get(&member);
+                let position = position.ok_or_else(|| name.unreadable("it changed"))?;
+                if values[*position].replace(value.get()).is_some() {
+                    let message = format!("{} has more than one \"{member}\"", name.at(line));
+                    return Err(invalid(message));
+                }
+            }
+            record.clear();
+            record.line = line;
+            for value in values {
+                let value = value.unwrap_or("null");
+                match value.as_bytes()[0] {
+                    b'n' => record.push("", Kind::Null),
+                    b'"' => {
+                        let text = serde_json::from_str::<String>(value);
+                        record.push(&text.map_err(|_| not_json(name, line))?, Kind::Quoted);
+                    }
+                    b'-' | b'0'..=b'9' => record.push(value, Kind::Number),
+                    _ => record.push(value, Kind::Json),
+                }
+            }
+            visit(&record)
+        })
+    }
+}
+
+/// An object's names in their order, with the values as written so that no digit is lost.
+type Members<'a> = Vec<(String, &'a RawValue)>;
+
+/// Visits each object with the line that it starts on, for as long as `visit` says.
+fn objects(
+    text: &mut Text,
+    name: &Name,
+    visit: &mut dyn FnMut(u64, Members) -> Result<bool>,
+) -> Result<()> {
+    let (mut reader, mut lines, mut in_array) = (text.reader(name)?, Lines::default(), false);
+    loop {
+        let next = lines.skip(&mut reader, |byte| byte.is_ascii_whitespace() || byte == b',');
+        let line = lines.current();
+        match (next.map_err(|cause| name.unreadable(cause))?, in_array) {
+            (None, false) => return Ok(()),
+            (Some(mark @ b'['), false) | (Some(mark @ b']'), true) => {
+                in_array = !in_array;
+                lines.pass(&[mark]);
+                reader.consume(1);
+            }
+            (Some(b'{'), _) => {
+                let mut parser = serde_json::Deserializer::from_reader(&mut reader);
+                let object = Box::<RawValue>::deserialize(&mut parser).map_err(|cause| {
+                    if cause.is_io() { name.unreadable(cause) } else { not_json(name, line) }
+                })?;
+                lines.pass(object.get().as_bytes());
+                let members =
+                    object.deserialize_map(MemberList).map_err(|_| not_json(name, line))?;
+                if !visit(line, members)? {
+                    return Ok(());
+                }
+            }
+            _ => return Err(not_json(name, line)),
+        }
+    }
+}
+
+fn not_json(name: &Name, line: u64) -> Error {
+    invalid(format!("{} does not start a valid JSON object", name.at(line)))
+        .with_hint("Write one object a line, or an array of objects. For CSV, give --delimiter.")
+}
+
+struct MemberList;
+
+impl<'de> Visitor<'de> for MemberList {
+    type Value = Members<'de>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        std::iter::from_fn(|| map.next_entry().transpose()).collect()
+    }
+}

@@ -1,0 +1,123 @@
+//! The rows under a header.
+
+use pgpsi::{Error, Result};
+
+use super::header::{Columns, Wanted};
+use super::{Input, Source, counted, invalid};
+use crate::arguments::Reading;
+use crate::record::{Kind, Record};
+
+/// A file whose key has been found.
+pub struct Table {
+    pub(super) input: Input,
+    pub(super) columns: Columns,
+    pub(super) key: Vec<usize>,
+    /// Which columns have a name or a value, once the rows have been read.
+    is_used: Vec<bool>,
+    /// The first line of any notes below the table.
+    pub(super) footer: Option<u64>,
+}
+
+impl Table {
+    pub fn find(mut input: Input, wanted: &Wanted, options: &Reading) -> Result<Self> {
+        let (columns, key) = input.find_key(wanted, !options.no_header)?;
+        let mut is_used = match &columns {
+            Columns::Named(header) => header.fields().map(|field| !field.is_blank()).collect(),
+            Columns::Numbered(_) => Vec::new(),
+        };
+        key.iter().for_each(|position| mark(&mut is_used, *position));
+        Ok(Self { input, columns, key, is_used, footer: None })
+    }
+
+    pub fn header(&self) -> Option<&Record> {
+        match &self.columns {
+            Columns::Named(header) => Some(header),
+            Columns::Numbered(_) => None,
+        }
+    }
+
+    pub fn key_positions(&self) -> &[usize] {
+        &self.key
+    }
+
+    /// The columns to print: under a header, not those with neither a name nor a value.
+    pub fn printed_positions(&self) -> Vec<usize> {
+        (0..self.is_used.len()).filter(|at| self.is_used[*at] || self.header().is_none()).collect()
+    }
+
+    pub fn size(&self) -> Option<u64> {
+        self.input.size()
+    }
+
+    /// Visits the rows that are not blank: the same ones every time.
+    pub fn rows(&mut self, visit: &mut dyn FnMut(&Record) -> Result<()>) -> Result<()> {
+        let Self { input, columns, key, is_used, footer } = self;
+        let header = match &*columns {
+            Columns::Named(header) => Some(header),
+            Columns::Numbered(_) => None,
+        };
+        let is_delimited = matches!(input.source, Source::Csv(_));
+        // A sheet's row ends with its last value, so only a list's can be too wide.
+        let is_checked = is_delimited || matches!(columns, Columns::Numbered(1));
+        let name = input.name.clone();
+        let wrong_width = |(line, width): (u64, usize), (other, expected): (u64, usize)| -> Error {
+            let (place, found) = (name.at(line), counted(width as u64, "field"));
+            invalid(format!("{place} has {found}, but {} {other} has {expected}", name.line))
+                .with_hint(
+                    "Put values that hold the delimiter in double quotes. \
+                     Name another delimiter with --delimiter, or pass over titles with --skip.",
+                )
+        };
+        let (mut model, mut notes, mut after_blank) = (None, None, false);
+        input.scan(&mut |row| {
+            if header.is_some_and(|header| row.line <= header.line) {
+                return Ok(true);
+            }
+            // Empty strings are a key, where the key is all that a row holds.
+            let is_key =
+                || row.width() == key.len() && row.fields().all(|f| f.kind == Kind::Quoted);
+            let is_blank = row.is_blank() && !is_key();
+            let follows_gap = std::mem::replace(&mut after_blank, is_blank) || row.follows_gap;
+            if is_blank {
+                return Ok(true);
+            }
+            let shape = (row.line, row.width());
+            let expected = model.unwrap_or_else(|| match header {
+                Some(header) if !fits(row, header) => (header.line, header.width()),
+                _ => shape,
+            });
+            if is_checked && row.width() != expected.1 {
+                if row.width() > 1 || !(notes.is_some() || follows_gap || row.is_remark()) {
+                    return Err(wrong_width(shape, expected));
+                }
+                notes.get_or_insert(shape);
+                return Ok(true);
+            }
+            if let Some(shape) = notes {
+                return Err(wrong_width(shape, expected));
+            }
+            model = Some(expected);
+            for position in 0..row.width() {
+                if is_used.get(position) != Some(&true)
+                    && (header.is_none() || !row.field(position).is_blank())
+                {
+                    mark(is_used, position);
+                }
+            }
+            visit(row).map(|()| true)
+        })?;
+        *footer = notes.map(|(line, _)| line);
+        Ok(())
+    }
+}
+
+/// The first row may differ from the header by empty fields at the end of either.
+fn fits(row: &Record, header: &Record) -> bool {
+    let longer = if row.width() > header.width() { row } else { header };
+    longer.fields().skip(row.width().min(header.width())).all(|field| field.is_blank())
+}
+
+fn mark(is_used: &mut Vec<bool>, position: usize) {
+    is_used.resize(is_used.len().max(position + 1), false);
+    is_used[position] = true;
+}

@@ -1,0 +1,86 @@
+//! A row of values, as it is read from any kind of file and written in any format.
+
+/// How a value was written, which says how to read it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Null,
+    /// Text without quotes.
+    Bare,
+    /// Text in quotes, which may be empty.
+    Quoted,
+    /// A number of a format that has types, so its point is a decimal point.
+    Number,
+    /// A JSON array, object or truth value.
+    Json,
+}
+
+#[derive(Clone, Copy)]
+pub struct Field<'a> {
+    pub text: &'a str,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Default)]
+pub struct Record {
+    /// The line or row on which it starts, from 1.
+    pub line: u64,
+    /// An empty line stands before it.
+    pub follows_gap: bool,
+    text: String,
+    ends: Vec<(usize, Kind)>,
+}
+
+impl Field<'_> {
+    pub fn is_blank(&self) -> bool {
+        self.text.trim_start().is_empty()
+    }
+}
+
+impl Record {
+    pub fn of(kind: Kind, texts: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let mut record = Self::default();
+        texts.into_iter().for_each(|text| record.push(text.as_ref(), kind));
+        record
+    }
+
+    pub fn clear(&mut self) {
+        self.text.clear();
+        self.ends.clear();
+    }
+
+    pub fn push(&mut self, text: &str, kind: Kind) {
+        self.text.push_str(text);
+        self.ends.push((self.text.len(), kind));
+    }
+
+    pub fn width(&self) -> usize {
+        self.ends.len()
+    }
+
+    /// Past the record's end, NULL.
+    pub fn field(&self, position: usize) -> Field<'_> {
+        let Some(&(end, kind)) = self.ends.get(position) else {
+            return Field { text: "", kind: Kind::Null };
+        };
+        let start = position.checked_sub(1).map_or(0, |before| self.ends[before].0);
+        Field { text: &self.text[start..end], kind }
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = Field<'_>> {
+        (0..self.width()).map(|position| self.field(position))
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.text.trim_start().is_empty()
+    }
+
+    /// How many of its fields are not blank.
+    pub fn filled(&self) -> usize {
+        self.fields().filter(|field| !field.is_blank()).count()
+    }
+
+    /// It starts as a comment or a Markdown fence does.
+    pub fn is_remark(&self) -> bool {
+        ["#", "```"].iter().any(|mark| self.field(0).text.starts_with(mark))
+    }
+}
