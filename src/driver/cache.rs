@@ -47,6 +47,16 @@ impl Cache for DiskCache {
             remove_unused(directory);
         }
     }
+
+    fn names(&self) -> Vec<[u8; 16]> {
+        let entries = self.directory.iter().flat_map(fs::read_dir).flatten().flatten();
+        let name = |entry: fs::DirEntry| {
+            let file = entry.file_name();
+            let digits = file.to_str()?.strip_suffix(EXTENSION)?.strip_suffix('.')?;
+            u128::from_str_radix(digits, 16).ok().map(u128::to_be_bytes)
+        };
+        entries.filter_map(name).collect()
+    }
 }
 
 fn file(directory: &Path, identity: &[u8; 16]) -> PathBuf {

@@ -10,7 +10,6 @@ use super::cache::DiskCache;
 use super::keys::Key;
 use super::libpq::{Libpq, wait_in_poll};
 use super::transport::{Traffic, Transport, Wire};
-use crate::crypto::hash::hash;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{Host, ProcessHost};
 use crate::key::{Decimal, Digest};
@@ -111,9 +110,7 @@ impl Client {
     #[doc(hidden)]
     pub fn describe(&mut self, name: &str) -> Result<Description> {
         let mut description = Description::decode(&self.wire.describe(name)?)?;
-        // A server chooses its indexes' identities, and must not reach another's cached filters.
-        let (claimed, origin) = (description.identity, self.wire.origin());
-        description.identity = hash("psi/v1/cached-filter", &[&claimed, &origin]);
+        description.bind_to_origin(&self.wire.origin());
         Ok(description)
     }
 

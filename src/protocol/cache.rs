@@ -13,6 +13,9 @@ pub trait Cache {
     /// A failure to save must not fail the query.
     fn save(&self, name: &[u8; 16], bytes: &[u8]);
 
+    /// The names under which something is saved.
+    fn names(&self) -> Vec<[u8; 16]>;
+
     /// All that was saved last.
     fn load(&self, name: &[u8; 16]) -> Option<Vec<u8>> {
         let mut bytes = Vec::new();
@@ -65,5 +68,9 @@ impl Cache for MemoryCache {
             total <= Self::MOST_BYTES
         });
         entries.push_front((*name, bytes.into()));
+    }
+
+    fn names(&self) -> Vec<[u8; 16]> {
+        self.entries.borrow().iter().map(|(name, _)| *name).collect()
     }
 }

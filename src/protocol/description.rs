@@ -8,6 +8,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::store::payload::Width;
 use crate::store::{BuildId, Index, Layout, Manifest, Shapes, Source};
 
+/// The start of a bound identity, which is the same at every origin.
+const CLAIM_BYTES: usize = 4;
+
 /// An index, as one role sees it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Description {
@@ -95,6 +98,19 @@ impl Description {
         reader.finish()?;
         reader.require(checksum == crc32fast::hash(&bytes[..bytes.len() - 4]), "wrong checksum")?;
         Ok(Self { name, identity, layout, key_columns, value_columns, rights, sizes })
+    }
+
+    /// A server chooses its indexes' identities, and must not write to another's cached filters.
+    /// So a client ties the identity to where it connected.
+    pub fn bind_to_origin(&mut self, origin: &[u8]) {
+        let claim: [u8; 16] = hash("psi/v1/claimed-identity", &[&self.identity]);
+        self.identity = hash("psi/v1/cached-filter", &[&self.identity, origin]);
+        self.identity[..CLAIM_BYTES].copy_from_slice(&claim[..CLAIM_BYTES]);
+    }
+
+    /// Whether that may be this index's identity at another origin, such as a replica.
+    pub(super) fn resembles(&self, identity: &[u8; 16]) -> bool {
+        *identity != self.identity && identity[..CLAIM_BYTES] == self.identity[..CLAIM_BYTES]
     }
 
     /// Fails unless this build makes the same digest of a key as the index's does.

@@ -3,6 +3,7 @@
 import os
 import random
 import stat
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -72,11 +73,33 @@ def test_cache_dir_is_used_instead_of_the_default(large: Database) -> None:
     assert not large.cache.exists()
 
 
-def test_filter_is_kept_apart_for_each_address(large: Database) -> None:
-    """The server gives one identity at both, as one that posed as another would."""
+def test_filter_is_adopted_for_another_address_and_then_kept_apart(large: Database) -> None:
     assert bytes_received(large) > DOWNLOAD
-    assert bytes_received(large, f"-d host={os.environ['PGHOST']}/.") > DOWNLOAD
-    assert len(list(large.cache.iterdir())) == 2
+    (first,) = large.cache.iterdir()
+    download = first.read_bytes()
+    large.insert([[ASKED[-1]]])
+    assert bytes_received(large, f"-d host={os.environ['PGHOST']}/.") < DOWNLOAD / 10
+    assert (len(list(large.cache.iterdir())), first.read_bytes()) == (2, download)
+
+
+def test_filter_from_a_server_that_posed_as_this_one_is_not_adopted(large: Database) -> None:
+    bytes_received(large)
+    (file,) = large.cache.iterdir()
+    forged = bytearray(file.read_bytes())
+    # After the version and the first record: a shard is emptied, and the sketch left as it was.
+    shard = 9 + int.from_bytes(forged[1:5], "little")
+    forged[shard : shard + 10_000] = bytes(10_000)
+    forged[-4:] = zlib.crc32(forged[:-4]).to_bytes(4, "little")
+    file.write_bytes(forged)
+
+    query, everything = (
+        "count members --protocol filter --stats",
+        lines(f"k{n}" for n in range(999)),
+    )
+    assert int(large.pgpsi(query, everything).answer) < 999, "the forgery must be a good one"
+    outcome = large.pgpsi(f"{query} -d host={os.environ['PGHOST']}/.", everything)
+    assert outcome.answer == "999\n"
+    assert outcome.stats["bytes_received"] > DOWNLOAD
 
 
 def test_unwritable_cache_only_warns(large: Database) -> None:

@@ -16,4 +16,8 @@ impl Cache for Filters {
     fn save(&self, name: &[u8; 16], bytes: &[u8]) {
         FILTERS.with(|filters| filters.save(name, bytes));
     }
+
+    fn names(&self) -> Vec<[u8; 16]> {
+        FILTERS.with(MemoryCache::names)
+    }
 }

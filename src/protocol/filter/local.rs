@@ -3,6 +3,9 @@
 //! The cache keeps the two apart, so that a few changes do not rewrite a large file. The
 //! changes are a version, the checksum of their download, the fingerprints and a CRC-32.
 //! Whatever is damaged or of another build is ignored, and then replaced.
+//!
+//! A copy that came from another address is only *borrowed*. That server may have posed as this
+//! one, and a sketch is easy to forge, so it counts once this one's [`Digest`] confirms it.
 
 use std::collections::BTreeSet;
 
@@ -35,6 +38,27 @@ pub(crate) struct LocalFilter {
     changed: BTreeSet<Fingerprint>,
     /// Of the present fingerprints.
     sketch: Sketch,
+    pub(super) is_borrowed: bool,
+}
+
+/// A collision-resistant hash of a filter's distinct fingerprints, wherever they are placed.
+#[derive(Default, PartialEq, Eq)]
+pub(super) struct Digest(pub [u8; 32]);
+
+impl Digest {
+    /// Takes the shards in their order.
+    pub fn add(&mut self, shard: &Shard) {
+        let mut writer = Writer::new();
+        distinct(shard).iter().for_each(|fingerprint| fingerprint.encode(&mut writer));
+        self.0 = hash("psi/v1/filter-digest", &[&self.0, &writer.0]);
+    }
+}
+
+fn distinct(shard: &Shard) -> Vec<Fingerprint> {
+    let mut fingerprints: Vec<_> = shard.fingerprints().collect();
+    fingerprints.sort_unstable();
+    fingerprints.dedup();
+    fingerprints
 }
 
 impl Download {
@@ -65,12 +89,7 @@ impl Download {
         for round in self.shards.chunks(SHARDS_PER_JOB * host.threads()) {
             let parts = parallel(host, round.chunks(SHARDS_PER_JOB), |shards| {
                 let mut sketch = Sketch::new(shape);
-                for shard in shards {
-                    let mut fingerprints: Vec<_> = shard.fingerprints().collect();
-                    fingerprints.sort_unstable();
-                    fingerprints.dedup();
-                    sketch.toggle_all(&fingerprints);
-                }
+                shards.iter().for_each(|shard| sketch.toggle_all(&distinct(shard)));
                 Ok(sketch)
             })?;
             parts.iter().for_each(|part| whole.combine(part));
@@ -80,14 +99,21 @@ impl Download {
 }
 
 impl LocalFilter {
-    /// The cached copy, if it is whole and of the described build.
+    /// A cached copy that is whole and of the described build: this address's, or else another's.
     pub fn load(cache: &dyn Cache, description: &Description) -> Option<Self> {
-        let entry = cache.open(&description.identity)?;
-        let (saved, sketch) = SavedFilter::open(entry, description.sizes.build).ok()?;
+        let open = |name| Self::open(cache, &name, description.sizes.build);
+        open(description.identity).or_else(|| {
+            let mut others = cache.names().into_iter().filter(|name| description.resembles(name));
+            others.find_map(open).map(|filter| Self { is_borrowed: true, ..filter })
+        })
+    }
+
+    fn open(cache: &dyn Cache, name: &[u8; 16], build: BuildId) -> Option<Self> {
+        let (saved, sketch) = SavedFilter::open(cache.open(name)?, build).ok()?;
         // Without its changes, the download is only the staler.
-        let changes = cache.load(&changes_name(description));
+        let changes = cache.load(&changes_name(name));
         let changes = changes.and_then(|bytes| decode_changes(&bytes, &saved).ok());
-        let mut filter = Self { saved, changed: BTreeSet::new(), sketch };
+        let mut filter = Self { saved, changed: BTreeSet::new(), sketch, is_borrowed: false };
         filter.toggle(&changes.unwrap_or_default());
         Some(filter)
     }
@@ -121,11 +147,11 @@ impl LocalFilter {
         writer.u8(CHANGES_VERSION).u32(self.saved.checksum);
         writer.list(&changed, |writer, fingerprint| fingerprint.encode(writer));
         writer.u32(crc32fast::hash(&writer.0));
-        cache.save(&changes_name(description), &writer.0);
+        cache.save(&changes_name(&description.identity), &writer.0);
         Ok(())
     }
 
-    fn whole(&mut self) -> Result<Download> {
+    pub(super) fn whole(&mut self) -> Result<Download> {
         let SavedFilter { build, shape, .. } = self.saved;
         let shards = (0..shape.shards).map(|number| self.saved.shard(number));
         let mut shards = shards.collect::<Result<Vec<_>>>()?;
@@ -157,8 +183,8 @@ impl LocalFilter {
     }
 }
 
-fn changes_name(description: &Description) -> [u8; 16] {
-    hash("psi/v1/filter-changes", &[&description.identity])
+fn changes_name(download: &[u8; 16]) -> [u8; 16] {
+    hash("psi/v1/filter-changes", &[download])
 }
 
 fn decode_changes(bytes: &[u8], saved: &SavedFilter) -> Result<Vec<Fingerprint>> {

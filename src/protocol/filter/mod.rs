@@ -13,8 +13,8 @@ mod local;
 mod saved;
 mod savings;
 
-use local::Download;
 pub(super) use local::LocalFilter;
+use local::{Digest, Download};
 pub(super) use savings::Savings;
 
 use super::description::Description;
@@ -49,6 +49,8 @@ const HELLO: u8 = 0;
 const CELLS: u8 = 1;
 /// Asks for the next [`SHARDS_PER_REPLY`] shards.
 const SHARDS: u8 = 2;
+/// Asks for the filter's [`Digest`], once.
+const DIGEST: u8 = 3;
 
 const SHARDS_PER_REPLY: usize = 16;
 const FIRST_CELLS: usize = 256;
@@ -82,20 +84,36 @@ fn sync(client: &mut Client) -> Result<Lookup> {
         Ok((build, shape, sketch::decode_cells(reply, shape, 1)?))
     })?;
     let cached = client.cached.take().filter(|cached| cached.is_of(build, shape));
+    let mut adopted = None;
     if let (Some(mut filter), Some(cache)) = (cached, client.cache)
         && let Some(difference) = difference(client, &filter, shape, first)?
     {
-        if !difference.is_empty() {
-            filter.toggle(&difference);
-            filter.save(cache, client.description)?;
+        filter.toggle(&difference);
+        if !filter.is_borrowed {
+            if !difference.is_empty() {
+                filter.save(cache, client.description)?;
+            }
+            return Ok(Box::new(move |tags| filter.contains(tags)));
         }
-        return Ok(Box::new(move |tags| filter.contains(tags)));
+        adopted = confirm(client, filter)?;
     }
-    let filter = download(client, build, shape)?;
+    let filter = adopted.map_or_else(|| download(client, build, shape), Ok)?;
     if let Some(cache) = client.cache {
         filter.save(cache, client.description, client.host)?;
     }
     Ok(Box::new(move |tags| Ok(filter.contains(tags))))
+}
+
+/// A borrowed filter, if it is the server's to the last fingerprint.
+fn confirm(client: &mut Client, mut borrowed: LocalFilter) -> Result<Option<Download>> {
+    client.link.send(&[DIGEST])?;
+    let (filter, mut ours) = (borrowed.whole()?, Digest::default());
+    for shard in &filter.shards {
+        client.host.poll()?;
+        ours.add(shard);
+    }
+    let theirs = client.link.receive(|reply| reply.array().map(Digest))?;
+    Ok((ours == theirs).then_some(filter))
 }
 
 /// Asks for twice as many cells each time, until the difference peels or they run out.
@@ -148,6 +166,7 @@ struct FilterServer {
     /// The cells not sent yet; `None` before the greeting.
     cells: Option<std::vec::IntoIter<Cell>>,
     next_shard: usize,
+    has_sent_digest: bool,
     tags: TagServer,
 }
 
@@ -158,6 +177,7 @@ fn serve(request: &Request, _min_count: u32, store: &mut Snapshot) -> Result<Box
         patch,
         cells: None,
         next_shard: 0,
+        has_sent_digest: false,
         tags: TagServer::new(request, None),
     }))
 }
@@ -195,6 +215,15 @@ impl Serve for FilterServer {
                     self.patch.shard(store.index, &mut store.source, number)?.encode(reply);
                 }
                 self.next_shard += SHARDS_PER_REPLY;
+            }
+            (DIGEST, Some(_)) if !self.has_sent_digest => {
+                let mut digest = Digest::default();
+                for number in 0..shape.shards {
+                    store.host.poll()?;
+                    digest.add(&self.patch.shard(store.index, &mut store.source, number)?);
+                }
+                reply.raw(&digest.0);
+                self.has_sent_digest = true;
             }
             _ => return Err(unexpected()),
         }
