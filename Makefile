@@ -3,6 +3,7 @@
 # make test          run every test, on throw-away clusters
 # make lint          check formatting and run the linters
 # make demo          index a word list, and join it from a second cluster
+# make load          many partners at once, memory over 1,000 queries, and the time to cancel
 # make bench         measure against the targets; BENCH='--help' lists the options
 #
 # PORTABLE=1 builds for any processor, with curve arithmetic ten times slower.
@@ -69,10 +70,15 @@ test-regress: all
 	$(IN_CLUSTER) regress/run.sh
 
 test-live: all portable-command $(VENV)/tests.installed
-	@scripts/install-tools.sh run
+	@scripts/install-tools.sh run servers
 	$(CARGO) test $(CARGO_FLAGS) --test live --no-run
 	$(IN_CLUSTER) $(CARGO) test $(CARGO_FLAGS) --test live -- --ignored
 	PSI_PORTABLE_COMMAND='$(abspath $(PORTABLE_DIR))/release/pgpsi' $(IN_CLUSTER) $(VENV)/bin/pytest
+
+.PHONY: load
+load: all $(VENV)/tests.installed
+	@scripts/install-tools.sh run
+	PSI_FULL_LOAD=1 $(IN_CLUSTER) $(VENV)/bin/pytest --capture=no tests/live/test_load.py
 
 # For the test that the two builds agree. SEAL is the same in both.
 portable-command: all

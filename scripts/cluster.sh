@@ -31,9 +31,9 @@ PSI_BINDIR=$root$("$pg_config" --bindir)
 export PSI_BINDIR PSI_CTL=$root/ctl PSI_LOG=$root/server.log PATH=$PSI_BINDIR:$PATH
 
 # PostgreSQL refuses to run as root.
-as_server=(env)
+as_server=(env "HOME=$root")
 if [[ $EUID -eq 0 ]]; then
-    as_server=(setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups)
+    as_server+=(setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups)
 fi
 
 remove_cluster() {

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs, from Debian's packages, the tools that are missing for a purpose.
 #
-#   scripts/install-tools.sh build|run|python|lint...
+#   scripts/install-tools.sh build|run|servers|python|lint...
 #
 # It looks for the tools rather than their packages, so it does nothing where they came
 # from elsewhere, such as a PostgreSQL that $PG_CONFIG names.
@@ -43,6 +43,10 @@ for purpose in "$@"; do
         need wamerican-insane test -f /usr/share/dict/american-english-insane
         need wbritish test -f /usr/share/dict/british-english
         ;;
+    servers)
+        need pgbouncer env PATH="$PATH:/usr/sbin" pgbouncer --version
+        need openssl command -v openssl
+        ;;
     python)
         need python3-venv python3 -c 'import ensurepip, venv'
         ;;
@@ -54,7 +58,7 @@ for purpose in "$@"; do
         fi
         ;;
     *)
-        echo "usage: $0 build|run|python|lint..." >&2
+        echo "usage: $0 build|run|servers|python|lint..." >&2
         exit 2
         ;;
     esac

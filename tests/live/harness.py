@@ -76,18 +76,21 @@ class Database:
 
     name: str
     scratch: Path
+    host: str | None = None
 
     @property
     def cache(self) -> Path:
         return self.scratch / "cache/pgpsi"
 
     def connect(self, user: str = "owner") -> psycopg.Connection[tuple[Any, ...]]:
-        return psycopg.connect(dbname=self.name, user=user, autocommit=True, client_encoding="UTF8")
+        return psycopg.connect(
+            host=self.host, dbname=self.name, user=user, autocommit=True, client_encoding="UTF8"
+        )
 
     def sql(self, statement: str, *parameters: object, user: str = "owner") -> Rows:
         with self.connect(user) as connection:
             cursor = connection.execute(statement, parameters or None)
-            return cursor.fetchall() if cursor.description else []
+            return [] if cursor.description is None else cursor.fetchall()
 
     def value(self, statement: str, *parameters: object, user: str = "owner") -> Any:
         ((value,),) = self.sql(statement, *parameters, user=user)
@@ -129,6 +132,7 @@ class Database:
 
     def environment(self, **changes: str) -> dict[str, str]:
         ours = {"PGDATABASE": self.name, "PGUSER": "partner"}
+        ours |= {"PGHOST": self.host} if self.host else {}
         return os.environ | ours | {"XDG_CACHE_HOME": str(self.cache.parent)} | changes
 
     def pgpsi(

@@ -1,0 +1,61 @@
+"""More throw-away servers beside the test cluster, in its private directory and under its user."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from harness import Database
+
+
+def root() -> Path:
+    return Path(os.environ["PSI_CTL"]).parent
+
+
+def as_server() -> dict[str, Any]:
+    """Arguments for `subprocess`: neither PostgreSQL nor PgBouncer runs as root."""
+    owner = (root() / "data").stat()
+    return {"user": owner.st_uid, "group": owner.st_gid, "cwd": root()}
+
+
+def run(*command: object) -> None:
+    subprocess.run([str(word) for word in command], check=True, **as_server())
+
+
+@dataclass(frozen=True)
+class Server:
+    """Its socket and its log are in its data directory."""
+
+    directory: Path
+    db: Database
+
+    @property
+    def log(self) -> str:
+        return (self.directory / "log").read_text()
+
+    def control(self, *arguments: str) -> None:
+        run("pg_ctl", "--silent", "-D", self.directory, "-l", self.directory / "log", *arguments)
+
+
+@contextmanager
+def copy_of(db: Database, name: str, settings: str = "", standby: bool = False) -> Iterator[Server]:
+    """A running physical copy of the cluster that `db` is in."""
+    directory = root() / name
+    source = ["--host", db.host or root(), *(["--write-recovery-conf"] if standby else [])]
+    run("pg_basebackup", "-D", directory, "--checkpoint=fast", "--no-sync", *source)
+    with (directory / "postgresql.conf").open("a") as file:
+        file.write(f"unix_socket_directories = '{directory}'\nshared_buffers = 32MB\n{settings}\n")
+    for of_the_source in ("log", ".s.PGSQL.5432.lock"):
+        (directory / of_the_source).unlink(missing_ok=True)
+    server = Server(directory, replace(db, host=str(directory)))
+    try:
+        server.control("start")
+        yield server
+    finally:
+        if (directory / "postmaster.pid").exists():
+            server.control("stop", "--mode=immediate")
+        shutil.rmtree(directory)

@@ -1,0 +1,137 @@
+"""Through PgBouncer in transaction mode, and over TLS with SCRAM."""
+
+import shutil
+import socket
+import subprocess
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import psycopg
+import pytest
+
+from by_hand import Partner
+from harness import Database, lines, wait_until
+from servers import as_server, copy_of, root, run
+
+ASKED = [str(number) for number in range(990, 1020)]
+
+
+@pytest.fixture
+def db(db: Database) -> Database:
+    db.offer_keys(range(1000))
+    return db
+
+
+@pytest.fixture
+def pooled(db: Database) -> Iterator[Database]:
+    """The database behind a pool of two connections, which take turns."""
+    directory = root() / "pool"
+    run("mkdir", directory)
+    (directory / "users").write_text('"partner" ""\n"owner" ""\n"postgres" ""\n')
+    (directory / "ini").write_text(
+        f"[databases]\n* = host={root()}\n[pgbouncer]\nunix_socket_dir = {directory}\n"
+        f"listen_port = 5432\nauth_type = trust\nauth_file = {directory}/users\n"
+        "pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n"
+    )
+    program = shutil.which("pgbouncer") or "/usr/sbin/pgbouncer"
+    with subprocess.Popen([program, "--quiet", f"{directory}/ini"], **as_server()) as pool:
+        try:
+            wait_until((directory / ".s.PGSQL.5432").exists, "the pool listens")
+            yield replace(db, host=str(directory))
+        finally:
+            pool.terminate()
+    shutil.rmtree(directory)
+
+
+def test_many_partners_share_two_connections(db: Database, pooled: Database) -> None:
+    db.sql("""SELECT psi.grant('members', 'partner', '{intersect,count}', keys_per_day => 1000,
+                  protocols => '{filter,bins,shares,pepsi,ot}')""")
+    plain = db.plain_intersect(ASKED)
+
+    def ask(protocol: str) -> None:
+        if protocol == "too many":
+            assert "is used up" in pooled.pgpsi("count members", lines(range(2000))).error
+        elif protocol == "shares":
+            assert pooled.pgpsi("count members --protocol shares", lines(ASKED)).answer == "10\n"
+        else:
+            query = f"intersect members --protocol {protocol}"
+            assert pooled.pgpsi(query, lines(ASKED)).answer == plain
+
+    protocols = ["pepsi", *["filter", "too many", "bins", "ot", "filter", "shares"] * 3]
+    with ThreadPoolExecutor(8) as clients:
+        list(clients.map(ask, protocols))
+    assert db.value("SELECT keys_left FROM psi.grants") == 1000 - 16 * len(ASKED)
+    backends = "SELECT count(*) FROM pg_stat_activity WHERE usename = 'partner' AND datname = %s"
+    assert db.value(backends, db.name) <= 2
+
+
+def test_a_foreign_server_works_through_the_pool(db: Database, pooled: Database) -> None:
+    with db.connect("postgres") as local:
+        local.execute(f"""
+            CREATE SERVER s FOREIGN DATA WRAPPER psi
+                OPTIONS (host '{pooled.host}', dbname '{db.name}');
+            CREATE USER MAPPING FOR CURRENT_USER SERVER s OPTIONS (user 'partner');
+            CREATE SCHEMA far; IMPORT FOREIGN SCHEMA public FROM SERVER s INTO far""")
+        for _ in range(3):
+            found = local.execute("SELECT DISTINCT k FROM far.members WHERE k IN ('7', 'none')")
+            assert found.fetchall() == [("7",)]
+
+
+def test_a_paid_query_is_not_left_for_the_pools_next_client(pooled: Database) -> None:
+    with Partner(pooled) as first, Partner(pooled) as second:
+        first.run("BEGIN")
+        first.open(5)
+        first.run("COMMIT")
+        for _ in range(2):
+            second.run("BEGIN")
+            assert not second.is_answered()
+            second.run("ROLLBACK")
+
+
+def test_tls_with_verify_full_and_scram(db: Database) -> None:
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    for name in ("server", "other"):
+        run(
+            *f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 \
+                -subj /CN=db.test -keyout {name}.key -out {name}.crt".split()
+        )
+    (root() / "hba").write_text("local all all trust\nhostssl all all 127.0.0.1/32 scram-sha-256\n")
+    settings = f"""
+        listen_addresses = '127.0.0.1'\nport = {port}\nhba_file = '{root()}/hba'
+        ssl = on\nssl_cert_file = '{root()}/server.crt'\nssl_key_file = '{root()}/server.key'"""
+    secure = {
+        "host": "db.test",
+        "hostaddr": "127.0.0.1",
+        "port": str(port),
+        "sslmode": "verify-full",
+        "sslrootcert": f"{root()}/server.crt",
+    }
+
+    def ask(protocol: str = "filter", **changes: str) -> str:
+        given = secure | {"password": "open sesame", "channelbinding": "require"} | changes
+        variables = {f"PG{name.upper()}": value for name, value in given.items()}
+        query = f"intersect members --protocol {protocol}"
+        outcome = db.pgpsi(query, lines(ASKED), "PSI_COMMAND", **variables)
+        return outcome.error if changes else outcome.answer
+
+    with copy_of(db, "tls", settings) as server:
+        with psycopg.connect(host=server.db.host, port=port, autocommit=True) as superuser:
+            superuser.execute("ALTER ROLE partner PASSWORD 'open sesame'")
+        # The messages of bins are much larger than a TLS record or a socket's buffer.
+        assert ask() == ask("bins") == ask("ot") == db.plain_intersect(ASKED)
+        assert "password authentication failed" in ask(password="guess")
+        assert "does not match host name" in ask(host="other.test")
+        assert "certificate verify failed" in ask(sslrootcert=f"{root()}/other.crt")
+
+        options = ", ".join(f"{name} '{value}'" for name, value in secure.items())
+        db.sql(
+            f"""CREATE SERVER s FOREIGN DATA WRAPPER psi
+                    OPTIONS ({options}, dbname '{db.name}', channel_binding 'require');
+                CREATE USER MAPPING FOR owner SERVER s
+                    OPTIONS (user 'partner', password 'open sesame');
+                GRANT USAGE ON FOREIGN SERVER s TO owner""",
+            user="postgres",
+        )
+        assert db.value("SELECT psi.count('members', %s::text[], 's', 'bins')", ASKED) == 10

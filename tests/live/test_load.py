@@ -1,0 +1,223 @@
+"""Many partners at once, a backend's memory, and cancelling.
+
+`make load` runs these at full size and prints their figures. Times are a backend's processor time,
+which a busy machine does not stretch.
+"""
+
+import os
+import re
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import psycopg
+import pytest
+
+from by_hand import create_role
+from harness import Database, lines, wait_until
+
+IS_FULL = "PSI_FULL_LOAD" in os.environ
+Connection = psycopg.Connection[tuple[Any, ...]]
+KEYS = "ARRAY(SELECT generate_series({}, {}))"
+
+
+def offer(db: Database, rows: int) -> None:
+    db.sql(f"""CREATE TABLE t AS SELECT k, k % 100 AS v FROM generate_series(1, {rows}) k;
+               CREATE INDEX members ON t USING psi (k) INCLUDE (v)""")
+
+
+def report(text: str) -> None:
+    if IS_FULL:
+        print(f"\n{text}", end="")
+
+
+def status(pid: int, field: str) -> int:
+    """A number from the kernel's account of a process; sizes are in kB."""
+    found = re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    assert found
+    return int(found[1])
+
+
+def seconds_worked(pid: int) -> float:
+    """By the main thread."""
+    fields = Path(f"/proc/{pid}/task/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def test_32_partners_at_once(db: Database) -> None:
+    rows, rounds, size = (1 << 16, 8, 1000) if IS_FULL else (2000, 1, 50)
+    offer(db, rows)
+    partners = [create_role(db, f"p{number}") for number in range(32)]
+    grant = """SELECT psi.grant('members', %s, '{intersect,join,count,sum}', keys_per_day => %s,
+                   protocols => '{filter,bins,shares,ot}')"""
+    for partner in partners:
+        db.sql(grant, partner, rounds * size)
+    queries = [
+        ("intersect members --protocol filter", "SELECT k::text {} ORDER BY t.k"),
+        ("count members --protocol bins", "SELECT count(*)::text {}"),
+        ("sum members --columns v --protocol shares", "SELECT sum(v)::text {}"),
+        ("join members --columns v --protocol ot", "SELECT k || ',' || v {} ORDER BY k"),
+    ]
+
+    def ask(number: int) -> None:
+        for turn in range(number, number + rounds):
+            (query, plain), first = queries[turn % 4], rows - turn * size // 40
+            answer = db.pgpsi(query, lines(range(first, first + size)), PGUSER=partners[number])
+            rows_asked = f"FROM t WHERE k BETWEEN {first} AND {first + size - 1}"
+            assert answer.answer == lines(row for (row,) in db.sql(plain.format(rows_asked)))
+
+    with ThreadPoolExecutor(32) as pool, db.connect() as writer:
+        asking, writes = [pool.submit(ask, number) for number in range(32)], 0
+        while not all(future.done() for future in asking):
+            writes += writer.execute("INSERT INTO t VALUES (%s, 1)", [-writes]).rowcount
+            time.sleep(0.02)
+        for future in asking:
+            future.result()
+    assert db.sql("SELECT count(*), sum(keys) FROM psi.audit") == [
+        (32 * rounds, 32 * rounds * size)
+    ]
+    assert db.sql("SELECT DISTINCT keys_left FROM psi.grants") == [(0,)]
+    report(f"32 partners: {32 * rounds} right answers and no error, beside {writes} writes")
+
+
+def test_memory_is_flat_on_both_sides_of_a_foreign_server(db: Database) -> None:
+    total = 1000 if IS_FULL else 100
+    offer(db, 2000)
+    db.sql("""SELECT psi.grant('members', 'partner', '{intersect,join,count,sum}',
+                  protocols => '{filter,bins,shares,pepsi,ot}', keys_per_day => 1000000)""")
+    keys = KEYS.format(1991, 2090)
+    count = f"SELECT psi.count('members', {keys}, 's', '{{}}')"
+    join = f"SELECT count(*) FROM psi.join('members', {keys}, '{{{{v}}}}', 's', '{{}}')"
+    add = f"SELECT psi.sum('members', {keys}, '*', server => 's', protocol => 'shares')"
+    dear = [count.format("bins"), join.format("ot"), join.format("bins"), add]
+    cycle = [*dear, *[count.format("filter")] * 16]
+    if IS_FULL:
+        cycle = [count.format("pepsi"), *(cycle * 5)[:-1]]
+
+    with db.connect("postgres") as local:
+        local.execute(f"""
+            CREATE SERVER s FOREIGN DATA WRAPPER psi
+                OPTIONS (host '{os.environ["PGHOST"]}', dbname '{db.name}');
+            CREATE USER MAPPING FOR CURRENT_USER SERVER s OPTIONS (user 'partner')""")
+        serving = "SELECT pid FROM pg_stat_activity WHERE usename = 'partner' AND datname = %s"
+        samples = []
+        for _ in range(total // len(cycle)):
+            for query in cycle:
+                assert local.execute(query).fetchall() == [(10,)]
+            pids = db.value(serving, db.name), local.info.backend_pid
+            samples.append([(pid, status(pid, "RssAnon")) for pid in pids])
+
+    for side, series in zip(["owner", "partner"], zip(*samples, strict=True), strict=True):
+        assert len({pid for pid, _ in series}) == 1
+        sizes = [size for _, size in series]
+        report(f"{side}'s backend, private kB after each {len(cycle)} queries: {sizes}")
+        # The allocator keeps a varying amount, so a leak shows as a rising floor.
+        assert min(sizes[-2:]) < max(sizes[:2]) + 4096
+
+
+def longest_deafness(db: Database, connection: Connection, work: Callable[[], object]) -> float:
+    """The longest that the backend works without looking for an interrupt, such as a cancel.
+
+    A request to log its memory is seen at the same places, and lets the work go on.
+    """
+    pid, longest = connection.info.backend_pid, 0.0
+    with (
+        ThreadPoolExecutor(1) as pool,
+        db.connect("postgres") as watcher,
+        open(os.environ["PSI_LOG"], "rb") as log,
+    ):
+        log.seek(0, os.SEEK_END)
+        running = pool.submit(work)
+        while not running.done():
+            before = seconds_worked(pid)
+            watcher.execute("SELECT pg_log_backend_memory_contexts(%s)", [pid])
+            wait_until(lambda: b"Grand total" in log.read(), "the backend has heard")
+            longest = max(longest, seconds_worked(pid) - before)
+            time.sleep(0.02)
+        running.result()
+    return longest
+
+
+def long_statements(rows: int) -> dict[str, str]:
+    count = f"SELECT psi.count('members', {KEYS.format(1, '{}')}, protocol => '{{}}')"
+    return {
+        "build": "REINDEX INDEX members",
+        "merge": "SELECT psi.merge('members')",
+        "verify": "SELECT psi.verify('members')",
+        "filter": count.format(rows // 4, "filter"),
+        "bins": count.format(10_000, "bins"),
+        "shares": count.format(10_000, "shares"),
+        "ot": f"SELECT count(*) FROM psi.intersect('members', {KEYS.format(1, rows)}, NULL, 'ot')",
+        "pepsi": "SELECT psi.count('few', '{1}', protocol => 'pepsi')",
+    }
+
+
+def prepare_long_work(db: Database, rows: int) -> Connection:
+    """A session of two threads, in a transaction with changes that no worker can merge."""
+    offer(db, rows)
+    db.sql(f"CREATE INDEX few ON t USING psi (k) WHERE k <= {rows // 32}")
+    connection = db.connect("postgres")
+    connection.execute("SET psi.threads = 2; BEGIN")
+    connection.execute(f"UPDATE t SET k = -k WHERE k > {rows - rows // 64}")
+    return connection
+
+
+def test_a_time_out_leaves_a_usable_connection_and_no_thread_or_memory(db: Database) -> None:
+    with prepare_long_work(db, 1 << 16) as connection:
+        pid, sizes = connection.info.backend_pid, []
+        for _ in range(3):
+            for name, statement in long_statements(1 << 16).items():
+                connection.execute("SAVEPOINT s")
+                # If a fast machine finishes first, the sleep is cancelled instead.
+                limited = f"SET LOCAL statement_timeout = 100; {statement}; SELECT pg_sleep(9)"
+                with pytest.raises(psycopg.errors.QueryCanceled):
+                    connection.execute(limited)
+                connection.execute("ROLLBACK TO s")
+                wait_until(lambda: status(pid, "Threads") == 1, f"{name} has no threads")
+            sizes.append(status(pid, "RssAnon"))
+        assert sizes[-1] < sizes[0] + 32 * 1024
+        answer = connection.execute(f"SELECT psi.count('members', {KEYS.format(65_000, 66_000)})")
+        assert answer.fetchall() == [(0,)]
+        assert connection.execute("SELECT psi.count('members', '{1,-65536}')").fetchall() == [(2,)]
+
+
+@pytest.mark.skipif(not IS_FULL, reason="make load runs it")
+def test_every_long_statement_hears_a_cancel_within_a_second(db: Database) -> None:
+    with prepare_long_work(db, 1 << 20) as connection:
+        worst = 0.0
+        for name, statement in long_statements(1 << 20).items():
+            connection.execute("SAVEPOINT s")
+            seconds = longest_deafness(db, connection, partial(connection.execute, statement))
+            connection.execute("ROLLBACK TO s")
+            report(f"{name}: at most {seconds:.2f} s from a cancel to its being heard")
+            worst = max(worst, seconds)
+    assert worst < 1
+
+
+@pytest.mark.skipif(not IS_FULL, reason="make load runs it")
+def test_memory_of_a_served_query(db: Database) -> None:
+    offer(db, 1 << 20)
+    db.sql(f"CREATE INDEX few ON t USING psi (k) WHERE k <= {1 << 15}")
+    serving = "SELECT pid FROM pg_stat_activity WHERE application_name = 'pgpsi'"
+    for query, keys in [
+        ("count members --protocol filter", 1 << 18),
+        ("join members --columns v --protocol bins", 10_000),
+        ("sum members --columns v --protocol shares", 10_000),
+        ("join members --columns v --protocol ot", 1 << 20),
+        ("count few --protocol pepsi", 10_000),
+    ]:
+        wait_until(lambda: not db.sql(serving), "the last backend has gone")
+        with ThreadPoolExecutor(1) as pool, db.connect() as watcher:
+            asking, peak = pool.submit(db.pgpsi, query, lines(range(keys)), PGUSER="owner"), 0
+            while not asking.done():
+                for (pid,) in watcher.execute(serving):
+                    with suppress(OSError, AssertionError):
+                        peak = max(peak, status(pid, "RssAnon"))
+                time.sleep(0.02)
+        assert asking.result().answer
+        report(f"{query}, {keys} keys: a peak of {peak // 1024} MB")
+        assert 0 < peak < 384 * 1024
