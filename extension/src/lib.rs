@@ -12,6 +12,7 @@
 mod access;
 mod allowance;
 mod audit;
+mod background;
 mod budget;
 mod build;
 mod changes;
@@ -56,14 +57,14 @@ impl Module for PgPsi {
         deadline::transaction_ending(stage)?;
         // DDL may log a partition's rows, which count towards a merge.
         ddl::transaction_ending(stage)?;
-        merge::transaction_ending(stage);
+        merge::transaction_ending(stage)?;
         // Last, since it takes a lock that other partners wait for.
         serve::transaction_ending(stage)
     }
 }
 
 pg::hooks::export_module!(PgPsi);
-pg::worker::export_worker!(merge::merge_in_background);
+pg::worker::export_worker!(background::main);
 pg::call::sql_functions! {
     value "psi_handler" => method::handler;
     value "psi_log_change" => log::log_change;

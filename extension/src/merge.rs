@@ -1,26 +1,38 @@
-//! Folding the log into the blocks: on request, and by a background worker when it is due.
+//! Folding the log into the blocks, and deciding when that is due.
 
 use std::cell::RefCell;
-use std::time::Duration;
 
+use pgpsi::host::Host;
 use pgpsi::store::{self, Index};
 use pgpsi::{Error, ErrorKind, Result};
 
 use crate::host::Work;
 use crate::index::OpenIndex;
+use crate::pg::attempt::attempt;
 use crate::pg::hooks::Stage;
 use crate::pg::metapage::{self, MergeHint};
-use crate::pg::relation::{Activity, ActivityLock};
-use crate::pg::{Call, Lock, Oid, Relation, Snapshot, Value, catalog, session, worker};
+use crate::pg::{Call, Lock, Oid, Relation, Snapshot, Value, call, catalog, session, worker};
 use crate::schema::Schema;
 use crate::storage::{self, Storage};
 
-const RETRY_AFTER: Duration = Duration::from_millis(100);
-const MOST_TRIES: usize = 600;
+/// At so many times the threshold, a writer that can get no worker merges by itself.
+const OVERDUE: u64 = 8;
+/// While an old snapshot keeps replaced blocks from being vacuumed, each so many bytes of them
+/// add one threshold to the interval between merges, up to [`MOST_SPACING`] in all.
+const PINNED_STEP_BYTES: u64 = 256 << 20;
+const MOST_SPACING: u64 = 8;
 
 thread_local! {
     /// How many changes this transaction has logged for each index.
     static LOGGED: RefCell<Vec<(Oid, u64)>> = const { RefCell::new(Vec::new()) };
+    /// The indexes that this transaction has made due, once it is ending.
+    static DUE: RefCell<Vec<Oid>> = const { RefCell::new(Vec::new()) };
+}
+
+#[derive(Default)]
+pub struct Merged {
+    /// Whether a vacuum could now remove what earlier merges replaced.
+    pub frees_space: bool,
 }
 
 /// `psi.merge`
@@ -34,12 +46,41 @@ pub fn merge_now(call: &Call) -> Result<Option<Value>> {
     }
     // A nested write may have logged the removal of a row whose insertion is still to be logged.
     open.require_settled()?;
-    merge(&open, &index).map(|()| Some(Value::void()))
+    with_count_taken(&open, || merge(&open, &index, &Work::Maintenance))?;
+    Ok(Some(Value::void()))
+}
+
+/// A merge that nobody asked for. The caller holds the storage's write lock.
+pub fn merge_if_sound(index: Oid, host: &dyn Host) -> Result<Merged> {
+    let Some(open) = Schema::find().and_then(|schema| OpenIndex::lock(schema, index)) else {
+        return Ok(Merged::default());
+    };
+    with_count_taken(&open, || {
+        let index = open.metadata()?.index;
+        if open.defect(&index).is_some() {
+            Ok(Merged::default())
+        } else {
+            merge(&open, &index, host)
+        }
+    })
+}
+
+/// The warning for a merge that nobody asked for.
+pub fn failure(index: Oid, cause: &Error) -> Error {
+    let name = catalog::relation(index).map(|info| info.name).unwrap_or_default();
+    let warning = Error::new(cause.kind(), format!("could not merge index \"{name}\": {cause}"));
+    cause.hint().into_iter().fold(warning, Error::with_hint)
 }
 
 /// The hint for an index of that many keys whose log is empty.
 pub fn first_hint(keys: u64) -> MergeHint {
-    MergeHint { changes: 0, threshold: (keys / 100).clamp(1024, 1 << 16) }
+    MergeHint { threshold: (keys / 100).clamp(1024, 1 << 16), ..MergeHint::default() }
+}
+
+pub fn is_due(index: Oid) -> bool {
+    let due =
+        |index: Relation| metapage::read_hint(&index).map(|hint| hint.changes >= hint.threshold);
+    open_if_free(index).and_then(due).unwrap_or(false)
 }
 
 pub fn count_changes(index: Oid, count: u64) {
@@ -50,58 +91,80 @@ pub fn count_changes(index: Oid, count: u64) {
 }
 
 /// Launches a worker for each index that this transaction's changes have made due.
-pub fn transaction_ending(stage: Stage) {
-    let mut logged = LOGGED.take();
+pub fn transaction_ending(stage: Stage) -> Result<()> {
+    let logged = LOGGED.take();
     match stage {
         Stage::BeforeCommit | Stage::BeforePrepare => {
-            logged.retain(|&(index, count)| add_to_hint(index, count).unwrap_or(false));
-            LOGGED.set(logged);
+            logged.into_iter().try_for_each(|(index, count)| add_to_hint(index, count))
         }
-        Stage::Committed => {
-            logged.iter().for_each(|(index, _)| worker::launch(c"psi merge", *index))
+        // Nothing of ours runs at COMMIT PREPARED, so preparing gets earlier changes merged.
+        Stage::Committed | Stage::Abandoned => {
+            DUE.take().into_iter().for_each(|index| _ = launch(index));
+            Ok(())
         }
-        Stage::Abandoned => {}
     }
 }
 
-/// The background worker.
-///
-/// It never waits for a lock while it holds another, so it cannot deadlock with a user.
-pub fn merge_in_background(index: Oid) -> Result<()> {
-    // One waiting worker is enough, since its merge will take in all that is committed by then.
-    let waiting = ActivityLock { relation: index, activity: Activity::WaitingToMerge };
-    if !worker::transaction(|| Ok(waiting.try_acquire_for_session()))? {
+fn launch(index: Oid) -> bool {
+    worker::launch(c"psi merge", index)
+}
+
+/// An index is due whenever its count passes a multiple of the threshold. So if no worker could
+/// be had at one, the next tries again.
+fn add_to_hint(index: Oid, count: u64) -> Result<()> {
+    let add = |hint: &mut MergeHint| {
+        let (before, threshold) = (hint.changes, hint.threshold.max(1));
+        hint.changes = before.saturating_add(count);
+        (before / threshold, hint.changes / threshold)
+    };
+    // The lock is already held, unless a savepoint took it away along with the changes.
+    let multiples = open_if_free(index).and_then(|index| metapage::update_hint(&index, add));
+    let Some((before, after)) = multiples.filter(|(before, after)| before < after) else {
+        return Ok(());
+    };
+    if before > 0 && after >= OVERDUE && !launch(index) && merge_in_commit(index)? {
         return Ok(());
     }
-    for _ in 0..MOST_TRIES {
-        let is_done = worker::transaction(|| {
-            let Some((schema, table)) = Schema::find().zip(catalog::table_of_index(index)) else {
-                return Ok(true);
-            };
-            let is_free = [table, index].into_iter().all(|oid| Lock::AccessShare.try_acquire(oid))
-                && storage::write_lock(index).try_acquire();
-            if is_free {
-                waiting.release_for_session();
-                OpenIndex::lock(schema, index).map_or(Ok(()), |open| merge_if_sound(&open))?;
-            }
-            Ok(is_free)
-        })?;
-        if is_done {
-            break;
-        }
-        worker::sleep(RETRY_AFTER);
-    }
+    DUE.with_borrow_mut(|due| due.push(index));
     Ok(())
 }
 
-fn merge_if_sound(open: &OpenIndex) -> Result<()> {
-    let index = open.metadata()?.index;
-    if open.defect(&index).is_some() { Ok(()) } else { merge(open, &index) }
+/// Whether it merged. Only a cancel fails the commit.
+fn merge_in_commit(index: Oid) -> Result<bool> {
+    // Reading the log would conflict with every other serializable writer.
+    if session::is_serializable() || !storage::write_lock(index).try_acquire() {
+        return Ok(false);
+    }
+    match attempt(|| merge_if_sound(index, &Work::Maintenance).map(drop)) {
+        Ok(()) => return Ok(true),
+        Err(error) if error.kind() == ErrorKind::Canceled => return Err(error),
+        Err(error) if error.kind() == ErrorKind::Changed => {}
+        Err(error) => call::warn(&failure(index, &error)),
+    }
+    Ok(false)
+}
+
+fn open_if_free(index: Oid) -> Option<Relation> {
+    let is_ours = || Schema::find().is_some_and(|schema| schema.is_psi_index(index));
+    (Lock::AccessShare.try_acquire(index) && is_ours())
+        .then(|| Relation::open(index, Lock::AccessShare))?
+}
+
+/// Counts afresh from the start of `merge`. The count goes back only if trying again can help,
+/// so a damaged index is tried once for each threshold of changes.
+fn with_count_taken(open: &OpenIndex, merge: impl FnOnce() -> Result<Merged>) -> Result<Merged> {
+    let taken = metapage::update_hint(&open.relation, |hint| std::mem::take(&mut hint.changes));
+    merge().inspect_err(|error| {
+        if matches!(error.kind(), ErrorKind::Canceled | ErrorKind::Changed) {
+            metapage::update_hint(&open.relation, |hint| {
+                hint.changes = hint.changes.saturating_add(taken.unwrap_or(0));
+            });
+        }
+    })
 }
 
 /// The caller holds the storage's write lock.
-fn merge(open: &OpenIndex, index: &Index) -> Result<()> {
-    metapage::update_hint(&open.relation, |hint| hint.changes = 0);
+fn merge(open: &OpenIndex, index: &Index, host: &dyn Host) -> Result<Merged> {
     // Under REPEATABLE READ, later queries of this transaction see these blocks beside its own
     // snapshot's, so the merge must work from that snapshot too.
     session::next_command();
@@ -116,24 +179,26 @@ fn merge(open: &OpenIndex, index: &Index) -> Result<()> {
         return Err(Error::new(ErrorKind::Changed, message).with_hint("Retry the transaction."));
     }
     let mut storage = Storage::for_writing(open.schema, open.oid(), &snapshot);
-    if storage.pending()? > 0 {
-        let keys = store::merge(index, &mut storage, &Work::Maintenance)?.keys;
-        storage.record_merge();
-        metapage::update_hint(&open.relation, |hint| hint.threshold = first_hint(keys).threshold);
+    if !storage.has_pending() {
+        return Ok(Merged::default());
     }
-    Ok(())
+    let keys = store::merge(index, &mut storage, host)?.keys;
+    storage.record_merge(host)?;
+    Ok(schedule_next(open, keys, storage.written_bytes()))
 }
 
-/// Whether the count passed a multiple of the threshold. So if no worker could be had at one,
-/// the next tries again.
-fn add_to_hint(index: Oid, count: u64) -> Option<bool> {
-    // The lock is already held, unless a savepoint took it away along with the changes.
-    let index = Lock::AccessShare
-        .try_acquire(index)
-        .then(|| Relation::open(index, Lock::AccessShare))??;
-    metapage::update_hint(&index, |hint| {
-        let (before, threshold) = (hint.changes, hint.threshold.max(1));
-        hint.changes = before.saturating_add(count);
-        before / threshold < hint.changes / threshold
-    })
+fn schedule_next(open: &OpenIndex, keys: u64, replaced_bytes: u64) -> Merged {
+    let oldest = metapage::read_hint(&open.relation).map_or(0, |hint| hint.oldest_merge);
+    let blocks = Relation::open(open.schema.blocks().oid(), Lock::AccessShare);
+    let frees_space = blocks.is_some_and(|blocks| blocks.is_past_every_snapshot(oldest));
+    let this_merge = session::assign_transaction_id();
+    metapage::update_hint(&open.relation, |hint| {
+        (hint.oldest_merge, hint.pinned_bytes) = match frees_space {
+            true => (this_merge, 0),
+            false => (oldest, hint.pinned_bytes.saturating_add(replaced_bytes)),
+        };
+        let spacing = (1 + hint.pinned_bytes / PINNED_STEP_BYTES).min(MOST_SPACING);
+        hint.threshold = spacing * first_hint(keys).threshold;
+    });
+    Merged { frees_space }
 }

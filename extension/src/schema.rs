@@ -95,6 +95,10 @@ impl Schema {
 }
 
 impl TableId {
+    pub fn oid(self) -> Oid {
+        self.table
+    }
+
     pub fn read(self) -> Table {
         self.open(Lock::AccessShare)
     }

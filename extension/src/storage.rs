@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use pgpsi::Result;
+use pgpsi::host::Host;
 use pgpsi::store::{self, BuildId, Sink, Source};
 
 use crate::pg::relation::{Activity, ActivityLock};
@@ -48,6 +49,7 @@ pub struct Storage<'a> {
     arena: Arena,
     /// Whether the snapshot has yet to be told of some writes.
     has_unseen_writes: bool,
+    written_bytes: u64,
     /// After [`Storage::clear`], the greatest block number written in each part.
     greatest: Option<HashMap<u8, i64>>,
 }
@@ -71,7 +73,7 @@ pub fn find_build(schema: Schema, index: Oid, snapshot: &Snapshot) -> Option<Bui
 }
 
 pub fn append_to_log(log: &Table, index: Oid, changes: &[u8]) {
-    log.insert(&[Some(index.into()), Some(changes.into())]);
+    log.insert(&[Some(index.into()), Some(store::seal_log_row(changes)[..].into())]);
 }
 
 impl<'a> Storage<'a> {
@@ -93,6 +95,7 @@ impl<'a> Storage<'a> {
             log: schema.log().open(lock),
             arena: Arena::new(),
             has_unseen_writes: false,
+            written_bytes: 0,
             greatest: None,
         }
     }
@@ -102,6 +105,15 @@ impl<'a> Storage<'a> {
         let mut count = 0;
         self.log(&mut |row| store::count_changes(row).map(|changes| count += changes))?;
         Ok(count)
+    }
+
+    pub fn has_pending(&self) -> bool {
+        self.log.last(self.snapshot, &[of(self.index)], |_| ()).is_some()
+    }
+
+    /// The size of the blocks that were put.
+    pub fn written_bytes(&self) -> u64 {
+        self.written_bytes
     }
 
     /// The size of the blocks and the log.
@@ -132,11 +144,15 @@ impl<'a> Storage<'a> {
     }
 
     /// Removes the log, which is now part of the blocks.
-    pub fn record_merge(&mut self) {
-        self.log.delete(self.snapshot, &[of(self.index)]);
+    pub fn record_merge(&mut self, host: &dyn Host) -> Result<()> {
+        self.log.for_each(self.snapshot, &[of(self.index)], |row| {
+            row.delete();
+            host.poll()
+        })?;
         self.builds.last(self.snapshot, &[of(self.index)], |row| {
             row.set(builds::MERGES, (row.value(builds::MERGES).integer() + 1).into());
         });
+        Ok(())
     }
 
     fn see_own_writes(&mut self) {
@@ -177,13 +193,15 @@ impl Source for Storage<'_> {
 
     fn log(&mut self, each: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
         self.see_own_writes();
-        self.log
-            .for_each(self.snapshot, &[of(self.index)], |row| each(row.value(log::CHANGES).bytes()))
+        self.log.for_each(self.snapshot, &[of(self.index)], |row| {
+            each(store::open_log_row(row.value(log::CHANGES).bytes())?)
+        })
     }
 }
 
 impl Sink for Storage<'_> {
     fn put(&mut self, part: u8, number: i64, bytes: &[u8]) -> Result<()> {
+        self.written_bytes += bytes.len() as u64;
         let may_exist = self.may_exist(part, number);
         if may_exist {
             self.see_own_writes();

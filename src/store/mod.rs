@@ -12,6 +12,8 @@ mod derived;
 mod entries;
 pub(crate) mod entry;
 pub(crate) mod filter;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzzing;
 mod layout;
 mod manifest;
 mod merge;
@@ -22,7 +24,7 @@ mod view;
 
 pub use bins::encoding::BinEncoding;
 pub use block::{MemoryStore, Sink, Source};
-pub use change::{Amount, Cell, Sign, count_changes};
+pub use change::{Amount, Cell, Sign, count_changes, open_log_row, seal_log_row};
 pub use layout::{BuildId, Index, Layout, Store, Stores, SumType, ValueColumn};
 pub use manifest::Summary;
 pub(crate) use manifest::{ColumnSummary, Manifest, Shapes};

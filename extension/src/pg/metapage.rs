@@ -1,6 +1,6 @@
 //! The only page of a psi index's own file. For a partitioned index, [`metarow`] stands in.
 //!
-//! It holds bytes that a build writes once, through the WAL, and two counters that are only
+//! It holds bytes that a build writes once, through the WAL, and some counters that are only
 //! hints: they are not logged, and a rollback does not undo them.
 
 use pgrx::pg_sys;
@@ -13,13 +13,17 @@ const MAGIC: u32 = u32::from_be_bytes(*b"psi\x01");
 const CAPACITY_BYTES: usize = 4096;
 
 /// When the next merge is due.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct MergeHint {
     /// Changes committed since the last merge.
     pub changes: u64,
     /// How many are worth a merge.
     pub threshold: u64,
+    /// The transaction of the earliest merge whose leavings a snapshot may still need.
+    pub oldest_merge: i64,
+    /// What the merges since that one have replaced.
+    pub pinned_bytes: u64,
 }
 
 #[repr(C)]
@@ -66,6 +70,16 @@ pub fn read(index: &Relation) -> Option<Zeroizing<Vec<u8>>> {
     let contents = unsafe { &*buffer.contents() };
     let bytes = contents.bytes.get(..contents.length as usize)?;
     (contents.magic == MAGIC).then(|| bytes.to_vec().into())
+}
+
+pub fn read_hint(index: &Relation) -> Option<MergeHint> {
+    if index.is_partitioned() {
+        return metarow::read_hint(index.oid());
+    }
+    let buffer = Buffer::lock_existing(index, pg_sys::BUFFER_LOCK_SHARE)?;
+    // SAFETY: the buffer is pinned and locked, and any bytes are valid contents.
+    let contents = unsafe { &*buffer.contents() };
+    (contents.magic == MAGIC).then_some(contents.hint)
 }
 
 /// Changes the hint, if the index has its page.

@@ -50,6 +50,14 @@ pub fn read(index: Oid) -> Option<Zeroizing<Vec<u8>>> {
         .last(&Snapshot::latest(), &of(index), |row| row.value(BYTES).to_vec().into())
 }
 
+pub fn read_hint(index: Oid) -> Option<MergeHint> {
+    open(Lock::AccessShare).last(&Snapshot::latest(), &of(index), |row| {
+        let bytes: [u8; size_of::<MergeHint>()] = row.value(HINT).bytes().try_into().ok()?;
+        // SAFETY: any bytes are a valid hint.
+        Some(unsafe { std::mem::transmute::<[u8; _], MergeHint>(bytes) })
+    })?
+}
+
 pub fn update_hint<T>(index: Oid, update: impl FnOnce(&mut MergeHint) -> T) -> Option<T> {
     let mut update = Some(update);
     open(Lock::AccessShare).last(&Snapshot::latest(), &of(index), |row| {

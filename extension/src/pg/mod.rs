@@ -11,6 +11,7 @@
 #![allow(unsafe_code)]
 
 pub mod access_method;
+pub mod attempt;
 pub mod call;
 pub mod catalog;
 pub mod encoding;
@@ -18,6 +19,7 @@ pub mod executor;
 pub mod foreign;
 pub mod hooks;
 pub mod inheritance;
+pub mod lock_table;
 pub mod metapage;
 pub mod metarow;
 pub mod planner;

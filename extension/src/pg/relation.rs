@@ -160,6 +160,13 @@ impl Relation {
         unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.0, pg_sys::ForkNumber::MAIN_FORKNUM) }
     }
 
+    /// Whether every snapshot that could read this table sees that transaction as ended.
+    pub fn is_past_every_snapshot(&self, transaction: i64) -> bool {
+        let id = pg_sys::FullTransactionId { value: transaction as u64 };
+        // SAFETY: the table is open, and any id can be compared.
+        unsafe { pg_sys::GlobalVisCheckRemovableFullXid(self.0, id) }
+    }
+
     /// What the relation is, in the plural, unless it is a permanent table.
     pub fn unusual_kind(&self) -> Option<&'static str> {
         match self.class().relkind as u8 {

@@ -92,6 +92,11 @@ pub fn keeps_one_snapshot() -> bool {
     unsafe { pg_sys::XactIsoLevel >= pg_sys::XACT_REPEATABLE_READ as c_int }
 }
 
+pub fn is_serializable() -> bool {
+    // SAFETY: reads the transaction's state.
+    unsafe { pg_sys::XactIsoLevel == pg_sys::XACT_SERIALIZABLE as c_int }
+}
+
 pub fn in_subtransaction() -> bool {
     // SAFETY: reads the transaction's state.
     unsafe { pg_sys::IsSubTransaction() }

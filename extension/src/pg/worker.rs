@@ -1,12 +1,13 @@
 //! Dynamic background workers, which need no preloaded library.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, CString, c_char};
 use std::time::Duration;
 
 use pgpsi::Result;
 use pgrx::pg_sys::{self, Datum, Oid};
 
 use super::call::enter;
+use super::{Arena, pointers};
 
 /// Exports `fn(Oid) -> Result<()>` as what the workers of [`launch`] run.
 macro_rules! export_worker {
@@ -22,8 +23,8 @@ macro_rules! export_worker {
 }
 pub(crate) use export_worker;
 
-/// Starts a worker in this database, if a slot is free. Safe to call after a commit.
-pub fn launch(name: &CStr, argument: Oid) {
+/// Starts a worker in this database; false if no slot is free. Safe to call after a commit.
+pub fn launch(name: &CStr, argument: Oid) -> bool {
     let mut worker = pg_sys::BackgroundWorker {
         bgw_flags: (pg_sys::BGWORKER_SHMEM_ACCESS | pg_sys::BGWORKER_BACKEND_DATABASE_CONNECTION)
             as i32,
@@ -39,7 +40,7 @@ pub fn launch(name: &CStr, argument: Oid) {
     // SAFETY: the description is complete, and is copied.
     unsafe {
         fill(&mut worker.bgw_extra, &pg_sys::MyDatabaseId.to_u32().to_ne_bytes());
-        pg_sys::RegisterDynamicBackgroundWorker(&mut worker, std::ptr::null_mut());
+        pg_sys::RegisterDynamicBackgroundWorker(&mut worker, std::ptr::null_mut())
     }
 }
 
@@ -72,18 +73,47 @@ pub fn run(argument: Datum, main: fn(Oid) -> Result<()>) {
     });
 }
 
-/// Runs `body` in a transaction of a worker's own. An `Err` must end the worker.
+/// Runs `body` in a transaction of a worker's own, which an `Err` rolls back.
 pub fn transaction<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     // SAFETY: no transaction is open, and the worker's exit aborts one that is left so.
     unsafe {
         pg_sys::SetCurrentStatementStartTimestamp();
         pg_sys::StartTransactionCommand();
         pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
-        let result = body()?;
+        let result = body();
         pg_sys::PopActiveSnapshot();
-        pg_sys::CommitTransactionCommand();
-        Ok(result)
+        match result {
+            Ok(_) => pg_sys::CommitTransactionCommand(),
+            Err(_) => pg_sys::AbortCurrentTransaction(),
+        }
+        result
     }
+}
+
+/// Runs one `VACUUM` statement, between a worker's transactions.
+pub fn vacuum(statement: &str) {
+    let statement = CString::new(statement).expect("no zero byte");
+    let arena = Arena::new();
+    // SAFETY: the text parses to one VacuumStmt, which lives in the arena since VACUUM commits
+    // as it goes. It expects a transaction, and leaves one.
+    arena.scope(|| unsafe {
+        let parsed = pointers::<pg_sys::RawStmt>(pg_sys::pg_parse_query(statement.as_ptr()));
+        let (node, state) = ((*parsed[0]).stmt, pg_sys::make_parsestate(std::ptr::null_mut()));
+        assert!(pgrx::is_a(node, pg_sys::NodeTag::T_VacuumStmt));
+        // Or the dead rows would be reported after the vacuum that removed them.
+        pg_sys::pgstat_report_stat(true);
+        pg_sys::StartTransactionCommand();
+        pg_sys::ExecVacuum(state, node.cast(), true);
+        pg_sys::CommitTransactionCommand();
+    });
+}
+
+/// The size of a locked table on disk, with its TOAST table.
+pub fn table_bytes(table: Oid) -> u64 {
+    // SAFETY: the function takes a regclass, and returns a bigint.
+    let bytes =
+        unsafe { pgrx::direct_function_call::<i64>(pg_sys::pg_table_size, &[Some(table.into())]) };
+    bytes.unwrap_or(0) as u64
 }
 
 /// Waits, unless the worker is told to stop.
