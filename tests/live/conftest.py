@@ -6,7 +6,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "partitioned")
 
 from harness import Database  # noqa: E402
 

@@ -3,10 +3,12 @@
 import os
 import subprocess
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 import pytest
 
+import partitioned
 from harness import Database
 
 
@@ -15,8 +17,11 @@ def control(*arguments: str) -> None:
 
 
 def test_pg_upgrade_keeps_storage_grants_and_the_trigger(
-    db: Database, monkeypatch: pytest.MonkeyPatch
+    db: Database, create_database: Callable[..., Database], monkeypatch: pytest.MonkeyPatch
 ) -> None:
+    tree = create_database()
+    partitioned.offer(tree)
+    tree.sql("DELETE FROM t WHERE k = 'k3'")
     db.offer("k text, gone int", [("built", 1), ("deleted", 2)])
     # pg_upgrade repeats this drop, at a time when the extension is only partly there.
     db.sql("ALTER TABLE t DROP COLUMN gone")
@@ -46,6 +51,10 @@ def test_pg_upgrade_keeps_storage_grants_and_the_trigger(
             outcome = db.pgpsi("intersect members", "built\ndeleted\npending\nlater\n")
             assert outcome.answer == "built\npending\nlater\n"
             assert db.sql("SELECT * FROM psi.verify('members')") == []
+            partitioned.assert_exact(tree)
+            tree.sql("TRUNCATE t; INSERT INTO t VALUES (0, 'k0', 1), (2, 'k2', 1)")
+            partitioned.assert_follows_changes(tree)
+            partitioned.assert_secret_is_closed(tree)
     finally:
         run(f"pg_ctl -D {new} -m immediate stop")
 
