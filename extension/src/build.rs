@@ -10,7 +10,7 @@ use crate::index::{Metadata, OpenIndex};
 use crate::leaves::Leaves;
 use crate::merge;
 use crate::pg::access_method::{Progress, RowCounts};
-use crate::pg::{Arena, Lock, Oid, Relation, Snapshot, inheritance, metapage, projection};
+use crate::pg::{Arena, Lock, Oid, Relation, Snapshot, inheritance, metapage, projection, session};
 use crate::schema::Schema;
 use crate::storage::Storage;
 
@@ -28,13 +28,18 @@ impl Source {
             return vec![Self { table: open.table.oid(), index: open.oid() }];
         };
         let tables = leaves.tables(snapshot).into_iter();
-        tables.filter_map(|table| Self::of_partition(leaves, table, snapshot)).collect()
+        tables.filter_map(|table| Self::of_partition(leaves, table)).collect()
     }
 
     /// `None` unless the partition has an index below that of the leaves.
-    pub fn of_partition(leaves: Leaves, table: Oid, snapshot: &Snapshot) -> Option<Self> {
-        let mut indexes = leaves.schema.indexes_of(&Relation::open(table, Lock::AccessShare)?);
-        indexes.retain(|&index| inheritance::root(index, snapshot) == leaves.index);
+    pub fn of_partition(leaves: Leaves, table: Oid) -> Option<Self> {
+        // In this order, since `REINDEX CONCURRENTLY` may swap the index at any time, but waits
+        // for the table's lock before it drops the old one.
+        let partition = Relation::open(table, Lock::AccessShare)?;
+        let snapshot = Snapshot::latest();
+        session::refresh_catalogs();
+        let mut indexes = leaves.schema.indexes_of(&partition);
+        indexes.retain(|&index| inheritance::root(index, &snapshot) == leaves.index);
         indexes.pop().map(|index| Self { table, index })
     }
 

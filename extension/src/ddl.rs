@@ -12,6 +12,7 @@ use pgpsi::{Error, ErrorKind, Result};
 
 use crate::definition::{self, Definition};
 use crate::index::OpenIndex;
+use crate::leaves::Leaves;
 use crate::partitions::{self, Rebuild, statements};
 use crate::pg::hooks::{ObjectChange, Stage};
 use crate::pg::session::Subtransaction;
@@ -44,6 +45,8 @@ enum Note {
     Type(Oid),
     /// A partition that has had a psi index built.
     IndexedPartition(Oid),
+    /// Likewise, by `ALTER TABLE`, whose rewrite hides the rows from older snapshots.
+    RewrittenPartition(Oid),
     /// A partitioned index that is about to lose a partition.
     Shrinking(Oid),
 }
@@ -143,7 +146,8 @@ pub fn object_changed(change: ObjectChange) {
 }
 
 pub fn partition_indexed(table: Oid) {
-    note(Note::IndexedPartition(table));
+    let is_altering = ALTERING.with_borrow(|open| open.iter().any(|began| began.is_active()));
+    note(if is_altering { Note::RewrittenPartition(table) } else { Note::IndexedPartition(table) });
 }
 
 pub fn transaction_ending(stage: Stage) -> Result<()> {
@@ -186,7 +190,7 @@ fn settle() -> Result<()> {
                 check_index(schema, index, &mut stale)?
             }
             Note::Changed(ObjectChange::Parent { child, parent }) => {
-                for index in partitions::covering(parent) {
+                for index in partitions::covering(schema, parent) {
                     stale.add(index, Rebuild::IfNeeded);
                 }
                 for index in indexes_of(schema, child) {
@@ -221,8 +225,13 @@ fn settle() -> Result<()> {
             Note::Table(table) => release_table(schema, table),
             Note::Type(ty) => retyped.push(ty),
             Note::IndexedPartition(table) => {
-                for index in statements::due_for_reindex(table) {
+                for index in statements::due_for_reindex(schema, table) {
                     stale.add(index, Rebuild::Always);
+                }
+            }
+            Note::RewrittenPartition(table) => {
+                for index in partitions::covering(schema, table) {
+                    Leaves { schema, index }.renew(table);
                 }
             }
             Note::Shrinking(index) => stale.add(index, Rebuild::IfNeeded),
@@ -307,7 +316,7 @@ fn open_table(table: Oid) -> Option<Relation> {
 
 /// Removes the storage of a dropped index, and of any that went while event triggers were off.
 fn sweep_storage(schema: Schema, dropped: Oid) {
-    let mut indexes = [storage::built_indexes(schema), metarow::indexes()].concat();
+    let mut indexes = partitions::stored_indexes(schema);
     indexes.retain(|&index| index != dropped);
     for index in indexes.into_iter().chain([dropped]) {
         // Taking the lock also brings the caches up to date, hence the second look.

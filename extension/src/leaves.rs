@@ -65,6 +65,14 @@ impl Leaves {
         self.note_change();
     }
 
+    /// Makes a leaf count as changed for the snapshots taken so far.
+    pub fn renew(self, table: Oid) {
+        if self.contains(table, &Snapshot::latest()) {
+            self.remove(table);
+            self.add(table, false);
+        }
+    }
+
     pub fn clear(self) {
         self.tables(&Snapshot::latest()).into_iter().for_each(|table| self.remove(table));
     }

@@ -30,6 +30,7 @@ step attach   { ALTER TABLE t ATTACH PARTITION t3 FOR VALUES IN (3); }
 step create   { CREATE TABLE t4 PARTITION OF t FOR VALUES IN (4); }
 step detach   { ALTER TABLE t DETACH PARTITION t2 CONCURRENTLY; }
 step truncate { TRUNCATE t2; }
+step rewrite  { ALTER TABLE t ADD noise float8 DEFAULT random(); }
 step release  { COMMIT; }
 
 session builder
@@ -39,6 +40,7 @@ step reindex { REINDEX INDEX i; }
 # A snapshot from before a change is refused, unless the new partition was empty.
 permutation snapshot attach refused finish ask
 permutation snapshot truncate refused finish ask
+permutation snapshot rewrite refused finish ask
 permutation snapshot create write ask finish ask
 permutation snapshot write3 own_attach refused finish ask
 

@@ -107,6 +107,14 @@ REINDEX INDEX i;
 DROP TABLE t1;
 :on
 SELECT test.agrees('i', test.letters());
+-- Then psi.secrets can be emptied too, but it is closed again before it takes another secret.
+:off
+REFRESH MATERIALIZED VIEW psi.secrets;
+:on
+SELECT psi.count('i', test.letters());
+REINDEX INDEX i;
+SELECT test.agrees('i', test.letters()), test.error('TABLE psi.secrets');
+
 DROP INDEX i;
 SELECT * FROM test.leftovers;
 DROP TABLE t, last_build;

@@ -52,7 +52,7 @@ pub fn log_truncate(call: &Call) -> Result<Option<Value>> {
                 }
             }
             (false, false, false) => withdraw(leaves, table.oid())?,
-            (false, false, true) if covering(table.oid()).contains(&leaves.index) => {
+            (false, false, true) if covering(schema, table.oid()).contains(&leaves.index) => {
                 admit(leaves, table.oid())?;
             }
             _ => {}
@@ -62,13 +62,22 @@ pub fn log_truncate(call: &Call) -> Result<Option<Value>> {
 }
 
 /// The partitioned indexes on a table and on those above it.
-pub fn covering(table: Oid) -> Vec<Oid> {
-    let mut indexes = metarow::indexes();
+pub fn covering(schema: Schema, table: Oid) -> Vec<Oid> {
+    let mut indexes = stored_indexes(schema);
+    indexes.retain(|&index| catalog::relation(index).is_some_and(|info| info.is_partitioned));
     if !indexes.is_empty() {
         let above = inheritance::ancestors(table, &Snapshot::latest());
         let covers = |top| top == table || above.contains(&top);
         indexes.retain(|&index| catalog::table_of_index(index).is_some_and(covers));
     }
+    indexes
+}
+
+/// Every index, partitioned or not, that has a build or a row of `psi.secrets`.
+pub fn stored_indexes(schema: Schema) -> Vec<Oid> {
+    let mut indexes = [storage::built_indexes(schema), metarow::indexes()].concat();
+    indexes.sort_by_key(|index| index.to_u32());
+    indexes.dedup();
     indexes
 }
 
@@ -91,7 +100,7 @@ pub fn refresh(schema: Schema, index: Oid, mut rebuild: Rebuild) -> Result<()> {
         was_built = false;
     }
     let mut adopted = inheritance::tree(leaves.index, &Snapshot::latest()).split_off(1);
-    let stored = [storage::built_indexes(schema), metarow::indexes()].concat();
+    let stored = stored_indexes(schema);
     adopted.retain(|index| stored.contains(index));
     adopted.iter().for_each(|&index| storage::write_lock(index).acquire());
 
@@ -171,8 +180,7 @@ fn withdraw(leaves: Leaves, table: Oid) -> Result<()> {
 }
 
 fn hold_writers(leaves: Leaves, table: Oid) -> Option<Source> {
-    Lock::AccessShare.acquire(table);
-    let source = Source::of_partition(leaves, table, &Snapshot::latest())?;
+    let source = Source::of_partition(leaves, table)?;
     Lock::ShareRowExclusive.acquire(source.index);
     Some(source)
 }

@@ -35,7 +35,7 @@ pub fn detach(
     if parent_of(partition) != Some(parent) {
         return Ok(Vec::new());
     }
-    let indexes = covering(parent);
+    let indexes = covering(schema, parent);
     remove_partition(schema, &indexes, partition, lock).map(|()| indexes)
 }
 
@@ -49,7 +49,7 @@ pub fn drop_tables(schema: Schema, tables: &[RelationName]) -> Result<Vec<Oid>> 
         if !info.is_partition || goes_with_another || !session::has_privileges_of(info.owner) {
             continue;
         }
-        let indexes = above.first().map_or(Vec::new(), |&parent| covering(parent));
+        let indexes = above.first().map_or(Vec::new(), |&parent| covering(schema, parent));
         if !indexes.is_empty() {
             Lock::AccessExclusive.acquire(above[0]);
             remove_partition(schema, &indexes, info.oid, Lock::AccessExclusive)?;
@@ -82,9 +82,9 @@ pub fn set_options(schema: Schema, index: &RelationName, changes: OptionChanges)
 ///
 /// PostgreSQL turns `REINDEX` of a partitioned index or table into a transaction for each
 /// partition. The first of them rebuilds the whole.
-pub fn due_for_reindex(partition: Oid) -> Vec<Oid> {
+pub fn due_for_reindex(schema: Schema, partition: Oid) -> Vec<Oid> {
     let Some(Statement::Reindex(named)) = Statement::running_reindex() else { return Vec::new() };
-    let mut indexes = covering(partition);
+    let mut indexes = covering(schema, partition);
     if let Some(named) = named.map(|named| named.peek()) {
         let is_within = |table| {
             table == named || inheritance::ancestors(table, &Snapshot::latest()).contains(&named)
