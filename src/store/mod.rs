@@ -12,8 +12,6 @@ mod derived;
 mod entries;
 pub(crate) mod entry;
 pub(crate) mod filter;
-#[cfg(any(test, feature = "fuzzing"))]
-pub(crate) mod fuzzing;
 mod layout;
 mod manifest;
 mod merge;
