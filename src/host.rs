@@ -48,6 +48,8 @@ pub enum Phase {
     Filter,
     /// Writing the bin tables; counts blocks.
     Bins,
+    /// Writing the Bloom filter; counts blocks.
+    Bloom,
 }
 
 /// The host for an ordinary process.

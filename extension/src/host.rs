@@ -13,8 +13,13 @@ use crate::pg::{session, settings};
 const QUERY_MEMORY_BYTES: usize = 64 << 20;
 
 /// The table scan, and then each of the core's [`Phase`]s.
-pub const BUILD_PHASES: &[&CStr] =
-    &[c"scanning table", c"computing tags", c"writing filter", c"writing bins"];
+pub const BUILD_PHASES: &[&CStr] = &[
+    c"scanning table",
+    c"computing tags",
+    c"writing filter",
+    c"writing bins",
+    c"writing Bloom filter",
+];
 
 /// What the backend is doing.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -27,7 +27,6 @@ CREATE INDEX ON t USING psi (key) WITH (false_match_bits = 200);
 CREATE INDEX ON t USING psi (key) WITH (max_join_bytes = 8193);
 CREATE INDEX ON t USING psi (key) WITH (scale = 'two');
 SELECT test.error($$CREATE INDEX ON t USING psi (key) WITH (store = 'heap')$$);
-SELECT test.error($$CREATE INDEX ON t USING psi (key) WITH (store = 'bloom')$$);
 
 -- What could not be built is refused at once, and leaves no invalid index.
 ALTER INDEX i SET (normalize = 'none,none');

@@ -130,16 +130,16 @@ impl Curve {
     }
 }
 
-fn invalid_point() -> Error {
+pub(super) fn invalid_point() -> Error {
     Error::malformed("not a valid point of the index's curve")
 }
 
-fn hash_to_gls254(digest: &[u8]) -> gls254::Point {
+pub(super) fn hash_to_gls254(digest: &[u8]) -> gls254::Point {
     gls254::Point::hash_to_curve("blake2b", digest)
 }
 
 /// RFC 9497's `HashToGroup` for ristretto255-SHA512 in base mode.
-fn hash_to_ristretto(input: &[u8]) -> Point {
+pub(super) fn hash_to_ristretto(input: &[u8]) -> Point {
     const DOMAIN: &[u8] = b"HashToGroup-OPRFV1-\x00-ristretto255-SHA512";
     let suffix = [DOMAIN.len() as u8];
     // RFC 9380's expand_message_xmd, which takes two hashes for 64 bytes.

@@ -4,7 +4,9 @@
 //! answers one message at a time, and reads storage through one trait.
 
 mod bins;
+mod bloom;
 mod cache;
+mod circuit;
 mod description;
 mod dh;
 mod filter;
@@ -24,6 +26,7 @@ mod table;
 mod tags;
 #[cfg(test)]
 mod testing;
+mod turns;
 mod weights;
 
 pub use cache::{Cache, MemoryCache, Saved};

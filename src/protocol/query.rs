@@ -164,30 +164,17 @@ impl FromStr for QueryKind {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        parse_name(name, "query", &Self::ALL, &[])
+        parse_name(name, "query", &Self::ALL)
     }
 }
 
-/// Finds `name` among the `known` choices. The `later` ones are refused as not there yet.
-pub(super) fn parse_name<T: Copy + fmt::Display>(
-    name: &str,
-    what: &str,
-    known: &[T],
-    later: &[&str],
-) -> Result<T> {
-    known.iter().copied().find(|choice| name.eq_ignore_ascii_case(&choice.to_string())).ok_or_else(
-        || {
-            if later.contains(&name) {
-                Error::new(
-                    ErrorKind::Unsupported,
-                    format!("{what} \"{name}\" is not supported yet"),
-                )
-            } else {
-                Error::new(ErrorKind::InvalidArgument, format!("unknown {what} \"{name}\""))
-            }
+/// Finds `name` among the `known` choices.
+pub(super) fn parse_name<T: Copy + fmt::Display>(name: &str, what: &str, known: &[T]) -> Result<T> {
+    let found = known.iter().find(|choice| name.eq_ignore_ascii_case(&choice.to_string()));
+    found.copied().ok_or_else(|| {
+        Error::new(ErrorKind::InvalidArgument, format!("unknown {what} \"{name}\""))
             .with_hint(format!("The choices are: {}.", listed(known)))
-        },
-    )
+    })
 }
 
 pub(super) fn listed<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {

@@ -10,7 +10,7 @@ use super::filter::{self, LocalFilter};
 use super::link::Link;
 use super::query::{Outcome, QueryKind, parse_name};
 use super::request::Request;
-use super::{Cache, bins, dh, garbled_bloom, ot, pepsi, shares};
+use super::{Cache, bins, bloom, circuit, dh, garbled_bloom, ot, pepsi, shares};
 use crate::codec::{Reader, Writer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::Host;
@@ -31,8 +31,12 @@ pub enum Protocol {
     Pepsi = 3,
     /// Oblivious transfer: for two large sets and a fast link.
     Ot = 4,
+    /// A cached Bloom filter under ElGamal. Only when named.
+    Bloom = 5,
     /// A random garbled Bloom filter, from oblivious transfer. Only when named.
     GarbledBloom = 6,
+    /// A sort-compare-shuffle circuit on secret shares. Only when named.
+    Circuit = 7,
     /// Diffie-Hellman with fresh keys on both sides. Only when named.
     Dh = 8,
 }
@@ -102,16 +106,17 @@ pub(super) struct Cost {
 
 impl Protocol {
     #[doc(hidden)]
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 9] = [
         Self::Filter,
         Self::Bins,
         Self::Shares,
         Self::Pepsi,
         Self::Ot,
+        Self::Bloom,
         Self::GarbledBloom,
+        Self::Circuit,
         Self::Dh,
     ];
-    const LATER: [&str; 2] = ["bloom", "circuit"];
 
     pub(super) fn spec(self) -> &'static Spec {
         match self {
@@ -121,6 +126,8 @@ impl Protocol {
             Self::Ot => &ot::SPEC,
             Self::Pepsi => &pepsi::SPEC,
             Self::GarbledBloom => &garbled_bloom::SPEC,
+            Self::Bloom => &bloom::SPEC,
+            Self::Circuit => &circuit::SPEC,
             Self::Dh => &dh::SPEC,
         }
     }
@@ -186,6 +193,6 @@ impl FromStr for Protocol {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        parse_name(name, "protocol", &Self::ALL, &Self::LATER)
+        parse_name(name, "protocol", &Self::ALL)
     }
 }

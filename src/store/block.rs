@@ -38,6 +38,7 @@ pub(crate) enum Part {
     Sketch = 3,
     Bins = 4,
     Long = 5,
+    Bloom = 6,
 }
 
 impl BuildId {
@@ -113,6 +114,12 @@ pub(crate) struct Overlay {
     file: Option<Box<dyn Scratch>>,
     /// The offset and length of each written block; `None` hides a stored one.
     blocks: BTreeMap<(u8, i64), Option<(u64, usize)>>,
+}
+
+impl Overlay {
+    pub fn is_empty(&self) -> bool {
+        self.blocks.is_empty()
+    }
 }
 
 /// An [`Overlay`] on its source.

@@ -2,12 +2,12 @@
 
 use super::bins::{self, BinsShape};
 use super::block::{Sink, Source};
-use super::entries;
 use super::entry::{Entry, Update};
 use super::filter::{self, FilterShape};
 use super::layout::{Index, Store, Stores};
 use super::manifest::{Manifest, Summary};
 use super::sorter::{Records, Sorted, Sorter};
+use super::{bloom, entries};
 use crate::error::Result;
 use crate::host::{Host, parallel};
 
@@ -64,6 +64,9 @@ pub(super) fn refresh(
                 shape
             }
         });
+    }
+    if wanted.contains(Store::Bloom) {
+        bloom::refresh(index, sink, keys, host)?;
     }
     Ok(())
 }

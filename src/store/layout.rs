@@ -65,6 +65,7 @@ pub struct SumType {
 pub enum Store {
     Filter,
     Bins,
+    Bloom,
 }
 
 /// A set of [`Store`]s: the `store` option.
@@ -204,7 +205,8 @@ impl SumType {
 }
 
 impl Store {
-    const ALL: [(Self, &str); 2] = [(Self::Filter, "filter"), (Self::Bins, "bins")];
+    const ALL: [(Self, &str); 3] =
+        [(Self::Filter, "filter"), (Self::Bins, "bins"), (Self::Bloom, "bloom")];
 }
 
 impl fmt::Display for Store {
@@ -222,6 +224,10 @@ impl Stores {
 
     pub(crate) fn with(self, store: Store) -> Self {
         Self(self.0 | (1 << store as u8))
+    }
+
+    pub(crate) fn without(self, store: Store) -> Self {
+        Self(self.0 & !(1 << store as u8))
     }
 }
 
@@ -245,18 +251,11 @@ impl FromStr for Stores {
         list.split(',').map(str::trim).try_fold(Self::NONE, |stores, name| {
             let known = Store::ALL.iter().find(|(_, known)| name.eq_ignore_ascii_case(known));
             known.map(|(store, _)| stores.with(*store)).ok_or_else(|| {
-                if name == "bloom" {
-                    Error::new(
-                        ErrorKind::Unsupported,
-                        format!("store \"{name}\" is not supported yet"),
-                    )
-                } else {
-                    Error::new(ErrorKind::InvalidArgument, format!("unknown store \"{name}\""))
-                }
-                .with_hint(format!(
-                    "The stores are: {}.",
-                    Store::ALL.map(|(_, name)| name).join(", ")
-                ))
+                Error::new(ErrorKind::InvalidArgument, format!("unknown store \"{name}\""))
+                    .with_hint(format!(
+                        "The stores are: {}.",
+                        Store::ALL.map(|(_, name)| name).join(", ")
+                    ))
             })
         })
     }

@@ -1,12 +1,13 @@
 //! An index's data, as blocks of bytes that the host keeps.
 //!
 //! Writers append *changes* to a log. *Entries* hold what is known of each
-//! distinct key; the filter and the bin tables are derived from them. A merge
-//! folds the log into all three, a build is a merge into an empty index, and a
+//! distinct key; the filters and the bin tables are derived from them. A merge
+//! folds the log into them all, a build is a merge into an empty index, and a
 //! `View` gives a query the same result without writing it.
 
 pub(crate) mod bins;
 mod block;
+pub(crate) mod bloom;
 mod change;
 mod derived;
 mod entries;

@@ -3,9 +3,9 @@
 use super::block::Source;
 use super::change::{Changes, SortedChanges};
 use super::entry::{Entry, Values};
-use super::layout::Index;
+use super::layout::{Index, Store};
 use super::manifest::{Manifest, Summary};
-use super::{bins, entries, filter};
+use super::{bins, bloom, entries, filter};
 use crate::error::{ErrorKind, Result};
 use crate::host::Host;
 use crate::key::Digest;
@@ -54,6 +54,9 @@ impl<'a> Verifier<'a> {
         }
         if let Some(shape) = &manifest.shapes.bins {
             self.unless_damaged(bins::check(index, source, shape, host))?;
+        }
+        if index.layout.stores.contains(Store::Bloom) {
+            self.unless_damaged(bloom::check(index, source, manifest.summary.keys, host))?;
         }
         Ok(self.faults)
     }

@@ -8,7 +8,7 @@ use super::bins::BinsShape;
 use super::block::{Layered, Overlay, Source};
 use super::change::{Changes, SortedChanges};
 use super::entry::{Entry, Update};
-use super::layout::{Index, Stores};
+use super::layout::{Index, Store, Stores};
 use super::manifest::{Manifest, Summary};
 use super::{derived, entries, merge};
 use crate::error::{Error, Result};
@@ -57,14 +57,15 @@ pub(crate) struct Snapshot<'a> {
 }
 
 impl View {
-    /// Opens a view in which the entries and the `wanted` stores are current.
+    /// Opens a view in which the entries and the `wanted` stores are current. The Bloom filter
+    /// is left to its protocol, which makes it only for a client that lacks it.
     pub fn open(
         index: &Index,
         source: &mut dyn Source,
         wanted: Stores,
         host: &dyn Host,
     ) -> Result<Self> {
-        let stored = Manifest::read(index, source)?;
+        let (stored, wanted) = (Manifest::read(index, source)?, wanted.without(Store::Bloom));
         let mut changes = sorted_log(source, host)?;
         if derived::worth_patching(changes.total, stored.summary.keys) {
             let (mut manifest, mut updates, mut bytes) = (stored.clone(), Vec::new(), 0);
@@ -105,6 +106,12 @@ impl View {
 impl Snapshot<'_> {
     pub fn bins_shape(&self) -> Result<BinsShape> {
         self.manifest.shapes.bins.clone().ok_or_else(|| Error::damaged("it has no bins"))
+    }
+
+    /// Whether it is certain that no key has come or gone since the last merge.
+    pub fn has_stored_keys(&self) -> bool {
+        self.source.overlay.is_empty()
+            && self.updates.iter().all(|update| update.old.is_some() && update.new.is_some())
     }
 
     /// Passes the digests of all current keys to `each`, up to `step` at a time.

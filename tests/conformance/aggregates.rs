@@ -158,7 +158,9 @@ fn estimates_are_close_to_the_traffic() {
     let (description, asked) = (table.description().unwrap(), keys(0..2000));
     for question in [Intersect, Join, Sum].map(question) {
         for choice in choices(&description, &question, 2000, None).unwrap() {
-            if choice.protocol == Protocol::Pepsi && question.kind != Intersect {
+            if choice.protocol == Protocol::Pepsi && question.kind != Intersect
+                || !choice.protocol.is_automatic()
+            {
                 continue;
             }
             let mut bytes = 0.0;

@@ -41,7 +41,10 @@ fn no_match_is_lost_in_any_mode() {
 #[test]
 fn the_client_may_be_larger_than_the_server() {
     let asked = keys((1..=100_000).map(|key| format!("k{key}")));
-    Table::new([row("k7", 7)]).check_by(&Protocol::ALL, &[Intersect], &asked);
+    let by_all_but_bloom = Protocol::ALL.into_iter().filter(|by| *by != Protocol::Bloom);
+    Table::new([row("k7", 7)]).check_by(&Vec::from_iter(by_all_but_bloom), &[Intersect], &asked);
+    // It takes 40 additions for each key. These are one more than a window of its messages.
+    Table::new([row("k7", 7)]).check_by(&[Protocol::Bloom], &[Intersect], &asked[..32_769]);
     Table::new([row("k7", 7)]).check_by(&[Protocol::Shares], &[Sum], &asked);
 }
 
@@ -49,7 +52,7 @@ fn the_client_may_be_larger_than_the_server() {
 fn there_may_be_fewer_keys_than_threads() {
     for (size, pepsi_threads) in [(0, 8), (1, 8), (2, 1), (5, 2), (7, 8), (9, 2)] {
         for threads in [1, 2, 8] {
-            let mut table = Table::new([]);
+            let mut table = Table::new([row(0, 0)]);
             table.host.threads = threads;
             table.rows = (0..size).map(|key| row(key, key)).collect();
             table.reindex();

@@ -4,7 +4,7 @@ use pgpsi::ErrorKind;
 use pgpsi::protocol::{Protocol, QueryKind, Request};
 use pgpsi::store::Sign;
 
-use crate::table::{Table, UNWEIGHTED, fast_protocols, keys, question, row};
+use crate::table::{Table, UNWEIGHTED, keys, question, row};
 
 fn table() -> Table {
     Table::new((0..200).map(|key| row(key, key)))
@@ -46,13 +46,15 @@ fn reshape(message: &mut Vec<u8>, how: usize) {
 #[test]
 fn every_message_is_checked_for_its_length() {
     let (mut table, asked) = (table(), keys(190..210));
-    for protocol in fast_protocols() {
+    for protocol in table.quick_protocols() {
         for kind in UNWEIGHTED.into_iter().filter(|kind| protocol.answers(*kind)) {
             let mut messages = 0;
             table
                 .ask_over(protocol, &question(kind), &asked, None, &mut |_, _| messages += 1)
                 .unwrap();
-            for victim in 0..messages {
+            // The many layers of `circuit` are all read alike.
+            for victim in (0..messages).filter(|at| *at < 24 || at % 11 == 0 || at + 4 >= messages)
+            {
                 let mut seen = 0;
                 let mut wire = |_, bytes: &mut Vec<u8>| {
                     if seen == victim {
@@ -127,7 +129,7 @@ fn a_damaged_or_missing_block_is_found_and_never_believed() {
             table.faults().iter().map(|fault| fault.kind).collect::<Vec<_>>(),
             ["damaged block"]
         );
-        for protocol in fast_protocols() {
+        for protocol in table.quick_protocols() {
             let question =
                 question(UNWEIGHTED.into_iter().rfind(|kind| protocol.answers(*kind)).unwrap());
             match table.ask(protocol, &question, &asked) {

@@ -6,4 +6,5 @@ mod cases;
 mod changes;
 mod encodings;
 mod faults;
+mod named;
 mod table;

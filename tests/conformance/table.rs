@@ -11,8 +11,8 @@ use pgpsi::protocol::{
     Question, Request, Rights, Server, Sizes,
 };
 use pgpsi::store::{
-    self, Amount, Builder, Cell, Fault, Index, Layout, MemoryStore, Sign, SumType, ValueColumn,
-    Verifier,
+    self, Amount, Builder, Cell, Fault, Index, Layout, MemoryStore, Sign, Store, SumType,
+    ValueColumn, Verifier,
 };
 
 /// Its INCLUDE columns are `a` and `b`, which are numbers, and `note`.
@@ -63,9 +63,13 @@ impl Channel for Tapped<'_> {
 pub const UNWEIGHTED: [QueryKind; 4] =
     [QueryKind::Intersect, QueryKind::Join, QueryKind::Count, QueryKind::Sum];
 
-/// Every protocol but `pepsi`, which takes seconds for each query.
+/// A table of at most so many rows gets a Bloom filter, and is asked by `circuit` too.
+const FEW_ROWS: usize = 200;
+
+/// The protocols that are quick on any table here; `pepsi` takes seconds for each query.
 pub fn fast_protocols() -> Vec<Protocol> {
-    Protocol::ALL.into_iter().filter(|protocol| *protocol != Protocol::Pepsi).collect()
+    let slow = [Protocol::Pepsi, Protocol::Bloom, Protocol::Circuit];
+    Protocol::ALL.into_iter().filter(|protocol| !slow.contains(protocol)).collect()
 }
 
 pub fn question(kind: QueryKind) -> Question {
@@ -92,8 +96,12 @@ impl Table {
             key.unwrap(),
             vec![number, number, ValueColumn { sum: None, binary: true }],
         );
+        let rows: Vec<Row> = rows.into_iter().collect();
+        if (1..=FEW_ROWS).contains(&rows.len()) {
+            layout.stores = "filter,bins,bloom".parse().unwrap();
+        }
         adjust(&mut layout);
-        let (rows, index) = (rows.into_iter().collect(), Index::generate(layout));
+        let index = Index::generate(layout);
         let rights = Rights::all(["a", "b", "note"].map(String::from).into());
         let mut table =
             Self { rows, index, store: MemoryStore::default(), host: ProcessHost::new(2), rights };
@@ -263,10 +271,21 @@ impl Table {
         }
     }
 
-    /// Asks everything by the fast protocols, and these kinds by `pepsi` too.
+    /// The fast protocols, and those that are quick on a small table if this is one.
+    pub fn quick_protocols(&self) -> Vec<Protocol> {
+        let mut protocols = fast_protocols();
+        if self.rows.len() <= FEW_ROWS + 10 {
+            protocols.push(Protocol::Circuit);
+            protocols
+                .extend(self.index.layout.stores.contains(Store::Bloom).then_some(Protocol::Bloom));
+        }
+        protocols
+    }
+
+    /// Asks everything by the quick protocols, and these kinds by `pepsi` too.
     #[track_caller]
     pub fn check(&mut self, keys: &[Option<String>], by_pepsi: &[QueryKind]) {
-        self.check_by(&fast_protocols(), &UNWEIGHTED, keys);
+        self.check_by(&self.quick_protocols(), &UNWEIGHTED, keys);
         self.check_by(&[Protocol::Pepsi], by_pepsi, keys);
     }
 }

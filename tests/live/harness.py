@@ -20,11 +20,13 @@ PROTOCOLS = {
     "shares": {"count", "sum", "weighted_sum"},
     "pepsi": {"intersect", "join", "count", "sum"},
     "ot": {"intersect", "join"},
+    "bloom": {"intersect"},
     "garbled_bloom": {"intersect"},
+    "circuit": {"intersect", "count", "sum"},
     "dh": {"intersect", "count"},
 }
 # Neither `auto` nor a grant takes these unless they are named.
-NAMED = ["garbled_bloom", "dh"]
+NAMED = ["bloom", "garbled_bloom", "circuit", "dh"]
 
 Rows = list[tuple[Any, ...]]
 
@@ -121,6 +123,8 @@ class Database:
 
     def allow(self, protocol: str) -> None:
         """Lets the partner use a protocol, if it is one that must be named."""
+        if protocol == "bloom":
+            self.sql("ALTER INDEX members SET (store = 'bloom'); REINDEX INDEX members")
         if protocol in NAMED:
             grant = "SELECT psi.grant('members', 'partner', %s, protocols => %s)"
             self.sql(grant, sorted(PROTOCOLS[protocol]), [protocol])

@@ -1,6 +1,6 @@
 //! Additive shares, and their products with bits, from correlated transfers.
 
-use ethnum::U256;
+use ethnum::{I256, U256};
 
 use super::party::{Offers, Party};
 use crate::codec::{Reader, Writer, packed_bytes};
@@ -32,6 +32,14 @@ pub(crate) struct Slot;
 #[derive(Clone, Copy)]
 pub(crate) struct Wide {
     pub bytes: usize,
+}
+
+impl Wide {
+    /// A number read as two's complement.
+    pub fn signed(self, number: U256) -> I256 {
+        let junk = 256 - 8 * self.bytes as u32;
+        (number << junk).as_i256() >> junk
+    }
 }
 
 const SLOT_BITS: u32 = MODULUS.ilog2() + 1;

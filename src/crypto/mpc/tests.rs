@@ -128,6 +128,33 @@ fn the_sign_of_a_shared_number_is_right_at_every_carry() {
 }
 
 #[test]
+fn pairs_are_put_in_order_whichever_bit_decides() {
+    for bits in [2, 3, 63, 64, 65, 127] {
+        // Pairs whose highest differing bit is each in turn, and whose lower bits mislead.
+        let pairs = move || {
+            let pair = move |at: u32| {
+                let above = ((u128::MAX / 5) >> (128 - bits)) >> at >> 1 << 1 << at;
+                [above | 1 << at, above | ((1 << at) - 1)]
+            };
+            (0..bits).map(pair).flat_map(|[high, low]| [[high, low], [low, high], [low, low]])
+        };
+        let shares = both(async move |party| {
+            let (mut masks, client) = (Generator::from_seed([15; 32]), party.is_client());
+            let share = |number: u128| {
+                u128::from_le_bytes(masks.array()) >> (128 - bits) ^ if client { number } else { 0 }
+            };
+            let mut numbers: Vec<_> = pairs().flatten().map(share).collect();
+            let places: Vec<_> = (0..3 * bits).map(|pair| [2 * pair, 2 * pair + 1]).collect();
+            let swaps = party.is_greater(numbers.as_chunks().0, bits).await?;
+            let mut triples = party.triples(swaps.len()).await?;
+            party.swap(&mut numbers, bits, &places, &swaps, &mut triples).await.map(|()| numbers)
+        });
+        let opened = shares[0].iter().zip(&shares[1]).map(|(client, server)| client ^ server);
+        assert!(opened.eq(pairs().flat_map(|[a, b]| [a.min(b), a.max(b)])), "{bits} bits");
+    }
+}
+
+#[test]
 fn a_closed_gate_sends_nothing_of_the_servers_share() {
     const SECRET: u128 = 0x0123_4567_89ab_cdef_0123_4567_89ab_cdef;
     for gates in [[false, false], [true, true], [true, false], [false, true]] {
@@ -172,7 +199,7 @@ fn what_the_server_sends_looks_random_whatever_its_inputs_are() {
 
     let gates = async |party: &mut Party| {
         let mut triples = party.triples(4000).await?;
-        party.and(&[(false, 0); 4000], 7, &mut triples).await
+        party.and(&[(false, 0u8); 4000], 7, &mut triples).await
     };
     messages.clear();
     both_with(gates, |_, message| messages.push(message.clone())).unwrap();

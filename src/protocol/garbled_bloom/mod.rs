@@ -28,7 +28,8 @@ use crate::crypto::ot::{Receiver, ReceiverSetup, Sender, SenderSetup};
 use crate::crypto::random::random;
 use crate::error::Result;
 use crate::store::Snapshot;
-use segments::{Garbler, HASHES, segment_length};
+use crate::store::bloom::segment_length;
+use segments::{Garbler, HASHES};
 
 pub(super) const SPEC: Spec = Spec {
     name: "garbled_bloom",

@@ -6,6 +6,7 @@ use crate::crypto::ot::Cipher;
 use crate::error::Result;
 use crate::host::{Host, parallel};
 use crate::key::Digest;
+use crate::store::bloom::segment_length;
 
 /// As in the paper: all pads of a key that is not the client's are its with probability 2^-128.
 pub(super) const HASHES: usize = 128;
@@ -14,11 +15,6 @@ const STEP: usize = 1024;
 const KEYS_PER_JOB: usize = 16 * STEP;
 /// Look-ups between two chances to cancel.
 const ROUND_LOOKUPS: usize = 1 << 24;
-
-/// A position is then 1 with probability below one half: `(1 - 1/length)^keys > 1/2`.
-pub(super) fn segment_length(keys: u64) -> usize {
-    (keys * 14_427).div_ceil(10_000) as usize + 1
-}
 
 /// One side's keys, and for each the XOR of the pads at its positions so far.
 pub(super) struct Garbler {

@@ -23,9 +23,10 @@ use super::query::{Outcome, QueryKind};
 use super::request::Request;
 use super::table::{Client, Cost, Finish, Serve, Spec};
 use super::tags::{self, TagServer};
+use super::turns::{converse, take_turn};
 use crate::codec::{Reader, Writer};
 use crate::crypto::bgv::SLOTS;
-use crate::crypto::mpc::{Ring, Role, Session, Slot, Turn};
+use crate::crypto::mpc::{Ring, Role, Session, Slot};
 use crate::crypto::tag::Tag;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::bins::BinsShape;
@@ -70,18 +71,6 @@ fn estimate(description: &Description, request: &Request, _cached: bool) -> Cost
         params.cost() + Cost { bytes, seconds: 0.03 + bytes * 10e-9 }
     });
     rest + tags::cost(description.layout.curve, request.keys)
-}
-
-/// Runs the client's side of one computation to its end.
-fn converse<T>(client: &mut Client, mut session: Session<T>) -> Result<T> {
-    let mut turn = session.resume(&[])?;
-    loop {
-        if let Some(result) = turn.result {
-            return Ok(result);
-        }
-        client.host.poll()?;
-        turn = client.link.exchange(&turn.outgoing, |reply| session.resume(reply.rest()))?;
-    }
 }
 
 /// What a matching key's polynomials give, apart from its limbs: 0, its other slices, its pads.
@@ -153,9 +142,9 @@ fn ask(mut client: Client) -> Result<Finish> {
     }
     let ring = tally.circuit.ring;
     let result = converse(&mut client, tally.open(min_count))?;
-    let (kind, keys, unused) = (request.kind, request.keys, 256 - 8 * ring.bytes as u32);
+    let (kind, keys) = (request.kind, request.keys);
     Ok(verdict.then(move || {
-        let signed = |number: U256| (number << unused).as_i256() >> unused;
+        let signed = |number| ring.signed(number);
         let totals: Vec<I256> =
             result.ok_or_else(|| withheld(min_count))?.into_iter().map(signed).collect();
         if kind == QueryKind::Count {
@@ -245,18 +234,6 @@ impl SharesServer {
         }
         Stage::Gathering(tally)
     }
-}
-
-fn take_turn<T>(
-    session: &mut Session<T>,
-    message: &mut Reader,
-    reply: &mut Writer,
-) -> Result<Option<T>> {
-    let Turn { outgoing, result } = session.resume(message.rest())?;
-    // An honest client always has something to hear, so a query cannot be kept going idly.
-    message.require(!outgoing.is_empty(), "cut off")?;
-    reply.raw(&outgoing);
-    Ok(result)
 }
 
 fn open(

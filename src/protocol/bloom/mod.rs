@@ -1,0 +1,197 @@
+//! `bloom`: Ruan, Ai and Yan's unbalanced PSI, over an ElGamal-encrypted Bloom filter.
+//!
+//! The client keeps a copy of the filter. For each key it adds up the pairs at the key's
+//! positions, which makes an encryption of zero just if all are set, and adds a fresh
+//! encryption of a fresh mask. The server decrypts, and returns a hash of the result; the key
+//! matches if that is the hash of the mask. The paper returns the result itself, which would
+//! show the client sums of the filter's secret entries.
+//!
+//! The server learns the number of keys, even if it cheats, and whether the copy was current.
+//! A client that follows the protocol learns its answer, the number of keys, and whether the
+//! set has changed. One that cheats can read one bit of the filter for each key that it
+//! declares, and with all of them can test any number of guesses offline.
+
+mod local;
+#[cfg(test)]
+mod tests;
+
+use super::description::Description;
+use super::link::{Verdict, unexpected};
+use super::query::{Outcome, QueryKind};
+use super::request::Request;
+use super::table::{Client, Cost, Finish, Limit, Serve, Spec};
+use super::tags;
+use crate::codec::{Reader, Writer};
+use crate::crypto::elgamal::{self, Ciphertext};
+use crate::crypto::group::{Point, Scalar};
+use crate::crypto::hash::hash;
+use crate::crypto::random::random;
+use crate::error::{Error, Result};
+use crate::host::parallel_chunks;
+use crate::store::bloom::{BloomShape, KeySet, MOST_KEYS};
+use crate::store::{Snapshot, Store};
+use local::LocalBloom;
+
+pub(super) const SPEC: Spec = Spec {
+    name: "bloom",
+    answers: &[QueryKind::Intersect],
+    reads: Some(Store::Bloom),
+    shuffles: false,
+    metered: false,
+    only_named: Some(Limit { index_keys: MOST_KEYS, query_keys: 1 << 20 }),
+    estimate,
+    ask,
+    serve,
+};
+
+// A message is one of these bytes and its arguments.
+/// Asks for the [`Greeting`].
+const HELLO: u8 = 0;
+/// Asks for the filter's next block.
+const BLOCK: u8 = 1;
+/// Has the next [`CHUNK_KEYS`] sums decrypted.
+const SUMS: u8 = 2;
+
+const CHUNK_KEYS: usize = 256;
+const KEYS_PER_JOB: usize = 16;
+/// Messages sent before their replies are read.
+const WINDOW: usize = 128;
+
+type Answer = [u8; 16];
+
+struct Greeting {
+    shape: BloomShape,
+    public: Point,
+    nonce: [u8; 16],
+}
+
+/// With the download, since only the query can tell whether a copy is current.
+fn estimate(description: &Description, request: &Request, _cached: bool) -> Cost {
+    let layout = &description.layout;
+    let filter = BloomShape::new([0; 24], description.sizes.keys, layout.false_match_bits).bytes();
+    let additions = request.keys * u64::from(layout.false_match_bits);
+    Cost {
+        bytes: filter as f64 + 80.0 * request.keys as f64,
+        seconds: filter as f64 * 2e-9 + 0.25 * tags::cost(layout.curve, additions).seconds,
+    }
+}
+
+/// No two answers are hashed alike, so a client cannot compare one with another.
+fn answer(nonce: &[u8; 16], key: usize, decrypted: &Point) -> Answer {
+    hash("psi/v1/bloom-answer", &[nonce, &(key as u64).to_le_bytes(), decrypted])
+}
+
+fn greet(client: &mut Client) -> Result<Greeting> {
+    let bits = client.description.layout.false_match_bits;
+    client.link.exchange(&[HELLO], |reply| {
+        let shape = BloomShape::new(reply.array()?, reply.count(MOST_KEYS as usize)? as u64, bits);
+        Ok(Greeting { shape, public: reply.array()?, nonce: reply.array()? })
+    })
+}
+
+fn ask(mut client: Client) -> Result<Finish> {
+    let Greeting { shape, public, nonce } = greet(&mut client)?;
+    let mut filter = LocalBloom::get(&mut client, shape)?;
+    let (curve, mut verdict) = (client.description.layout.curve, Verdict::default());
+    let (mut expected, mut answers) = (Vec::new(), Vec::<Answer>::new());
+    for window in client.keys.chunks(WINDOW * CHUNK_KEYS) {
+        for keys in window.chunks(CHUNK_KEYS) {
+            // Whether a key's pairs are sound depends on the key, so a failure must not show.
+            let mut pair = |at| (shape.name(at), verdict.hold(filter.pair(at)).unwrap_or_default());
+            let lists: Vec<Vec<_>> =
+                keys.iter().map(|key| shape.positions(&key.0).map(&mut pair).collect()).collect();
+            let veiled = parallel_chunks(client.host, &lists, KEYS_PER_JOB, |lists| {
+                elgamal::veil_sums(curve, &public, lists)
+            })?;
+            let mut message = Writer::new();
+            message.u8(SUMS);
+            for sum in &veiled {
+                message.raw(sum.ciphertext.as_flattened());
+                expected.push(answer(&nonce, expected.len(), &sum.mask));
+            }
+            if !veiled.iter().all(|sum| sum.is_sound) {
+                verdict.hold::<()>(Err(Error::malformed("the Bloom filter has an invalid point")));
+            }
+            client.link.send(&message.0)?;
+        }
+        for keys in window.chunks(CHUNK_KEYS) {
+            client.link.receive(|reply| {
+                answers.extend(reply.take(size_of::<Answer>() * keys.len())?.as_chunks().0);
+                Ok(())
+            })?;
+        }
+    }
+    Ok(verdict.then(move || {
+        Ok(Outcome::Matches(expected.iter().zip(&answers).map(|(a, b)| a == b).collect()))
+    }))
+}
+
+struct BloomServer {
+    shape: BloomShape,
+    secret: Scalar,
+    /// Drawn at the greeting.
+    nonce: Option<[u8; 16]>,
+    /// The present keys, if their filter is yet to be made.
+    unmade: Option<KeySet>,
+    next_block: usize,
+    /// The keys that the request declared and that have had no answer.
+    unanswered: std::ops::Range<usize>,
+}
+
+fn serve(request: &Request, _min_count: u32, store: &mut Snapshot) -> Result<Box<dyn Serve>> {
+    let (index, keys) = (store.index, store.manifest.summary.keys);
+    let (shape, unmade) = if store.has_stored_keys() {
+        (BloomShape::read(index, &mut store.source, keys)?, None)
+    } else {
+        let mut digests = Vec::new();
+        store.for_each_entry(&mut |entry| {
+            digests.push(entry.digest.0);
+            Ok(())
+        })?;
+        let set = KeySet::new(index, digests);
+        (set.shape, Some(set).filter(|set| !set.is_stored(index, &mut store.source)))
+    };
+    let (secret, unanswered) = (shape.secret(index), 0..request.keys as usize);
+    Ok(Box::new(BloomServer { shape, secret, nonce: None, unmade, next_block: 0, unanswered }))
+}
+
+impl Serve for BloomServer {
+    fn respond(
+        &mut self,
+        message: &mut Reader,
+        reply: &mut Writer,
+        store: &mut Snapshot,
+    ) -> Result<()> {
+        let (index, host, curve) = (store.index, store.host, store.index.layout.curve);
+        host.poll()?;
+        match (message.u8()?, self.nonce) {
+            (HELLO, None) => {
+                reply.raw(&self.shape.id).varint(store.manifest.summary.keys);
+                reply
+                    .raw(&elgamal::public_key(curve, &self.secret))
+                    .raw(self.nonce.insert(random()));
+            }
+            (BLOCK, Some(_)) if self.next_block < self.shape.blocks() => {
+                // All at once, into the query's own file: a block's time shows how many are set.
+                if let Some(set) = self.unmade.take() {
+                    set.write(index, &mut store.source, host)?;
+                }
+                reply.raw(&self.shape.read_block(index, &mut store.source, self.next_block)?);
+                self.next_block += 1;
+            }
+            (SUMS, Some(nonce)) if !self.unanswered.is_empty() => {
+                let bytes = size_of::<Ciphertext>() * CHUNK_KEYS.min(self.unanswered.len());
+                let sums: &[Ciphertext] = message.take(bytes)?.as_chunks().0.as_chunks().0;
+                let secret = &self.secret;
+                let decrypted = parallel_chunks(host, sums, 2 * KEYS_PER_JOB, |sums| {
+                    elgamal::decrypt(curve, secret, sums)
+                })?;
+                for (point, key) in decrypted.iter().zip(&mut self.unanswered) {
+                    reply.raw(&answer(&nonce, key, point));
+                }
+            }
+            _ => return Err(unexpected()),
+        }
+        Ok(())
+    }
+}
