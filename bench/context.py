@@ -21,6 +21,9 @@ class Bench:
     database: Database
     report: Report
     apsi: Apsi | None
+    # The hardware and the versions.
+    setting: str
+    writes_docs: bool
 
     @cached_property
     def openmined(self) -> Peer:

@@ -18,6 +18,10 @@ import psycopg
 from .data import ROWS, Data, email, require_answer
 
 
+class PastLimitError(RuntimeError):
+    """A protocol or a store refuses sets of this size."""
+
+
 @dataclass(frozen=True)
 class Query:
     seconds: float
@@ -155,7 +159,7 @@ class Product:
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         seconds = time.perf_counter() - started
         if done.returncode != 0:
-            raise RuntimeError(done.stderr)
+            raise (PastLimitError if "the limit is" in done.stderr else RuntimeError)(done.stderr)
         require_answer("pgpsi", done.stdout.splitlines(), self.expected[kind])
         stats = json.loads(done.stderr.splitlines()[-1])
         return Query(seconds, stats["bytes_sent"] + stats["bytes_received"], stats["round_trips"])

@@ -24,9 +24,12 @@ class Report:
     judges: bool
     met: int = 0
     missed: int = 0
+    has_columns: bool = False
 
     def heading(self, title: str) -> None:
-        print(f"\n{title}\n" + ROW.format("", "pg_psi", "beside", "ratio", "target", "").rstrip())
+        """The columns are named above its first row, since a section may print its own."""
+        print(f"\n{title}", flush=True)
+        self.has_columns = False
 
     def figure(self, name: str, value: str, beside: str = "") -> None:
         """A figure that has no target."""
@@ -65,6 +68,9 @@ class Report:
     def _row(
         self, name: str, value: str, beside: str, ratio: str, target: str, holds: bool | None
     ) -> None:
+        if not self.has_columns:
+            print(ROW.format("", "pg_psi", "beside", "ratio", "target", "").rstrip())
+            self.has_columns = True
         verdict = ""
         if self.judges and holds is not None:
             verdict = "met" if holds else "MISSED"

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from .comparison import comparison_section
 from .context import CHANGES, Bench
 from .data import Data, label
 from .foreign import Partner
@@ -194,4 +195,5 @@ SECTIONS: dict[str, tuple[str, Callable[[Bench], None]]] = {
     "shares": ("shares: count, and sum of a bigint", shares_section),
     "ot": ("ot: as many keys as the server has, beside the peer's small query", ot_section),
     "scale": ("Sixteen times the keys", scale_section),
+    "comparison": ("All protocols, and the papers' own traffic", comparison_section),
 }
