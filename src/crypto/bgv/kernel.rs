@@ -3,7 +3,8 @@
 //! The loops are written over short arrays so that the compiler vectorises them, and
 //! `pulp` picks the widest instructions that the processor has when they run.
 
-use pulp::Arch;
+use bytemuck::cast;
+use pulp::{Arch, Simd, WithSimd};
 use tfhe_ntt::prime32::Plan;
 
 use super::scheme::{MODULUS, SLOTS, Scheme};
@@ -195,44 +196,49 @@ impl Prime {
     pub fn add_products(&self, sum: &mut [u32], pairs: &[(&[u32], &[u32])]) {
         // Twelve products of 30-bit numbers, and the reduction's own, fit in 64 bits.
         for pairs in pairs.chunks(12) {
-            self.arch.dispatch(
-                #[inline(always)]
-                || add_products(sum, pairs, self.modulus, self.montgomery),
-            );
+            self.arch.dispatch(Products { sum, pairs, prime: self });
         }
     }
 }
 
-const TILE: usize = 512;
-
-#[inline(always)]
-fn part(values: &[u32], tile: usize) -> &[u32; TILE] {
-    &values.as_chunks().0[tile]
+struct Products<'a> {
+    sum: &'a mut [u32],
+    pairs: &'a [(&'a [u32], &'a [u32])],
+    prime: &'a Prime,
 }
 
-#[inline(always)]
-fn add_products(sum: &mut [u32], pairs: &[(&[u32], &[u32])], modulus: u32, montgomery: u32) {
-    for (tile, sum) in sum.as_chunks_mut::<TILE>().0.iter_mut().enumerate() {
-        let mut wide = [0u64; TILE];
-        let (twos, odd) = pairs.as_chunks::<2>();
-        for [(a, b), (c, d)] in twos {
-            let (a, b, c, d) = (part(a, tile), part(b, tile), part(c, tile), part(d, tile));
-            for i in 0..TILE {
-                wide[i] += u64::from(a[i]) * u64::from(b[i]) + u64::from(c[i]) * u64::from(d[i]);
-            }
-        }
-        for (a, b) in odd {
-            let (a, b) = (part(a, tile), part(b, tile));
-            for i in 0..TILE {
-                wide[i] += u64::from(a[i]) * u64::from(b[i]);
-            }
-        }
+/// So many sums stay in registers. They are read two to a word, which takes no shuffling.
+const TILE: usize = 32;
+type Words = [u64; TILE / 2];
+
+impl WithSimd for Products<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, _: S) {
+        const LOW: u64 = u32::MAX as u64;
+        let Prime { modulus, montgomery, .. } = *self.prime;
+        let reduced = |wide: u64| {
+            let multiple = ((wide & LOW) * u64::from(montgomery)) & LOW;
+            (wide + multiple * u64::from(modulus)) >> 32
+        };
         let below = |value: u32, bound: u32| value.min(value.wrapping_sub(bound));
-        for i in 0..TILE {
-            let multiple =
-                u64::from((wide[i] as u32).wrapping_mul(montgomery)) * u64::from(modulus);
-            let reduced = below(((wide[i] + multiple) >> 32) as u32, 2 * modulus);
-            sum[i] = below(below(reduced + sum[i], 2 * modulus), modulus);
+        for (tile, sum) in self.sum.as_chunks_mut::<TILE>().0.iter_mut().enumerate() {
+            let [mut low, mut high] = [Words::default(); 2];
+            for (a, b) in self.pairs {
+                let a: Words = cast(a.as_chunks::<TILE>().0[tile]);
+                let b: Words = cast(b.as_chunks::<TILE>().0[tile]);
+                for i in 0..TILE / 2 {
+                    low[i] += (a[i] & LOW) * (b[i] & LOW);
+                    high[i] += (a[i] >> 32) * (b[i] >> 32);
+                }
+            }
+            for i in 0..TILE / 2 {
+                low[i] = reduced(low[i]) | reduced(high[i]) << 32;
+            }
+            for (sum, value) in sum.iter_mut().zip(cast::<_, [u32; TILE]>(low)) {
+                *sum = below(below(below(value, 2 * modulus) + *sum, 2 * modulus), modulus);
+            }
         }
     }
 }

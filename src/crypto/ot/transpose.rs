@@ -1,6 +1,6 @@
 //! Turning 128 long columns of bits into rows of 128 bits.
 
-use pulp::Arch;
+use pulp::{Arch, Simd, WithSimd};
 
 pub(super) const TILE_ROWS: usize = 2048;
 const WORDS: usize = TILE_ROWS / 64;
@@ -10,10 +10,19 @@ pub(super) type Tile = [[u128; TILE_ROWS / 128]; 128];
 
 /// Transposes the tile in place, for [`row`] to read.
 pub(super) fn transpose(tile: &mut Tile) {
-    Arch::new().dispatch(
-        #[inline(always)]
-        || swap_quadrants(bytemuck::cast_slice_mut(tile)),
-    );
+    Arch::new().dispatch(Transpose(tile));
+}
+
+/// A closure in its place may be compiled without the instructions that `S` stands for.
+struct Transpose<'a>(&'a mut Tile);
+
+impl WithSimd for Transpose<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, _: S) {
+        swap_quadrants(bytemuck::cast_slice_mut(self.0));
+    }
 }
 
 /// Eklundh's method on every 64 × 64 square at once: the squares along a column lie side
