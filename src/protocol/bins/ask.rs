@@ -40,7 +40,11 @@ pub(crate) struct Batch {
 pub(crate) type Read<'a> = &'a mut dyn FnMut(&Batch, usize, usize, Vec<u32>);
 
 impl<'a> Asker<'a> {
-    pub fn new(params: &'a Params) -> Result<Self> {
+    /// Tells the server to read ahead.
+    pub fn new(params: &'a Params, client: &mut Client) -> Result<Self> {
+        if params.batches > 0 {
+            client.link.send(&[])?;
+        }
         let ring = params.scheme.ring();
         let secret =
             (params.batches > 0).then(|| SecretKey::generate(&Context::new(&ring, false)?));
@@ -134,7 +138,9 @@ impl<'a> Asker<'a> {
         let settled = self.partitions[batch.layer];
         let mut known = settled.unwrap_or(params.shape.partitions);
         let secret = self.secret.as_mut().expect("there is a batch");
-        client.link.receive(|_| Ok(()))?;
+        // The replies to the powers, and before the first of those to the reading ahead, are empty.
+        (0..1 + usize::from(self.partitions[0].is_none()))
+            .try_for_each(|_| client.link.receive(|_| Ok(())))?;
         let mut partition = 0;
         while partition < known {
             for (number, pass) in passes.iter().enumerate() {

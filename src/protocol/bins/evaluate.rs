@@ -1,8 +1,9 @@
 //! The server's evaluation of the bins, one partition and pass to a message.
 //!
-//! Each layer of a batch starts with its encrypted powers, after the public key if replies are veiled.
-//! Each further message is empty and gets the next pass. The last reply of a partition ends
-//! with a flag that says whether another follows, since pending changes may add some.
+//! A first, empty message has the server read ahead while the client encrypts. Each layer of a
+//! batch then starts with its encrypted powers; the very first, with a public key before them if
+//! replies are veiled. Each further message is empty and gets the next pass. The last reply of a
+//! partition ends with a flag that says whether another follows, since pending changes may add some.
 
 use super::Params;
 use crate::codec::{Reader, Writer};
@@ -18,7 +19,7 @@ pub(crate) type Masks = Vec<Vec<Vec<u32>>>;
 
 pub(crate) struct Evaluation {
     pub params: Params,
-    /// Made at the first batch, so that the tags need not wait for it.
+    /// Made at the first message, so that the tags need not wait for it.
     ready: Option<Ready>,
     /// Over all batches.
     layers_begun: usize,
@@ -29,7 +30,12 @@ struct Ready {
     evaluator: Evaluator,
     veil: Option<Veil>,
     patch: Patch,
+    /// The first pass of the first batch.
+    ahead: Option<Loaded>,
 }
+
+/// A pass's polynomials with the pending changes patched in, and the edits that are left.
+type Loaded = (Vec<Stored>, Vec<Edits>);
 
 struct Progress {
     layer: usize,
@@ -66,11 +72,13 @@ impl Evaluation {
         reply: &mut Writer,
         store: &mut Snapshot,
     ) -> Result<Option<Masks>> {
-        let (Some(ready), Some(batch)) = (&self.ready, &mut self.batch) else {
-            return self.begin(message, store).map(|()| None);
-        };
+        let Some(ready) = &mut self.ready else { return self.prepare(store).map(|()| None) };
+        let Some(batch) = &mut self.batch else { return self.begin(message, store).map(|()| None) };
         let (shape, passes) = (&self.params.shape, self.params.passes());
-        let (polynomials, left) = load(&self.params, &ready.patch, batch, store)?;
+        let (polynomials, left) = match ready.ahead.take() {
+            Some(loaded) => loaded,
+            None => load(&self.params, &ready.patch, batch, store)?,
+        };
         let values = ready.evaluator.evaluate(&polynomials, store.host)?;
         drop(polynomials);
         let replies = parallel(store.host, values, |value| {
@@ -104,46 +112,40 @@ impl Evaluation {
         Ok(self.batch.take_if(|_| !more).map(|batch| batch.masks))
     }
 
-    fn begin(&mut self, message: &mut Reader, store: &mut Snapshot) -> Result<()> {
-        let layers = self.params.shape.layers;
-        if self.layers_begun == self.params.batches * layers {
+    fn prepare(&mut self, store: &mut Snapshot) -> Result<()> {
+        let params = &self.params;
+        if params.batches == 0 {
             return Err(unexpected());
         }
-        let layer = self.layers_begun % layers;
-        self.layers_begun += 1;
-        let ready = match &mut self.ready {
-            Some(ready) => ready,
-            none => {
-                let evaluator = Evaluator::new(&self.params.scheme);
-                let veil = self
-                    .params
-                    .scheme
-                    .flood_bits
-                    .map(|_| evaluator.read_veil(message))
-                    .transpose()?;
-                let patch = Patch::new(store.index, &self.params.shape, store.updates, store.host)?;
-                none.insert(Ready { evaluator, veil, patch })
-            }
-        };
+        let patch = Patch::new(store.index, &params.shape, store.updates, store.host)?;
+        let ahead = Some(load(params, &patch, &Progress::new(params, &patch, 0), store)?);
+        self.ready =
+            Some(Ready { evaluator: Evaluator::new(&params.scheme), veil: None, patch, ahead });
+        Ok(())
+    }
+
+    fn begin(&mut self, message: &mut Reader, store: &mut Snapshot) -> Result<()> {
+        let (params, layers) = (&self.params, self.params.shape.layers);
+        let is_due = self.layers_begun < params.batches * layers;
+        let ready = self.ready.as_mut().filter(|_| is_due).ok_or_else(unexpected)?;
+        if self.layers_begun == 0 && params.scheme.flood_bits.is_some() {
+            ready.veil = Some(ready.evaluator.read_veil(message)?);
+        }
         ready.evaluator.read_powers(message, store.host)?;
-        self.batch = Some(Progress {
-            layer,
-            partition: 0,
-            pass: 0,
-            edits: ready.patch.edits[self.params.shape.ranges_of(layer)].to_vec(),
-            masks: Vec::new(),
-        });
+        self.batch = Some(Progress::new(params, &ready.patch, self.layers_begun % layers));
+        self.layers_begun += 1;
         Ok(())
     }
 }
 
-/// A pass's polynomials with the pending changes patched in, and the edits that are left.
-fn load(
-    params: &Params,
-    patch: &Patch,
-    batch: &Progress,
-    store: &mut Snapshot,
-) -> Result<(Vec<Stored>, Vec<Edits>)> {
+impl Progress {
+    fn new(params: &Params, patch: &Patch, layer: usize) -> Self {
+        let edits = patch.edits[params.shape.ranges_of(layer)].to_vec();
+        Self { layer, partition: 0, pass: 0, edits, masks: Vec::new() }
+    }
+}
+
+fn load(params: &Params, patch: &Patch, batch: &Progress, store: &mut Snapshot) -> Result<Loaded> {
     let (shape, pass) = (&params.shape, &params.positions[params.passes()[batch.pass].clone()]);
     // The slices decide where each edit goes, so a later pass patches them again.
     let with_slices: Vec<usize> =

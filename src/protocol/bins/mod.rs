@@ -175,7 +175,8 @@ fn ask(mut client: Client) -> Result<Finish> {
     let mut read = |batch: &Batch, _partition, position, slots: Vec<u32>| {
         matches.read(batch, position, &slots)
     };
-    Asker::new(&params)?.run(&mut client, &tags, 0..tags.len(), &mut verdict, &mut read)?;
+    let mut asker = Asker::new(&params, &mut client)?;
+    asker.run(&mut client, &tags, 0..tags.len(), &mut verdict, &mut read)?;
     let found = verdict.hold(matches.finish()).unwrap_or_default();
     let request = client.request.clone();
     Ok(verdict.then(move || match request.kind {

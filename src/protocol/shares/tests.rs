@@ -16,14 +16,8 @@ fn the_clients_shares_are_uniform_whether_or_not_its_keys_match() {
         |mut client| {
             let (params, _, _) = greet(&mut client)?;
             let tags = tags::fetch(&mut client)?;
-            gather(
-                &mut client,
-                &mut Asker::new(&params)?,
-                &params,
-                &tags,
-                0..4000,
-                &mut Verdict::default(),
-            )
+            let mut asker = Asker::new(&params, &mut client)?;
+            gather(&mut client, &mut asker, &params, &tags, 0..4000, &mut Verdict::default())
         },
     );
     for partition in &group.unwrap()[0].slots {
