@@ -72,6 +72,14 @@ pub fn grant(call: &Call) -> Result<Option<Value>> {
                 .with_hint("REINDEX the index, so that it has a new secret.");
         call::warn(&warning);
     }
+    for protocol in rights.beyond_budget() {
+        let message =
+            format!("keys_per_day does not bind a partner who cheats in protocol {protocol}");
+        call::warn(
+            &Error::remote("01000", &message)
+                .with_hint("Leave it out of protocols, unless you trust the partner."),
+        );
+    }
     let places = (1..).zip(&included).filter(|(_, name)| rights.columns.contains(name));
     stored.insert(&[
         Some(table.into()),

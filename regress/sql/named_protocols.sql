@@ -58,6 +58,7 @@ SELECT sum(spend) AS private, (SELECT sum(spend) FROM t WHERE key IN (10, 11, 99
 FROM far_i WHERE key IN (10, 11, 99);
 SELECT test.error($$SELECT psi.count('i', '{10}'::int[], 'far')$$);
 SELECT test.error($$SELECT psi.intersect('i', '{10}'::int[], 'far', 'dh')$$);
+SELECT psi.grant('i', 'regress_named', '{count}', protocols => '{dh,circuit}', keys_per_day => 10);
 
 DROP FOREIGN TABLE far_i;
 DROP USER MAPPING FOR CURRENT_USER SERVER far;

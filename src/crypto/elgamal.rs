@@ -19,8 +19,6 @@ pub(crate) type Ciphertext = [Point; 2];
 pub(crate) struct Veiled {
     pub ciphertext: Ciphertext,
     pub mask: Point,
-    /// Whether every stored pair was a point. Those that were not are left out.
-    pub is_sound: bool,
 }
 
 /// A point in a form that can be added.
@@ -52,9 +50,9 @@ impl Element {
         let element = match curve {
             Curve::Gls254 => gls254::Point::decode(point).map(Self::Gls254),
             // Before 1.0.19, libsodium ignores the top bit.
-            Curve::Ristretto255 => (point[31] < 0x80
-                && ristretto::is_valid_point(point).is_ok_and(|valid| valid))
-            .then_some(Self::Ristretto255(*point)),
+            Curve::Ristretto255 => (ristretto::is_valid_point(point).is_ok_and(|valid| valid)
+                && point[31] < 0x80)
+                .then_some(Self::Ristretto255(*point)),
         };
         element.filter(|_| *point != [0; 32]).ok_or_else(invalid_point)
     }
@@ -97,6 +95,9 @@ pub(crate) fn noise(curve: Curve, seed: &Digest) -> Point {
 
 /// Adds each list of stored pairs to a fresh encryption of a fresh mask. That makes both
 /// halves uniform, whatever the pairs and the public key are.
+///
+/// A pair that is no point counts as one that is not zero, and takes as long. Otherwise whoever
+/// made the pairs could tell which were added.
 pub(crate) fn veil_sums(
     curve: Curve,
     public: &Point,
@@ -110,14 +111,14 @@ pub(crate) fn veil_sums(
         let mask = Element::times_generator(curve, &curve.random_scalar(&mut generator));
         let mut sums =
             [Element::times_generator(curve, blind), Element::decode(curve, pad)?.plus(mask)];
-        let mut is_sound = true;
         for (name, stored) in list {
-            let stored = Element::decode(curve, stored);
-            is_sound &= stored.is_ok();
-            sums[0] = sums[0].plus(Element::hashed(curve, name));
-            sums[1] = stored.map_or(sums[1], |stored| sums[1].plus(stored));
+            let first = Element::hashed(curve, name);
+            sums = [
+                sums[0].plus(first),
+                sums[1].plus(Element::decode(curve, stored).unwrap_or(first)),
+            ];
         }
-        Ok(Veiled { ciphertext: sums.map(Element::encode), mask: mask.encode(), is_sound })
+        Ok(Veiled { ciphertext: sums.map(Element::encode), mask: mask.encode() })
     });
     veiled.collect()
 }
@@ -158,9 +159,6 @@ mod tests {
             let plain = decrypt(curve, &secret, &pairs).unwrap();
             let is_mask = veiled.iter().zip(&plain).map(|(veiled, plain)| veiled.mask == *plain);
             assert!(is_mask.eq([true, true, false, false, false]));
-            assert!(
-                veiled.iter().map(|veiled| veiled.is_sound).eq([true, true, true, false, false])
-            );
             assert_eq!(BTreeSet::from_iter(pairs.as_flattened().iter().chain(&plain)).len(), 15);
         }
     }

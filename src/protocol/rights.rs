@@ -72,6 +72,13 @@ impl Rights {
             .is_some_and(|shuffles| shuffles != (earlier.counts_by_shuffling() == Some(true)))
     }
 
+    /// The named protocols in which a cheater learns about more keys than its budget pays for.
+    pub fn beyond_budget(&self) -> Vec<Protocol> {
+        let named = self.protocols.iter().flatten().filter(|_| self.keys_per_day.is_some());
+        // `dh` has tags too, if only for one query.
+        named.copied().filter(|named| !named.spec().metered && *named != Protocol::Dh).collect()
+    }
+
     /// For a grant of aggregates only: whether it counts by shuffling tags.
     fn counts_by_shuffling(&self) -> Option<bool> {
         (!self.shows_matches()).then(|| self.on_tags().any(|protocol| protocol.spec().shuffles))

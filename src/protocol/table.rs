@@ -67,7 +67,8 @@ pub(super) struct Limit {
     pub query_keys: u64,
 }
 
-/// The client's work after its last message: all whose time or failure depends on the matches.
+/// The client's work after its last message: all whose failure, and nearly all whose time,
+/// depends on the matches.
 pub(super) type Finish = Box<dyn FnOnce() -> Result<Outcome>>;
 
 /// Starts the server's role, given the grant's `min_count`.

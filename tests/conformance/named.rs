@@ -189,7 +189,8 @@ fn a_spoiled_bloom_filter_changes_nothing_that_the_client_sends() {
         };
         (table.ask_over(Bloom, &question(Intersect), &asked, None, &mut wire), sent)
     });
-    assert!(sound.0.is_ok() && spoiled.0.unwrap_err().message().contains("invalid point"));
+    // An error would show, by what the application does next, that a spoiled key was asked.
+    assert_ne!(sound.0.unwrap(), spoiled.0.unwrap());
     assert_eq!(sound.1, spoiled.1);
 }
 

@@ -144,6 +144,7 @@ impl<'a> Asker<'a> {
         let mut partition = 0;
         while partition < known {
             for (number, pass) in passes.iter().enumerate() {
+                client.host.poll()?;
                 if asked < known * passes.len() {
                     client.link.send(&[])?;
                     asked += 1;

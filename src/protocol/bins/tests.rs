@@ -13,7 +13,7 @@ use crate::store::BinEncoding::{self, Links, Vbf, VbfLinks};
 use crate::store::bins::encoding::SUB_ITEMS;
 use crate::store::bins::item::Place;
 use crate::store::bins::{Table, read_tables, write_tables};
-use crate::store::{Amount, Cell, Manifest, Sign};
+use crate::store::{Amount, Cell, Layout, Manifest, Sign};
 
 /// The server has the first of the client's keys, and no others.
 const SHARED_KEYS: usize = 10;
@@ -139,15 +139,38 @@ fn a_blind_guess_against_vbf_is_caught_about_half_the_time() {
 
 #[test]
 fn a_server_may_not_give_itself_roots_enough_to_match_strangers() {
-    let mut fixture = fixture(Vbf);
-    let mut manifest = Manifest::read(&fixture.index, &mut fixture.store).unwrap();
-    let shape = manifest.shapes.bins.as_mut().unwrap();
-    (shape.degree, shape.partitions) = (1000, 100);
-    manifest.write(&fixture.index, &mut fixture.store).unwrap();
-    let (result, transcript) =
-        fixture.with_client(Protocol::Bins, QueryKind::Intersect, &[], &digests(0..9), ask);
-    assert!(result.err().unwrap().message().contains("too few layers"));
-    assert_eq!(transcript.sent.len(), 1, "the client went on");
+    // With the partitions that pending changes may add, the second has a root for every slice.
+    for forged in [(1000, 100, 4), (1099, 813, 14), (1099, 813, 128)] {
+        let mut fixture = fixture(Vbf);
+        let mut manifest = Manifest::read(&fixture.index, &mut fixture.store).unwrap();
+        let shape = manifest.shapes.bins.as_mut().unwrap();
+        (shape.degree, shape.partitions, shape.layers) = forged;
+        manifest.write(&fixture.index, &mut fixture.store).unwrap();
+        let (result, transcript) =
+            fixture.with_client(Protocol::Bins, QueryKind::Intersect, &[], &digests(0..9), ask);
+        assert!(result.err().unwrap().message().contains("too few layers"));
+        assert_eq!(transcript.sent.len(), 1, "the client went on");
+    }
+}
+
+#[test]
+fn no_honest_shape_has_spare_roots_or_outgrows_a_message() {
+    for (encoding, bits) in BinEncoding::ALL.into_iter().flat_map(|e| [(e, 8), (e, 40), (e, 60)]) {
+        let mut fixture = fixture(encoding);
+        let mut summary = Manifest::read(&fixture.index, &mut fixture.store).unwrap().summary;
+        let layout = Layout { false_match_bits: bits, ..fixture.index.layout };
+        for keys_log2 in (0..=if encoding == Links { 32 } else { 28 }).step_by(2) {
+            summary.keys = 1 << keys_log2;
+            let mut shape = BinsShape::choose(&layout, &summary);
+            shape.partitions += 1;
+            assert!(!shape.has_spare_roots(&layout), "{bits} bits, 2^{keys_log2} keys");
+            let block_bytes = 3 * shape.range_bins * (shape.degree + 1);
+            let asked = shape.slices..shape.polynomials();
+            let params = Params::new(shape, asked, BATCH_KEYS as u64, false);
+            let reply_bytes = params.passes()[0].len() * params.scheme.reply_bytes();
+            assert!(block_bytes.max(reply_bytes).max(params.scheme.query_bytes()) < 32 << 20);
+        }
+    }
 }
 
 #[test]

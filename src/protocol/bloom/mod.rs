@@ -9,7 +9,7 @@
 //! The server learns the number of keys, even if it cheats, and whether the copy was current.
 //! A client that follows the protocol learns its answer, the number of keys, and whether the
 //! set has changed. One that cheats can read one bit of the filter for each key that it
-//! declares, and with all of them can test any number of guesses offline.
+//! declares. Each segment that it reads halves the guesses that pass offline.
 
 mod local;
 #[cfg(test)]
@@ -26,7 +26,7 @@ use crate::crypto::elgamal::{self, Ciphertext};
 use crate::crypto::group::{Point, Scalar};
 use crate::crypto::hash::hash;
 use crate::crypto::random::random;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::host::parallel_chunks;
 use crate::store::bloom::{BloomShape, KeySet, MOST_KEYS};
 use crate::store::{Snapshot, Store};
@@ -96,7 +96,7 @@ fn ask(mut client: Client) -> Result<Finish> {
     let (mut expected, mut answers) = (Vec::new(), Vec::<Answer>::new());
     for window in client.keys.chunks(WINDOW * CHUNK_KEYS) {
         for keys in window.chunks(CHUNK_KEYS) {
-            // Whether a key's pairs are sound depends on the key, so a failure must not show.
+            // Where the copy is read depends on the key, so a failure must not show.
             let mut pair = |at| (shape.name(at), verdict.hold(filter.pair(at)).unwrap_or_default());
             let lists: Vec<Vec<_>> =
                 keys.iter().map(|key| shape.positions(&key.0).map(&mut pair).collect()).collect();
@@ -108,9 +108,6 @@ fn ask(mut client: Client) -> Result<Finish> {
             for sum in &veiled {
                 message.raw(sum.ciphertext.as_flattened());
                 expected.push(answer(&nonce, expected.len(), &sum.mask));
-            }
-            if !veiled.iter().all(|sum| sum.is_sound) {
-                verdict.hold::<()>(Err(Error::malformed("the Bloom filter has an invalid point")));
             }
             client.link.send(&message.0)?;
         }

@@ -50,6 +50,17 @@ fn only_the_keys_positions_decrypt_to_zero_and_the_others_to_no_two_points_alike
 }
 
 #[test]
+fn no_pair_can_be_made_without_the_indexs_secret() {
+    let (own, other) = (fixture(), fixture());
+    let set = KeySet::new(&own.index, digests(0..50).iter().map(|key| key.0).collect());
+    let [own, other] = [own, other].map(|Fixture { index, mut store, host, .. }| {
+        set.write(&index, &mut store, &host).unwrap();
+        set.shape.read_block(&index, &mut store, 0).unwrap()
+    });
+    assert!(own.chunks(32).zip(other.chunks(32)).all(|(own, other)| own != other));
+}
+
+#[test]
 fn the_same_keys_never_look_the_same_to_the_server_even_decrypted() {
     let (mut fixture, keys) = (fixture(), digests(25..75));
     let shape = BloomShape::read(&fixture.index, &mut fixture.store, 50).unwrap();

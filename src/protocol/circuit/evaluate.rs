@@ -170,11 +170,7 @@ impl Circuit {
     async fn shuffle(&self, party: &mut Party, elements: &mut Vec<u128>) -> Result<()> {
         let wires = elements.len().next_power_of_two();
         elements.resize(wires, 0);
-        let layers = match party.role {
-            Role::Client => vec![vec![false; wires / 2]; distances(wires).count()],
-            Role::Server => route(random_places(wires, &mut Generator::fresh())),
-        };
-        let slab = SLAB_BYTES / self.switch_bytes();
+        let (layers, slab) = (switches(party.role, wires), SLAB_BYTES / self.switch_bytes());
         for (swaps, distance) in layers.iter().zip(distances(wires)) {
             let pairs: Vec<_> = pairs(wires, distance).collect();
             for (pairs, swaps) in pairs.chunks(slab).zip(swaps.chunks(slab)) {
@@ -209,6 +205,14 @@ impl Circuit {
             }
         }
         Ok(totals)
+    }
+}
+
+/// A party's shares of the switches of a shuffle, layer by layer.
+pub(super) fn switches(role: Role, wires: usize) -> Vec<Vec<bool>> {
+    match role {
+        Role::Client => vec![vec![false; wires / 2]; distances(wires).count()],
+        Role::Server => route(random_places(wires, &mut Generator::fresh())),
     }
 }
 

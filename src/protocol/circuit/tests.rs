@@ -30,6 +30,13 @@ fn only_matches_are_opened_and_in_a_random_order() {
 }
 
 #[test]
+fn only_the_server_sets_the_shuffle_and_afresh_each_time() {
+    use super::evaluate::switches;
+    assert!(!switches(Role::Client, 64).concat().contains(&true));
+    assert_ne!(switches(Role::Server, 64), switches(Role::Server, 64));
+}
+
+#[test]
 fn a_sum_opens_one_number() {
     let (_, opened, _) = run(QueryKind::Sum, 0, 190);
     assert_eq!(opened.iter().map(|total| total.as_u64()).collect::<Vec<_>>(), [1945]);

@@ -60,3 +60,20 @@ fn no_transfer_or_mask_is_ever_seen_twice() {
     }
     assert_eq!((rows.len(), masks.len()), (2 * HASHES * segment_length(50), 1000));
 }
+
+#[test]
+fn masks_differ_even_where_all_keys_have_the_same_pads() {
+    assert_eq!(segment_length(0), 1);
+    let (_, transcript) = Fixture::new(0..500).with_client(
+        Protocol::GarbledBloom,
+        QueryKind::Intersect,
+        &[],
+        &[],
+        ask,
+    );
+    let last = transcript.received.last().unwrap();
+    assert_eq!(
+        BTreeSet::from_iter(last[13..last.len() - 4].chunks(mask_bytes(40, 500, 0))).len(),
+        500
+    );
+}

@@ -137,12 +137,13 @@ impl BinsShape {
             && self.columns.iter().zip(&summary.columns).all(column_fits)
     }
 
-    /// Whether its polynomials have room for far more roots than its layers were chosen for.
-    /// Without links, a server could use those to match strangers and still miss every spy.
+    /// Whether all the partitions that a client would take have room for far more roots than the
+    /// layers were chosen for. Without links, a server could use those to match strangers and
+    /// still miss every spy. An honest shape has room for only a few times its keys.
     pub fn has_spare_roots(&self, layout: &Layout) -> bool {
-        let is_root = (self.degree * self.partitions) as f64 / 4.0 / f64::from(MODULUS);
+        let is_root = (self.degree * self.most_partitions()) as f64 / f64::from(MODULUS);
         let bits = -is_root.log2() * self.layers as f64;
-        self.encoding == BinEncoding::Vbf && bits < layout.false_match_bits.into()
+        self.encoding == BinEncoding::Vbf && 2.0 * bits < layout.false_match_bits.into()
     }
 
     pub fn ranges(&self) -> usize {
