@@ -54,6 +54,13 @@ for option in --bindir --pkglibdir --sharedir; do
     mkdir -p "$root$directory"
     cp -RLT "$directory" "$root$directory"
 done
+# conda's builds know only the paths written into them, which have room for the root in front.
+for option in --pkglibdir --sharedir; do
+    directory=$("$PSI_BINDIR/pg_config" "$option")
+    [[ $directory == "$root"/* ]] || ROOT=$root DIRECTORY=$directory perl -0777 -pi -e \
+        '$n = length $ENV{ROOT}; s/(\Q$ENV{DIRECTORY}\E[^\0]*\0)\0{$n}/$ENV{ROOT}$1/g' \
+        "$PSI_BINDIR/postgres" "$PSI_BINDIR/initdb"
+done
 make --silent --no-print-directory -C "$project" install-extension \
     PG_CONFIG="$pg_config" DESTDIR="$root"
 

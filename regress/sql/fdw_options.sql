@@ -52,7 +52,9 @@ GRANT SELECT ON f, through_owner TO regress_analyst;
 SET ROLE regress_analyst;
 CREATE SERVER own FOREIGN DATA WRAPPER psi;
 SELECT psi.count('i', ARRAY['a'], server => 'acme');
+\set VERBOSITY sqlstate
 SELECT * FROM f WHERE letter = 'b';
+\set VERBOSITY default
 SELECT * FROM through_owner WHERE letter = 'b';
 RESET ROLE;
 GRANT USAGE ON FOREIGN DATA WRAPPER psi TO regress_analyst;

@@ -41,6 +41,9 @@ SET ROLE regress_analyst;
 SELECT test.open('j');
 RESET ROLE;
 ALTER ROLE regress_analyst NOINHERIT;
+-- From PostgreSQL 16 on, that holds only for later memberships.
+REVOKE regress_partner, regress_agency FROM regress_analyst;
+GRANT regress_partner, regress_agency TO regress_analyst;
 SET ROLE regress_analyst;
 SELECT test.open('j');
 RESET ROLE;

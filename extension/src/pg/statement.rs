@@ -155,7 +155,7 @@ impl<'a> Statement<'a> {
         // SAFETY: each table is a list of names, which is read as the statement reads it.
         unsafe {
             let names = pointers::<pg_sys::List>(statement.objects).into_iter();
-            let table = |name| RelationName(&*pg_sys::makeRangeVarFromNameList(name));
+            let table = |name: *mut _| RelationName(&*pg_sys::makeRangeVarFromNameList(name));
             Self::DropTables(names.map(table).collect())
         }
     }

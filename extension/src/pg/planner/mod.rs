@@ -31,7 +31,7 @@ pub struct Existence {
     pub is_negated: bool,
     /// The relations of the subquery.
     pub inside: Relids,
-    /// The other relations that its conditions mention.
+    /// The other relations that its conditions mention, or that were folded into one of its own.
     pub outside: Relids,
 }
 
@@ -83,26 +83,55 @@ impl Planner {
 
     /// Reads the query as written: the planner's own list drops a join whose subquery is unique.
     pub fn existences(self) -> Vec<Existence> {
-        let mut found = Vec::new();
-        self.walk_joins(self.query().jointree.cast(), &mut found);
+        let (mut found, mut folded) = (Vec::new(), Vec::new());
+        self.walk_joins(self.query().jointree.cast(), &mut found, &mut folded);
+        // SAFETY: the range table is a list of entries.
+        let tables: Vec<_> = unsafe {
+            let entries = pointers::<pg_sys::RangeTblEntry>(self.query().rtable);
+            entries.into_iter().map(|entry| (*entry).relid).collect()
+        };
+        let table = |place: &i32| tables[*place as usize - 1];
+        for Existence { inside, outside, .. } in &mut found {
+            let is_twin = |place: &&i32| inside.iter().map(table).any(|own| own == table(place));
+            outside.extend(folded.iter().filter(is_twin));
+        }
         found
     }
 
     /// Returns the relations at and below the node, less those that the planner found needless.
-    fn walk_joins(self, node: *mut pg_sys::Node, found: &mut Vec<Existence>) -> Relids {
+    ///
+    /// From 18 on, a table that is joined to itself on a unique key is scanned once. `folded` gets
+    /// the places so dropped, apart from those that the subquery of a test has dropped.
+    fn walk_joins(
+        self,
+        node: *mut pg_sys::Node,
+        found: &mut Vec<Existence>,
+        folded: &mut Vec<i32>,
+    ) -> Relids {
         // SAFETY: each node is cast to the type that its tag names.
         unsafe {
             let kept = |place| &members(versions::query_relids(self.info())) & &[place].into();
             match (*node).type_ {
-                NodeTag::T_RangeTblRef => kept((*node.cast::<pg_sys::RangeTblRef>()).rtindex),
+                NodeTag::T_RangeTblRef => {
+                    let place = (*node.cast::<pg_sys::RangeTblRef>()).rtindex;
+                    folded.extend(kept(place).is_empty().then_some(place));
+                    kept(place)
+                }
                 NodeTag::T_FromExpr => pointers((*node.cast::<pg_sys::FromExpr>()).fromlist)
                     .into_iter()
-                    .flat_map(|item| self.walk_joins(item, found))
+                    .flat_map(|item| self.walk_joins(item, found, folded))
                     .collect(),
                 NodeTag::T_JoinExpr => {
                     let join = &*node.cast::<pg_sys::JoinExpr>();
-                    let inside = self.walk_joins(join.rarg, found);
-                    let all = &self.walk_joins(join.larg, found) | &inside;
+                    let before = folded.len();
+                    let inside = self.walk_joins(join.rarg, found, folded);
+                    // Nor does a left join count that was dropped as needless.
+                    if join.jointype != JoinType::JOIN_INNER && inside.is_empty()
+                        || join.jointype == JoinType::JOIN_SEMI
+                    {
+                        folded.truncate(before);
+                    }
+                    let all = &self.walk_joins(join.larg, found, folded) | &inside;
                     let is_negated = join.jointype == JoinType::JOIN_ANTI;
                     if is_negated || join.jointype == JoinType::JOIN_SEMI {
                         let outside = &self.relids_in(Expr(join.quals)) - &inside;
