@@ -151,6 +151,18 @@ def test_portable_build_talks_to_the_tuned_one(db: Database, protocol: str) -> N
     assert outcome.answer == db.plain_intersect(asked)
 
 
+def test_portable_build_says_that_it_is_slow_where_the_tuned_one_runs(db: Database) -> None:
+    tuned = db.pgpsi("--version").answer
+    if "gls254: portable" in tuned:
+        pytest.skip("there is no tuned build to compare with")
+    assert "slow" not in tuned
+    assert "RUSTFLAGS=" in db.pgpsi("--version", program="PSI_PORTABLE_COMMAND").answer
+    db.offer_keys(["1"])
+    for keys, warns in [(10, False), (10_000, True)]:
+        outcome = db.pgpsi("count members", lines(range(keys)), "PSI_PORTABLE_COMMAND")
+        assert (outcome.answer, "slow build" in outcome.stderr) == ("1\n", warns)
+
+
 @pytest.mark.parametrize("protocol", protocols_for("join"))
 def test_join_is_the_inner_join_with_values_as_they_went_in(db: Database, protocol: str) -> None:
     rows = [("a", 10, "red", b"\1\0\0"), ("a", 0, "", b""), ("b", 5, "unasked", None)]

@@ -234,7 +234,7 @@ pub enum Format {
 impl Arguments {
     /// Exits on wrong usage, `--help` and `--version`.
     pub fn of_process() -> Self {
-        let version = format!("{} ({})", env!("CARGO_PKG_VERSION"), pgpsi::kernels());
+        let version = crate::tuning::version();
         let matches = Self::command().version(&*version.leak()).get_matches();
         let arguments = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         if let Command::Intersect { query, .. }

@@ -10,6 +10,7 @@ mod progress;
 mod query;
 mod record;
 mod report;
+mod tuning;
 
 use std::process::ExitCode;
 use std::time::Instant;

@@ -9,7 +9,7 @@ use crate::arguments::{Format, Query};
 use crate::input::{Input, Keys, Table, Wanted};
 use crate::output::{self, Destination, Heading, Shape};
 use crate::record::{Kind, Record};
-use crate::{interrupt, progress};
+use crate::{interrupt, progress, tuning};
 
 const NUMBER_TYPES: [&str; 6] =
     ["smallint", "integer", "bigint", "numeric", "real", "double precision"];
@@ -42,6 +42,7 @@ impl Job<'_> {
             columns.extend(index.columns().map(|column| column.name.clone()));
         }
 
+        tuning::warn_if_slow(digests.len());
         let question = Question { kind: self.kind, columns: columns.clone(), weights };
         progress::begin("planning", None);
         let answer = index.ask_digests(question, digests, |estimated_bytes| {
