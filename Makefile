@@ -1,12 +1,13 @@
 # make               build the extension and the pgpsi command
 # make install       install both; honours PG_CONFIG, DESTDIR and PREFIX
-# make test          run every test, on throw-away clusters
+# make package       build a .deb of both, and a wheel, in target/dist
+# make test          run the tests, on throw-away clusters; docs/install.md has more of them
 # make lint          check formatting and run the linters
 # make demo          index a word list, and join it from a second cluster
 # make load          many partners at once, memory over 1,000 queries, and the time to cancel
 # make bench         measure against the targets; BENCH='--help' lists the options
 #
-# PORTABLE=1 builds for any processor, with curve arithmetic ten times slower.
+# PORTABLE=1 builds for any processor, with slower curve arithmetic.
 # It is the default on a processor that could not run the tuned build.
 
 PG_CONFIG ?= pg_config
@@ -15,53 +16,105 @@ CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 PORTABLE ?= $(shell grep -qsw avx2 /proc/cpuinfo || echo 1)
 
+PG_MAJOR := $(shell $(PG_CONFIG) --version 2>/dev/null | sed -E 's/[^0-9]*([0-9]+).*/\1/')
+ifneq ($(filter-out 15 16 17 18,$(PG_MAJOR)),)
+$(error $(PG_CONFIG) is of PostgreSQL $(PG_MAJOR); set PG_CONFIG to that of 15, 16, 17 or 18)
+endif
+# The extension's default feature is pg15.
+ifneq ($(filter-out 15,$(PG_MAJOR)),)
+PG_FEATURES = --no-default-features --features pg_psi/pg$(PG_MAJOR),pgpsi/default
+endif
+
+# conda-forge's PostgreSQL 18 includes a header that glibc no longer has. It goes in a copy of
+# the server's, since a wider search path would have Cargo compile all the C again.
+HEADERS := $(shell $(PG_CONFIG) --includedir-server 2>/dev/null)
+ifneq ($(shell grep -s 'define HAVE_XLOCALE_H' '$(HEADERS)/pg_config.h'),)
+export PGRX_INCLUDEDIR_SERVER = $(abspath $(CARGO_TARGET_DIR))/headers$(HEADERS)
+MENDED_HEADERS = $(PGRX_INCLUDEDIR_SERVER)/xlocale.h
+else
+unexport PGRX_INCLUDEDIR_SERVER
+endif
+
 export PG_CONFIG CARGO_TARGET_DIR
 export PGRX_PG_CONFIG_PATH = $(PG_CONFIG)
 
 # RUSTFLAGS, if set at all, takes the place of the flags in .cargo/config.toml.
-PORTABLE_FLAGS = -C target-cpu=generic
 ifeq ($(PORTABLE),1)
-export RUSTFLAGS += $(PORTABLE_FLAGS)
+export RUSTFLAGS ?=
 else ifdef RUSTFLAGS
 export RUSTFLAGS += -C target-cpu=x86-64-v3 -C target-feature=+pclmulqdq,+aes
 endif
 
 COMMAND = $(CARGO_TARGET_DIR)/release/pgpsi
-LIBRARY = $(CARGO_TARGET_DIR)/release/libpg_psi.so
+PSI_LIBRARY ?= $(CARGO_TARGET_DIR)/release/libpg_psi.so
+BUILT = $(CARGO_TARGET_DIR)/built-for-$(PG_MAJOR)
 PORTABLE_DIR = $(CARGO_TARGET_DIR)/portable
+SAME_SEAL = SEAL_DIR='$(or $(SEAL_DIR),$(abspath $(CARGO_TARGET_DIR))/seal)'
+DIST = $(CARGO_TARGET_DIR)/dist
 VENV = $(CARGO_TARGET_DIR)/venv
 PKGLIBDIR = $(shell $(PG_CONFIG) --pkglibdir)
 EXTENSIONDIR = $(shell $(PG_CONFIG) --sharedir)/extension
 SOURCES = Cargo.toml Cargo.lock build.rs \
 	$(shell find src extension -name '*.rs' -o -name '*.c' -o -name '*.cpp' -o -name '*.toml')
 
-CARGO_FLAGS = --release --locked --workspace
+CARGO_FLAGS = --release --locked --workspace $(PG_FEATURES)
 IN_CLUSTER = PSI_COMMAND='$(abspath $(COMMAND))' scripts/cluster.sh
+BUILDS = PSI_PORTABLE_COMMAND='$(abspath $(PORTABLE_DIR))/release/pgpsi' PSI_DIST='$(abspath $(DIST))'
 
 .PHONY: all install install-extension portable-command lint demo bench clean
 .PHONY: test test-rust test-regress test-live
+.PHONY: install-command package deb wheel python-package licences
+.PHONY: test-packages test-git-installs test-upgrade
 .NOTPARALLEL:
 
-all:
+all: $(MENDED_HEADERS)
 	@scripts/install-tools.sh build
+	@rm -f $(CARGO_TARGET_DIR)/built-for-*
 	$(CARGO) build $(CARGO_FLAGS)
-	@touch $(CARGO_TARGET_DIR)/built
+	@touch $(BUILT)
+
+%/xlocale.h: $(HEADERS)/pg_config.h
+	rm -rf '$*' && mkdir -p '$*' && cp -RLT '$(HEADERS)' '$*'
+	echo '#include <locale.h>' > '$@'
 
 # Builds only what is out of date, so that `sudo make install` needs no cargo.
-$(CARGO_TARGET_DIR)/built: $(SOURCES)
+$(BUILT): $(SOURCES)
 	$(MAKE) all
 
-install: $(if $(filter command environment,$(origin PORTABLE)),all,$(CARGO_TARGET_DIR)/built)
-	$(MAKE) --no-print-directory install-extension
+install: $(if $(filter command environment,$(origin PORTABLE)),all,$(BUILT))
+	$(MAKE) --no-print-directory install-extension install-command
+
+install-command:
 	install -D -m 755 $(COMMAND) '$(DESTDIR)$(PREFIX)/bin/pgpsi'
 
 install-extension:
-	install -D -m 755 $(LIBRARY) '$(DESTDIR)$(PKGLIBDIR)/pg_psi.so'
+	install -D -m 755 $(PSI_LIBRARY) '$(DESTDIR)$(PKGLIBDIR)/pg_psi.so'
 	install -D -m 644 -t '$(DESTDIR)$(EXTENSIONDIR)' extension/pg_psi.control sql/*.sql
+
+package: deb wheel
+
+deb: all
+	@scripts/install-tools.sh deb
+	rm -f $(DIST)/postgresql-$(PG_MAJOR)-*.deb
+	scripts/package-deb.sh $(DIST)
+
+wheel: $(VENV)/python.installed
+	@scripts/install-tools.sh build
+	rm -f $(DIST)/*.whl
+	$(VENV)/bin/python scripts/licences.py notices pgpsi-python > python/NOTICE
+	$(VENV)/bin/maturin build --release --manifest-path python/Cargo.toml --out $(DIST) \
+		--target-dir $(CARGO_TARGET_DIR)
+
+# The tests import the wheel, as a user would.
+python-package: wheel $(VENV)/tests.installed
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps --force-reinstall $(DIST)/*.whl
+
+licences:
+	python3 scripts/licences.py write
 
 test: test-rust test-regress test-live
 
-test-rust:
+test-rust: $(MENDED_HEADERS)
 	@scripts/install-tools.sh build
 	$(CARGO) test $(CARGO_FLAGS)
 
@@ -69,11 +122,27 @@ test-regress: all
 	@scripts/install-tools.sh run
 	$(IN_CLUSTER) regress/run.sh
 
-test-live: all portable-command $(VENV)/tests.installed
+test-live: all portable-command python-package
 	@scripts/install-tools.sh run servers
 	$(CARGO) test $(CARGO_FLAGS) --test live --no-run
 	$(IN_CLUSTER) $(CARGO) test $(CARGO_FLAGS) --test live -- --ignored
-	PSI_PORTABLE_COMMAND='$(abspath $(PORTABLE_DIR))/release/pgpsi' $(IN_CLUSTER) $(VENV)/bin/pytest
+	$(BUILDS) $(IN_CLUSTER) $(VENV)/bin/pytest
+
+test-packages: package portable-command $(VENV)/tests.installed
+	@scripts/install-tools.sh run emulate
+	$(BUILDS) $(IN_CLUSTER) $(VENV)/bin/pytest tests/live/installs/test_packages.py
+
+# Builds the last commit twice more, mostly from nothing.
+test-git-installs: all $(VENV)/tests.installed
+	@scripts/install-tools.sh run
+	$(IN_CLUSTER) $(VENV)/bin/pytest tests/live/installs/test_from_git.py
+
+# The tests that need a server, on conda-forge's build of that version.
+test-pg%:
+	config=$$(scripts/conda-postgresql.sh $*) && $(MAKE) test-regress test-live PG_CONFIG="$$config"
+
+test-upgrade: $(VENV)/tests.installed
+	scripts/test-upgrade.sh 15 18
 
 .PHONY: load
 load: all $(VENV)/tests.installed
@@ -82,19 +151,20 @@ load: all $(VENV)/tests.installed
 
 # For the test that the two builds agree. SEAL is the same in both.
 portable-command: all
-	RUSTFLAGS='$(PORTABLE_FLAGS)' SEAL_DIR='$(or $(SEAL_DIR),$(abspath $(CARGO_TARGET_DIR))/seal)' \
-		$(CARGO) build --release --locked --bin pgpsi --target-dir $(PORTABLE_DIR)
+	RUSTFLAGS= $(SAME_SEAL) $(CARGO) build --release --locked --bin pgpsi --target-dir $(PORTABLE_DIR)
 
-lint: $(VENV)/tests.installed
+lint: $(MENDED_HEADERS) $(VENV)/tests.installed
 	@scripts/install-tools.sh build lint
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy $(CARGO_FLAGS) --all-targets -- -D warnings
+	$(CARGO) clippy --release --locked --package pgpsi-python --features bindings -- -D warnings
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --release --locked --no-deps --lib
 	clang-format --dry-run --Werror $(filter %.c %.cpp,$(SOURCES))
 	shellcheck .ci/run scripts/*.sh regress/*.sh
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
+	$(VENV)/bin/python scripts/licences.py check
 
 demo: all
 	@scripts/install-tools.sh run

@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
 # Installs, from Debian's packages, the tools that are missing for a purpose.
 #
-#   scripts/install-tools.sh build|run|servers|python|lint...
+#   scripts/install-tools.sh build|run|servers|python|deb|emulate|lint...
 #
 # It looks for the tools rather than their packages, so it does nothing where they came
 # from elsewhere, such as a PostgreSQL that $PG_CONFIG names.
 set -euo pipefail
 
 pg_config=${PG_CONFIG:-pg_config}
+major=$("$pg_config" --version 2>/dev/null | sed -E 's/[^0-9]*([0-9]+).*/\1/') || major=15
 missing=()
 
 # need PACKAGE COMMAND...: the package is missing unless the command succeeds.
@@ -36,10 +37,10 @@ for purpose in "$@"; do
         need pkg-config command -v pkg-config
         need libclang-dev has_libclang
         need libpq-dev test -f "$(pg_dir --includedir)/libpq-fe.h"
-        need postgresql-server-dev-15 test -f "$(pg_dir --includedir-server)/postgres.h"
+        need "postgresql-server-dev-$major" test -f "$(pg_dir --includedir-server)/postgres.h"
         ;;
     run)
-        need postgresql-15 test -x "$(pg_dir --bindir)/initdb"
+        need "postgresql-$major" test -x "$(pg_dir --bindir)/initdb"
         need wamerican-insane test -f /usr/share/dict/american-english-insane
         need wbritish test -f /usr/share/dict/british-english
         ;;
@@ -50,6 +51,13 @@ for purpose in "$@"; do
     python)
         need python3-venv python3 -c 'import ensurepip, venv'
         ;;
+    deb)
+        need dpkg-dev command -v dpkg-shlibdeps
+        need python3 command -v python3
+        ;;
+    emulate)
+        need qemu-user command -v qemu-x86_64
+        ;;
     lint)
         need clang-format command -v clang-format
         need shellcheck command -v shellcheck
@@ -58,7 +66,7 @@ for purpose in "$@"; do
         fi
         ;;
     *)
-        echo "usage: $0 build|run|servers|python|lint..." >&2
+        echo "usage: $0 build|run|servers|python|deb|emulate|lint..." >&2
         exit 2
         ;;
     esac

@@ -53,15 +53,15 @@ pub enum Phase {
 }
 
 /// The host for an ordinary process.
-#[derive(Clone, Debug)]
 pub struct ProcessHost {
     pub threads: usize,
     pub memory_bytes: usize,
+    pub poll: Option<Box<dyn Fn() -> Result<()> + Send + Sync>>,
 }
 
 impl ProcessHost {
     pub fn new(threads: usize) -> Self {
-        Self { threads, memory_bytes: 256 << 20 }
+        Self { threads, memory_bytes: 256 << 20, poll: None }
     }
 }
 
@@ -75,7 +75,7 @@ impl Host for ProcessHost {
     }
 
     fn poll(&self) -> Result<()> {
-        Ok(())
+        self.poll.as_ref().map_or(Ok(()), |poll| poll())
     }
 
     fn scratch(&self) -> Result<Box<dyn Scratch>> {

@@ -86,6 +86,14 @@ impl Client {
         self
     }
 
+    /// Calls `poll` on the asking thread between batches of work; an error cancels the query.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_poll(mut self, poll: impl Fn() -> Result<()> + Send + Sync + 'static) -> Self {
+        self.host.poll = Some(Box::new(poll));
+        self
+    }
+
     /// Looks up an index by its SQL name, which may have a schema.
     pub fn index(&mut self, name: &str) -> Result<Index<'_>> {
         let description = self.describe(name)?;

@@ -236,7 +236,7 @@ mod tests {
 
     #[test]
     fn spilled_records_come_back_in_order() {
-        let host = ProcessHost { threads: 1, memory_bytes: 5 << 20 };
+        let host = ProcessHost { memory_bytes: 5 << 20, ..ProcessHost::new(1) };
         let mut generator = Generator::from_seed([3; 32]);
         let mut records: Vec<(u64, Vec<u8>)> = (0..400_000)
             .map(|i| (generator.below(5000), generator.array::<40>()[..i % 41].to_vec()))

@@ -26,19 +26,35 @@ def test_pg_upgrade_keeps_storage_grants_and_the_trigger(
     # pg_upgrade repeats this drop, at a time when the extension is only partly there.
     db.sql("ALTER TABLE t DROP COLUMN gone")
     db.insert([["pending"]])
+    db.sql("CREATE TABLE u AS SELECT k, k * 2 AS v FROM generate_series(1, 3000) k")
+    db.sql("CREATE INDEX sums ON u USING psi (k) INCLUDE (v) WHERE k > 1")
+    db.sql("SELECT psi.grant('sums', 'partner', '{count,sum}', min_count => 2)")
+    listed = "SELECT g::text FROM psi.grants g UNION SELECT name || keys FROM psi.indexes"
+    before = sorted(db.sql(listed))
     old = Path(db.value("SHOW data_directory", user="postgres"))
     root, new = old.parent, old.with_name("upgraded")
 
     def run(command: str) -> None:
         environment = {name: value for name, value in os.environ.items() if name != "PGHOST"}
         subprocess.run(
-            command.split(), user=old.stat().st_uid, cwd=root, env=environment, check=True
+            f"{programs}/{command}".split(),
+            user=old.stat().st_uid,
+            cwd=root,
+            env=environment,
+            check=True,
         )
 
-    run(f"initdb -D {new} -U postgres -A trust -E UTF8 --locale C.UTF-8 --no-sync")
+    # make test-upgrade names the programs of a later PostgreSQL.
+    old_programs = os.environ["PSI_BINDIR"]
+    programs = os.environ.get("PSI_NEW_BINDIR", old_programs)
+    version = subprocess.check_output([f"{programs}/postgres", "--version"], text=True).split()[2]
+    checksums = "--data-checksums"
+    if db.value("SHOW data_checksums") == "off":
+        checksums = "--no-data-checksums" if float(version) >= 18 else ""
+    run(f"initdb -D {new} -U postgres -A trust -E UTF8 --locale C.UTF-8 --no-sync {checksums}")
     control("stop")
     try:
-        run(f"pg_upgrade -d {old} -D {new} -b {os.environ['PSI_BINDIR']} --no-sync")
+        run(f"pg_upgrade -d {old} -D {new} -b {old_programs} --no-sync")
     finally:
         control("start")
     with (new / "postgresql.conf").open("a") as settings:
@@ -47,6 +63,12 @@ def test_pg_upgrade_keeps_storage_grants_and_the_trigger(
     try:
         with monkeypatch.context() as patch:
             patch.setenv("PGHOST", str(new))
+            assert db.value("SHOW server_version").split()[0] == version
+            assert sorted(db.sql(listed)) == before
+            total = db.value("SELECT sum(v) FROM u WHERE k IN (1, 2, 3000, 3001) AND k > 1")
+            assert db.pgpsi("sum sums --columns v", "1\n2\n3000\n3001\n").answer == f"{total}\n"
+            assert db.pgpsi("count sums", "2\n").status == 3
+            assert "psi.grant" in db.pgpsi("intersect sums", "2\n").error
             db.sql("INSERT INTO t VALUES ('later'); DELETE FROM t WHERE k = 'deleted'")
             outcome = db.pgpsi("intersect members", "built\ndeleted\npending\nlater\n")
             assert outcome.answer == "built\npending\nlater\n"

@@ -1,0 +1,48 @@
+"""Private set intersection, count, sum and join against a PostgreSQL psi index.
+
+The server learns how many keys were asked about, but neither the keys nor the answer.
+
+    members = pgpsi.Client(psycopg.connect("host=db.example.com dbname=crm")).index("members")
+    members.intersect(["ann@example.org", "cy@example.org"])
+"""
+
+from ._client import Client, Index, Stats
+from ._errors import (
+    BudgetExceeded,
+    Canceled,
+    ConnectionFailed,
+    Denied,
+    Error,
+    InvalidArgument,
+    InvalidKey,
+    NotIdle,
+    ProtocolViolation,
+    SkippedKeysWarning,
+    UnknownIndex,
+    Unsupported,
+    Withheld,
+)
+from ._native import __version__, build_info
+from ._rows import Rows
+
+__all__ = [
+    "BudgetExceeded",
+    "Canceled",
+    "Client",
+    "ConnectionFailed",
+    "Denied",
+    "Error",
+    "Index",
+    "InvalidArgument",
+    "InvalidKey",
+    "NotIdle",
+    "ProtocolViolation",
+    "Rows",
+    "SkippedKeysWarning",
+    "Stats",
+    "UnknownIndex",
+    "Unsupported",
+    "Withheld",
+    "__version__",
+    "build_info",
+]

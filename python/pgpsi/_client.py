@@ -1,0 +1,182 @@
+"""The client, and its handle on one index."""
+
+import os
+import threading
+import time
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Literal, TypeVar, overload
+
+import psycopg
+
+from . import _native, _rows, _values
+from ._errors import InvalidArgument, SkippedKeysWarning
+from ._link import Link
+
+K = TypeVar("K")
+
+
+@dataclass(frozen=True)
+class Stats:
+    """What one query cost, as `pgpsi --stats` reports it."""
+
+    protocol: str
+    bytes_sent: int
+    bytes_received: int
+    round_trips: int
+    seconds: float
+
+
+class Client:
+    """Asks psi indexes over a psycopg 3 connection, which stays the caller's to use and to close.
+
+    Every call needs the connection idle, and leaves it idle. Threads that share a client take
+    turns.
+
+    `threads` is the most to compute on; by default, one a core. `cache_dir` is where downloaded
+    filters are kept: by default `$XDG_CACHE_HOME/pgpsi`, and with `False` nowhere.
+    """
+
+    def __init__(
+        self,
+        connection: psycopg.Connection[Any],
+        *,
+        threads: int | None = None,
+        cache_dir: str | os.PathLike[str] | Literal[False] | None = None,
+    ) -> None:
+        if not isinstance(connection, psycopg.Connection):
+            raise TypeError(f"pgpsi needs a psycopg.Connection, not {type(connection).__name__}")
+        if threads is not None and threads < 1:
+            raise InvalidArgument("threads must be at least 1")
+        self._connection, self._turn = connection, threading.RLock()
+        self._threads, self._keeps_filters = threads, cache_dir is not False
+        self._cache_dir = os.path.abspath(cache_dir) if cache_dir else None
+        self.last_stats: Stats | None = None
+        """What the latest answer cost."""
+
+    def index(self, name: str, *, protocol: str = "auto") -> "Index":
+        """Looks up an index by its SQL name, which may have a schema.
+
+        `protocol` names the one to use; by default, the cheapest that the grant allows.
+        """
+        with self._turn, Link.over(self._connection) as link:
+            return Index(self, _native.describe(link, name, protocol), protocol)
+
+
+class Index:
+    """An index that the connected role may ask. Each query sees the table as it is then.
+
+    Keys are any iterable, or a pandas, Polars, NumPy or Arrow column. Composite keys are tuples,
+    or the rows of a data frame. `None`, `NaN`, `NA` and `NaT` match nothing.
+    """
+
+    def __init__(self, client: Client, description: _native.Description, protocol: str) -> None:
+        self._client, self._description, self._protocol = client, description, protocol
+
+    def __repr__(self) -> str:
+        keys, columns = ", ".join(self.key_columns), ", ".join(self.columns)
+        return f"<pgpsi.Index {f'{self.name} ({keys}) INCLUDE ({columns})'!r}>"
+
+    @property
+    def name(self) -> str:
+        """The index's name, with its schema."""
+        return self._description.name
+
+    @property
+    def key_columns(self) -> dict[str, str]:
+        """The name and the SQL type of each column of a key, in order."""
+        return dict(self._description.key_columns)
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The name and the SQL type of each column that the role may join or sum."""
+        return dict(self._description.columns)
+
+    @property
+    def queries(self) -> list[str]:
+        """The queries that the role may ask, as `psi.grant` names them."""
+        return self._description.queries
+
+    def intersect(self, keys: Iterable[K]) -> list[K]:
+        """The given keys that match, in their order and with their repeats."""
+        given = _values.listed(keys, "keys")
+        return [given[position] for position in self._ask("intersect", given).positions]
+
+    def count(self, keys: Iterable[Any]) -> int:
+        """How many distinct keys match."""
+        return self._ask("count", _values.listed(keys, "keys")).count
+
+    @overload
+    def sum(
+        self, keys: Iterable[Any], columns: str, *, weights: Iterable[Any] | None = None
+    ) -> Decimal: ...
+
+    @overload
+    def sum(
+        self,
+        keys: Iterable[Any],
+        columns: list[str] | tuple[str, ...],
+        *,
+        weights: Iterable[Any] | None = None,
+    ) -> list[Decimal]: ...
+
+    def sum(
+        self, keys: Iterable[Any], columns: Sequence[str], *, weights: Iterable[Any] | None = None
+    ) -> Decimal | list[Decimal]:
+        """The exact total of a column, or of each in a list, over the rows that match.
+
+        The column `"*"` counts those rows. `weights` pairs with `keys` by position and stays
+        private too; as in an inner join, a key that is given twice counts with both its weights.
+        """
+        given = _values.listed(keys, "keys")
+        texts = None if weights is None else _values.weight_texts(weights)
+        totals = [Decimal(total) for total in self._ask("sum", given, columns, texts).sums]
+        return totals[0] if isinstance(columns, str) else totals
+
+    def join(self, keys: Iterable[Any], columns: Sequence[str] | None = None) -> _rows.Rows:
+        """The inner join: each given key in order, once with each row that it matches.
+
+        A row has the key as it was given, under the names of the index's key columns, and then
+        `columns`: by default, all that the role may ask for.
+        """
+        given = _values.listed(keys, "keys")
+        answer = self._ask("join", given, list(self.columns) if columns is None else columns)
+        matches = zip((given[position] for position in answer.positions), answer.rows, strict=True)
+        key_names = [name for name, _ in self._description.key_columns]
+        return _rows.joined(key_names, answer.columns, matches)
+
+    def _ask(
+        self,
+        query: str,
+        keys: list[Any],
+        columns: Sequence[str] = (),
+        weights: list[str | None] | None = None,
+    ) -> _native.Answer:
+        client, started = self._client, time.perf_counter()
+        key_types = self._description.key_types
+        question = _native.Question(
+            query,
+            _values.key_parts(keys, key_types),
+            len(key_types),
+            [columns] if isinstance(columns, str) else list(columns),
+            weights,
+        )
+        with client._turn, Link.over(client._connection) as link:
+            answer = question.ask(
+                link,
+                self.name,
+                self._protocol,
+                client._threads,
+                client._keeps_filters,
+                client._cache_dir,
+            )
+            self._description = answer.description
+            client.last_stats = Stats(*answer.cost, time.perf_counter() - started)
+        if answer.skipped:
+            message = f"{answer.skipped} key(s) could not be normalised, and matched nothing"
+            warnings.warn(message, SkippedKeysWarning, stacklevel=3)
+        for message in answer.warnings:
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        return answer

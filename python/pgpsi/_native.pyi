@@ -1,0 +1,52 @@
+from typing import final
+
+from ._link import Link
+
+__all__ = ["Answer", "Description", "Question", "__version__", "build_info", "describe"]
+
+__version__: str
+
+def build_info() -> str:
+    """The arithmetic that this build uses on this processor."""
+
+def describe(link: Link, name: str, protocol: str) -> Description: ...
+
+@final
+class Description:
+    name: str
+    key_columns: list[tuple[str, str]]
+    key_types: list[str]
+    columns: list[tuple[str, str]]
+    queries: list[str]
+
+@final
+class Question:
+    def __new__(
+        cls,
+        query: str,
+        parts: list[str | None],
+        width: int,
+        columns: list[str],
+        weights: list[str | None] | None,
+    ) -> Question: ...
+    def ask(
+        self,
+        link: Link,
+        name: str,
+        protocol: str,
+        threads: int | None,
+        keeps_filters: bool,
+        cache_dir: str | None,
+    ) -> Answer: ...
+
+@final
+class Answer:
+    description: Description
+    positions: list[int]
+    columns: list[tuple[str, str]]
+    rows: list[list[str | None]]
+    count: int
+    sums: list[str]
+    skipped: int
+    warnings: list[str]
+    cost: tuple[str, int, int, int]

@@ -1,0 +1,63 @@
+//! `pgpsi._native`: the Rust driver, run without the GIL over a link that Python supplies.
+//!
+//! The public interface is the Python in `../pgpsi`. Nothing here outlives one call.
+
+#![cfg(feature = "bindings")]
+
+mod entry;
+mod link;
+mod question;
+
+use pgpsi::{Column, Index, Protocol};
+use pyo3::prelude::*;
+
+/// An index, as the connected role sees it.
+#[pyclass(frozen, get_all, module = "pgpsi._native")]
+#[derive(Clone, Default)]
+struct Description {
+    name: String,
+    key_columns: Vec<(String, String)>,
+    /// How each key column's text is read, whatever its type is called.
+    key_types: Vec<String>,
+    columns: Vec<(String, String)>,
+    queries: Vec<String>,
+}
+
+impl Description {
+    fn of(index: &Index) -> Self {
+        let pair = |column: &Column| (column.name.clone(), column.sql_type.clone());
+        let key = index.description().layout.key.columns();
+        Self {
+            name: index.name().into(),
+            key_columns: index.key_columns().iter().map(pair).collect(),
+            key_types: key.iter().map(|column| column.key_type.to_string()).collect(),
+            columns: index.columns().map(pair).collect(),
+            queries: index.queries().iter().map(ToString::to_string).collect(),
+        }
+    }
+}
+
+#[pyfunction]
+fn describe(link: Bound<PyAny>, name: &str, protocol: &str) -> PyResult<Description> {
+    link::with_client(link, |mut client| {
+        Protocol::parse_choice(protocol)?;
+        Ok(Description::of(&client.index(name)?))
+    })
+}
+
+/// The arithmetic that this build uses on this processor.
+#[pyfunction]
+fn build_info() -> String {
+    pgpsi::kernels()
+}
+
+/// What [`entry`] loads once it has checked the processor.
+#[pymodule]
+fn checked(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<Description>()?;
+    module.add_class::<question::Question>()?;
+    module.add_class::<question::Answer>()?;
+    module.add_function(wrap_pyfunction!(describe, module)?)?;
+    module.add_function(wrap_pyfunction!(build_info, module)?)
+}

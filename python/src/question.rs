@@ -1,0 +1,164 @@
+//! One query: its arguments taken from Python, and its answer in plain values.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use pgpsi::key::{Digest, KeySchema};
+use pgpsi::{Decimal, Error, ErrorKind, Index, Key, Protocol, QueryKind, Result, Row};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
+use pyo3::types::PyList;
+
+use crate::Description;
+use crate::link::{exception, with_client};
+
+#[pyclass(frozen, module = "pgpsi._native")]
+pub struct Question {
+    kind: QueryKind,
+    /// `width` for each key. Python's strings do not change, so they are read where they lie.
+    parts: Vec<Option<PyBackedStr>>,
+    width: NonZeroUsize,
+    columns: Vec<String>,
+    weights: Option<Vec<Option<Decimal>>>,
+}
+
+/// The fields that are not of the question's kind are empty.
+#[pyclass(frozen, get_all, module = "pgpsi._native")]
+#[derive(Default)]
+pub struct Answer {
+    description: Description,
+    /// Of the keys that match, once for each row of a join.
+    positions: Vec<usize>,
+    columns: Vec<(String, String)>,
+    rows: Vec<Row>,
+    count: u64,
+    sums: Vec<String>,
+    skipped: usize,
+    warnings: Vec<String>,
+    /// The protocol, bytes sent and received, and round trips.
+    cost: (String, u64, u64, u64),
+}
+
+#[pymethods]
+impl Question {
+    #[new]
+    fn new(
+        query: &str,
+        parts: Bound<PyList>,
+        width: NonZeroUsize,
+        columns: Vec<String>,
+        weights: Option<Vec<Option<PyBackedStr>>>,
+    ) -> PyResult<Self> {
+        let part = |(at, part): (usize, Bound<PyAny>)| {
+            // Python's own error would hold the key.
+            let error = || Error::new(ErrorKind::InvalidKey, "a key has a lone surrogate");
+            part.extract().map_err(|_| located(error(), at / width))
+        };
+        let weight = |(at, weight): (usize, Option<PyBackedStr>)| {
+            weight.map(|text| text.parse()).transpose().map_err(|error| located(error, at))
+        };
+        let question = || {
+            Ok(Self {
+                kind: query.parse()?,
+                parts: parts.iter().enumerate().map(part).collect::<Result<_>>()?,
+                width,
+                columns,
+                weights: weights
+                    .map(|all| all.into_iter().enumerate().map(weight).collect::<Result<_>>())
+                    .transpose()?,
+            })
+        };
+        question().map_err(|error| exception(parts.py(), &error))
+    }
+
+    fn ask(
+        &self,
+        link: Bound<PyAny>,
+        name: &str,
+        protocol: &str,
+        threads: Option<NonZeroUsize>,
+        keeps_filters: bool,
+        cache_dir: Option<PathBuf>,
+    ) -> PyResult<Answer> {
+        with_client(link, |mut client| {
+            if let Some(threads) = threads {
+                client = client.with_threads(threads);
+            }
+            if cache_dir.is_some() || !keeps_filters {
+                client = client.with_cache_dir(cache_dir);
+            }
+            // Described afresh, so that a handle outlives changes to its index and its grant.
+            let index = client.index(name)?.with_protocol(Protocol::parse_choice(protocol)?);
+            let mut answer = self.answer(index)?;
+            let (protocol, traffic) = (client.last_protocol(), client.traffic());
+            let protocol = protocol.map(|protocol| protocol.to_string()).unwrap_or_default();
+            answer.cost =
+                (protocol, traffic.bytes_sent, traffic.bytes_received, traffic.round_trips);
+            if let Some(cause) = client.take_cache_error() {
+                answer.warnings.push(format!("could not keep the filter: {cause}"));
+            }
+            Ok(answer)
+        })
+    }
+}
+
+impl Question {
+    fn answer(&self, mut index: Index) -> Result<Answer> {
+        let source = Source { question: self, skipped: AtomicUsize::new(0) };
+        let positions = 0..self.parts.len() / self.width;
+        let keys: Vec<_> = positions.map(|position| Given { source: &source, position }).collect();
+        let columns: Vec<_> = self.columns.iter().map(String::as_str).collect();
+        let mut answer = Answer { description: Description::of(&index), ..Answer::default() };
+        match self.kind {
+            QueryKind::Intersect => {
+                answer.positions = index.intersect(&keys)?.iter().map(|key| key.position).collect();
+            }
+            QueryKind::Join => {
+                let joined = index.join(&keys, &columns)?.into_iter();
+                (answer.positions, answer.rows) =
+                    joined.map(|(key, row)| (key.position, row)).unzip();
+                let granted = &answer.description.columns;
+                let typed = |name: &&str| granted.iter().find(|(granted, _)| granted == name);
+                answer.columns = columns.iter().filter_map(typed).cloned().collect();
+            }
+            QueryKind::Count => answer.count = index.count(&keys)?,
+            _ => {
+                let sums = match &self.weights {
+                    Some(weights) => index.weighted_sum(&keys, weights, &columns)?,
+                    None => index.sum(&keys, &columns)?,
+                };
+                answer.sums = sums.iter().map(ToString::to_string).collect();
+            }
+        }
+        answer.skipped = source.skipped.load(Ordering::Relaxed);
+        Ok(answer)
+    }
+}
+
+struct Source<'a> {
+    question: &'a Question,
+    /// Keys with no NULL in them that could not be normalised.
+    skipped: AtomicUsize,
+}
+
+struct Given<'a> {
+    source: &'a Source<'a>,
+    position: usize,
+}
+
+impl Key for Given<'_> {
+    fn digest(&self, schema: &KeySchema) -> Result<Option<Digest>> {
+        let Question { parts, width, .. } = self.source.question;
+        let parts = &parts[self.position * width.get()..][..width.get()];
+        let digest = schema.digest_text(&parts.iter().map(Option::as_deref).collect::<Vec<_>>())?;
+        if digest.is_none() && parts.iter().all(Option::is_some) {
+            self.source.skipped.fetch_add(1, Ordering::Relaxed);
+        }
+        Ok(digest)
+    }
+}
+
+fn located(error: Error, position: usize) -> Error {
+    error.with_detail(format!("Its position is {position}."))
+}
