@@ -7,7 +7,7 @@ use pgpsi::host::{Host, Phase, Scratch};
 
 use crate::pg::access_method::Progress;
 use crate::pg::temp_file::TempFile;
-use crate::pg::{session, settings};
+use crate::pg::{memory, session, settings};
 
 /// Not `work_mem`, which a partner could raise.
 const QUERY_MEMORY_BYTES: usize = 64 << 20;
@@ -43,6 +43,7 @@ impl Host for Work {
     }
 
     fn poll(&self) -> Result<()> {
+        memory::note_work();
         session::check_for_interrupts();
         Ok(())
     }

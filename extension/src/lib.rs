@@ -58,8 +58,12 @@ impl Module for PgPsi {
         // DDL may log a partition's rows, which count towards a merge.
         ddl::transaction_ending(stage)?;
         merge::transaction_ending(stage)?;
-        // Last, since it takes a lock that other partners wait for.
-        serve::transaction_ending(stage)
+        // After those, since it takes a lock that other partners wait for.
+        serve::transaction_ending(stage)?;
+        if matches!(stage, Stage::Committed | Stage::Abandoned) {
+            pg::memory::release(stage == Stage::Abandoned);
+        }
+        Ok(())
     }
 }
 

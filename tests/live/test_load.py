@@ -96,7 +96,7 @@ def test_memory_is_flat_on_both_sides_of_a_foreign_server(db: Database) -> None:
     dear = [count.format("bins"), join.format("ot"), join.format("bins"), add]
     cycle = [*dear, *[count.format("filter")] * 16]
     if IS_FULL:
-        cycle = [count.format("pepsi"), *(cycle * 5)[:-1]]
+        cycle = [*(cycle * 5)[:-1], count.format("pepsi")]
 
     with db.connect("postgres") as local:
         local.execute(f"""
@@ -157,19 +157,26 @@ def long_statements(rows: int) -> dict[str, str]:
 
 
 def prepare_long_work(db: Database, rows: int) -> Connection:
-    """A session of two threads, in a transaction with changes that no worker can merge."""
     offer(db, rows)
     db.sql(f"CREATE INDEX few ON t USING psi (k) WHERE k <= {rows // 32}")
     connection = db.connect("postgres")
-    connection.execute("SET psi.threads = 2; BEGIN")
-    connection.execute(f"UPDATE t SET k = -k WHERE k > {rows - rows // 64}")
+    connection.execute("SET psi.threads = 2")
     return connection
+
+
+def begin_with_changes(connection: Connection, rows: int) -> None:
+    """No worker can merge them."""
+    connection.execute(f"BEGIN; UPDATE t SET k = -k WHERE k > {rows - rows // 64}")
 
 
 def test_a_time_out_leaves_a_usable_connection_and_no_thread_or_memory(db: Database) -> None:
     with prepare_long_work(db, 1 << 16) as connection:
         pid, sizes = connection.info.backend_pid, []
+        # SEAL keeps a pool of its own, which the first whole query fills.
+        connection.execute(f"BEGIN; {long_statements(1)['pepsi']}; ROLLBACK")
+        before = status(pid, "RssAnon")
         for _ in range(3):
+            begin_with_changes(connection, 1 << 16)
             for name, statement in long_statements(1 << 16).items():
                 connection.execute("SAVEPOINT s")
                 # If a fast machine finishes first, the sleep is cancelled instead.
@@ -178,16 +185,18 @@ def test_a_time_out_leaves_a_usable_connection_and_no_thread_or_memory(db: Datab
                     connection.execute(limited)
                 connection.execute("ROLLBACK TO s")
                 wait_until(lambda: status(pid, "Threads") == 1, f"{name} has no threads")
+            answer = connection.execute("SELECT psi.count('members', '{1,-65536,65535}')")
+            assert answer.fetchall() == [(2,)]
+            connection.execute("ROLLBACK")
             sizes.append(status(pid, "RssAnon"))
-        assert sizes[-1] < sizes[0] + 32 * 1024
-        answer = connection.execute(f"SELECT psi.count('members', {KEYS.format(65_000, 66_000)})")
-        assert answer.fetchall() == [(0,)]
-        assert connection.execute("SELECT psi.count('members', '{1,-65536}')").fetchall() == [(2,)]
+        report(f"private kB: {before}, and after each round of time-outs: {sizes}")
+        assert max(sizes) < before + 32 * 1024
 
 
 @pytest.mark.skipif(not IS_FULL, reason="make load runs it")
 def test_every_long_statement_hears_a_cancel_within_a_second(db: Database) -> None:
     with prepare_long_work(db, 1 << 20) as connection:
+        begin_with_changes(connection, 1 << 20)
         worst = 0.0
         for name, statement in long_statements(1 << 20).items():
             connection.execute("SAVEPOINT s")

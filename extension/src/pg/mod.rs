@@ -20,6 +20,7 @@ pub mod foreign;
 pub mod hooks;
 pub mod inheritance;
 pub mod lock_table;
+pub mod memory;
 pub mod metapage;
 pub mod metarow;
 pub mod planner;
