@@ -6,5 +6,7 @@ mod cases;
 mod changes;
 mod encodings;
 mod faults;
+mod formats;
 mod named;
+mod samples;
 mod table;

@@ -117,7 +117,7 @@ impl Table {
         builder.finish(&mut self.store).unwrap();
     }
 
-    fn digest(&self, key: &Option<String>) -> Option<Digest> {
+    pub fn digest(&self, key: &Option<String>) -> Option<Digest> {
         self.index.layout.key.digest(&[key.as_deref().map(Part::Text)])
     }
 
@@ -189,8 +189,12 @@ impl Table {
         let description = self.description()?;
         let digests: Vec<_> = keys.iter().map(|key| self.digest(key)).collect();
         let plan = Plan::new(&description, question, &digests, Some(protocol), cache)?;
+        self.run(plan, &description, wire)
+    }
+
+    pub fn run(&mut self, plan: Plan, description: &Description, wire: Wire) -> Result<Answer> {
         let request = Request::decode(&plan.request().encode())?;
-        let server = Server::new(request, &description, self.index.clone())?;
+        let server = Server::new(request, description, self.index.clone())?;
         plan.run(&mut Tapped(Loopback::new(server, &mut self.store, &self.host), wire), &self.host)
     }
 

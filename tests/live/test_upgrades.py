@@ -84,8 +84,8 @@ def test_pg_upgrade_keeps_storage_grants_and_the_trigger(
 def age_rules(metapage: Path) -> None:
     """Gives the rule of an index's one text column a revision that this build does not have."""
     page = bytearray(metapage.read_bytes())
-    # After the page's header come a magic number, a length, two hints and the unset scale.
-    start, end = 24 + 24 + 1, 24 + 24 + int.from_bytes(page[28:32], "little")
+    # After the page's header come a magic number, a length, four hints and the unset scale.
+    start, end = 24 + 40 + 1, 24 + 40 + int.from_bytes(page[28:32], "little")
     # Then the format, the unset region, the number of columns, the type and the rule.
     page[start + 5] ^= 0x80
     page[end - 4 : end] = zlib.crc32(page[start : end - 4]).to_bytes(4, "little")
@@ -112,3 +112,28 @@ def test_index_made_under_other_rules_takes_writes_but_answers_only_once_rebuilt
     db.sql("REINDEX INDEX CONCURRENTLY members")
     assert db.pgpsi("count members", "ann\nbob\n").answer == "2\n"
     assert not db.value("SELECT needs_reindex FROM psi.indexes")
+
+
+DUMPS = sorted(Path(__file__).parents[1].glob("formats/*/dump.sql"))
+assert DUMPS
+
+
+@pytest.mark.parametrize("dump", DUMPS, ids=lambda dump: dump.parent.name)
+def test_a_releases_dump_restores_whole(
+    dump: Path, create_database: Callable[..., Database]
+) -> None:
+    db = create_database(extension=False)
+    restore = ["psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", f"--file={dump}", db.name]
+    assert subprocess.run(restore, check=True, capture_output=True).stderr == b""
+    assert db.sql("SELECT role, query, columns, keys FROM psi.audit") == [
+        ("partner", "sum", ["v"], 1)
+    ]
+    assert db.value("SELECT sum(keys) FROM psi.charges") == 1
+    grants = "SELECT name, columns, protocols, min_count, keys_per_day FROM psi.grants ORDER BY 1"
+    assert db.sql(grants) == [
+        ("callers", [], None, 2, None),
+        ("members", ["v"], ["bins", "shares"], 0, 1000),
+    ]
+    asked = "ANN@example.org\nbo@example.org\ncy@example.org\n"
+    assert db.pgpsi("sum members --columns v", asked).answer == "3.50\n"
+    assert db.pgpsi("count callers", "4155550102\n2125550148\n").answer == "2\n"
