@@ -87,14 +87,20 @@ ALTER TABLE psi.blocks ENABLE REPLICA TRIGGER screen;
 ALTER TABLE psi.log ENABLE REPLICA TRIGGER screen;
 ALTER TABLE psi.leaves ENABLE REPLICA TRIGGER screen;
 
--- A partitioned index has no file, so its secret is kept here. No query, dump or publication can
--- read a materialized view that is not populated, and this one never is.
+-- A partitioned index has no file, so its secret is kept here. No dump or publication reads a
+-- materialized view that is not populated, and this one never is.
 CREATE MATERIALIZED VIEW psi.secrets AS
 SELECT NULL::oid AS index, NULL::bytea AS hint, NULL::bytea AS metadata WHERE false
 WITH NO DATA;
 ALTER MATERIALIZED VIEW psi.secrets
     ALTER hint SET STORAGE PLAIN, ALTER hint SET STATISTICS 0,
     ALTER metadata SET STORAGE PLAIN, ALTER metadata SET STATISTICS 0;
+
+-- PostgreSQL has a way to scan one all the same, so the library refuses to let any scan of it be
+-- planned. The planner evaluates this empty index's predicate first, which loads the library.
+CREATE FUNCTION psi.load_library() RETURNS boolean
+    IMMUTABLE LANGUAGE c AS 'MODULE_PATHNAME', 'psi_load_library';
+CREATE INDEX secrets_guard ON psi.secrets (index) WHERE NOT psi.load_library();
 
 
 -- Grants. Like regrole and regclass these two types follow renames and are dumped as names, but

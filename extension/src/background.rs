@@ -5,6 +5,7 @@
 //! deadlock with a user.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use pgpsi::host::{Host, Scratch};
@@ -30,7 +31,7 @@ const TRUNCATE_ABOVE_BYTES: u64 = 16 << 20;
 
 /// The indexes that this worker is waiting to merge.
 #[derive(Default)]
-struct Queue(Vec<Oid>);
+struct Queue(VecDeque<Oid>);
 
 /// The host of a merge that stops when it holds somebody up.
 struct Yielding {
@@ -42,14 +43,22 @@ pub fn main(first: Oid) -> Result<()> {
     queue.claim(first)?;
     while !queue.0.is_empty() && idle_rounds < MOST_IDLE_ROUNDS {
         let mut has_merged = false;
-        for index in std::mem::take(&mut queue.0) {
+        for _ in 0..queue.0.len() {
+            let Some(index) = queue.0.pop_front() else { break };
             if worker::transaction(|| Ok(LockTable::read().wants_database_alone()))? {
                 return Ok(());
             }
             let yielding = Yielding { looked: Instant::now().into() };
             let host: &dyn Host = if yields < MOST_YIELDS { &yielding } else { &Work::Maintenance };
-            match worker::transaction(|| try_merge(index, host)) {
-                Ok(None) => queue.0.push(index),
+            let outcome = worker::transaction(|| try_merge(index, host));
+            if outcome.is_err() {
+                // A rollback releases a session's locks too.
+                std::mem::take(&mut queue.0)
+                    .into_iter()
+                    .try_for_each(|index| queue.claim(index))?;
+            }
+            match outcome {
+                Ok(None) => queue.0.push_back(index),
                 Ok(Some(merged)) => {
                     (has_merged, yields) = (true, 0);
                     if merged.frees_space {
@@ -88,7 +97,7 @@ impl Queue {
     fn claim(&mut self, index: Oid) -> Result<()> {
         let try_lock = || Ok(waiting(index).try_acquire_for_session());
         if !self.0.contains(&index) && worker::transaction(try_lock)? {
-            self.0.push(index);
+            self.0.push_back(index);
         }
         Ok(())
     }

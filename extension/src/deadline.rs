@@ -4,7 +4,7 @@
 //! and the locks kept.
 
 use std::cell::Cell;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use pgpsi::{Error, ErrorKind, Result};
 
@@ -47,6 +47,18 @@ impl Drop for Serving {
     fn drop(&mut self) {
         self.set_timer(true);
     }
+}
+
+/// A query that is paid for holds no lock until its first message. But if it could wait for
+/// ever, a partner could save up many days' budgets and spend them on one day's data.
+pub fn require_fresh(target: &Target, paid: Instant) -> Result<()> {
+    const LONGEST_WAIT: Duration = Duration::from_hours(1);
+    let limit = IDLE_TIMEOUT.duration().map_or(LONGEST_WAIT, |limit| limit.min(LONGEST_WAIT));
+    if paid.elapsed() <= limit || target.is_own() {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::Canceled, "the psi query expired before its first message")
+        .with_hint("Open a new one."))
 }
 
 pub fn transaction_ending(stage: Stage) -> Result<()> {

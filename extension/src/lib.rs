@@ -47,6 +47,7 @@ impl Module for PgPsi {
     fn load() {
         pg::settings::define_all();
         pg::planner::callbacks::install();
+        pg::metarow::forbid_scans();
     }
 
     fn object_changed(change: ObjectChange) {
@@ -73,6 +74,7 @@ pg::call::sql_functions! {
     value "psi_handler" => method::handler;
     value "psi_log_change" => log::log_change;
     value "psi_log_truncate" => partitions::log_truncate;
+    value "psi_load_library" => pg::metarow::load_library;
     value "psi_before_ddl" => ddl::before;
     value "psi_after_ddl" => ddl::after;
     value "psi_role_ref_in" => restore::read_role;

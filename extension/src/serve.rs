@@ -5,6 +5,7 @@
 //! roll either back. The state lives in this backend and dies with the second transaction.
 
 use std::cell::RefCell;
+use std::time::Instant;
 
 use pgpsi::protocol::{MAX_MESSAGE_BYTES, Request, Server};
 use pgpsi::store::BuildId;
@@ -12,7 +13,7 @@ use pgpsi::{Error, ErrorKind, Result};
 
 use crate::access::{Caller, Target};
 use crate::allowance::Allowance;
-use crate::deadline::Serving;
+use crate::deadline::{self, Serving};
 use crate::errors::State;
 use crate::host::Work;
 use crate::index::OpenIndex;
@@ -33,7 +34,11 @@ enum Query {
     /// Charged and audited, if the commit goes through.
     Paid(Box<Allowance>),
     /// For the transaction that the committing statement, which began then, goes on to start.
-    Armed(Box<Allowance>, i64),
+    Armed {
+        allowance: Box<Allowance>,
+        statement_start: i64,
+        since: Instant,
+    },
     Running(Box<Running>),
     Failed,
 }
@@ -74,7 +79,10 @@ pub fn exchange(call: &Call) -> Result<Option<Value>> {
     // Only a reply puts the query back, so any error ends it, whoever catches that.
     let mut running = match QUERY.replace(Query::Failed) {
         Query::Running(running) => running,
-        Query::Armed(allowance, at) if at == session::transaction_start() => {
+        Query::Armed { allowance, statement_start, since }
+            if statement_start == session::transaction_start() =>
+        {
+            deadline::require_fresh(&allowance.target, since)?;
             Running::start(allowance)?
         }
         Query::Failed => {
@@ -101,9 +109,11 @@ pub fn transaction_ending(stage: Stage) -> Result<()> {
             allowance.pay()?;
             Query::Paid(allowance)
         }
-        (Query::Paid(allowance), Stage::Committed) => {
-            Query::Armed(allowance, session::statement_start())
-        }
+        (Query::Paid(allowance), Stage::Committed) => Query::Armed {
+            allowance,
+            statement_start: session::statement_start(),
+            since: Instant::now(),
+        },
         _ => Query::None,
     });
     Ok(())

@@ -90,8 +90,9 @@ def test_a_partner_cannot_change_a_setting(db: Database, setting: str, configure
             with pytest.raises(errors.InsufficientPrivilege):
                 partner.execute(attempt)
     # This displaces the configured value, which would leave the default.
-    refusal = db.pgpsi("count members", "1\n", PGOPTIONS=f"-c {setting}=200").error
-    assert f'permission denied to set parameter "{setting}"' in refusal
+    for value in ("200", ""):
+        refusal = db.pgpsi("count members", "1\n", PGOPTIONS=f"-c {setting}={value}").error
+        assert f'permission denied to set parameter "{setting}"' in refusal
     assert db.pgpsi("count members", "1\n").answer == "1\n"
 
 
@@ -140,6 +141,15 @@ def test_a_partner_cannot_keep_its_locks_or_its_snapshot(db: Database, setting: 
         assert owner.fetch_shards()
         finished.start(1)
     assert f"terminating connection due to {setting}".encode() in log.read_bytes()[logged:]
+
+
+def test_a_paid_query_cannot_be_saved_for_later(db: Database) -> None:
+    configure(db, "psi.idle_timeout", "2s")
+    with Partner(db) as partner:
+        partner.arm(1)
+        partner.run("SELECT pg_sleep(2.1)")
+        with pytest.raises(errors.QueryCanceled, match="expired"):
+            partner.greet()
 
 
 def test_a_partner_cannot_leave_its_locks_to_a_prepared_transaction(db: Database) -> None:

@@ -41,6 +41,7 @@ CALLS = {
     "role_ref_out": ("'owner'", ALLOWED, ALLOWED),
     "table_ref_in": ("'t'", ALLOWED, ALLOWED),
     "table_ref_out": ("'t'", ALLOWED, ALLOWED),
+    "load_library": ("", ALLOWED, ALLOWED),
     "fdw_handler": ("", "0A000", "0A000"),
 }
 # What only PostgreSQL calls.
@@ -140,7 +141,7 @@ def test_only_what_is_its_own(offered: Database, kind: str) -> None:
             )
             for change in (f"INSERT INTO psi.{table} {row}", f"TRUNCATE psi.{table}"):
                 assert attempt(connection, change) == DENIED, change
-        assert attempt(connection, "TABLE psi.secrets") == ("55000" if reads_all else DENIED)
+        assert attempt(connection, "TABLE psi.secrets") == "55000"
         for statement in ("COPY psi.secrets TO STDOUT", "DELETE FROM psi.secrets"):
             assert attempt(connection, statement) != ALLOWED, statement
         for view, rows_of_partner in VIEWS.items():
@@ -158,6 +159,17 @@ def test_only_what_is_its_own(offered: Database, kind: str) -> None:
             assert attempt(connection, statement) == DENIED, statement
         assert attempt(connection, "TABLE members") == "42809"
     assert contents(db) == before
+
+
+def test_the_secrets_cannot_be_scanned_where_postgresql_skips_its_check(offered: Database) -> None:
+    user = create_role(offered, "all", "IN ROLE pg_read_all_data")
+    offered.sql(f"CREATE TABLE loot (m bytea); GRANT ALL ON loot TO {user}")
+    scan = """EXPLAIN ANALYZE CREATE TEMP TABLE x AS
+              WITH w AS (INSERT INTO loot SELECT metadata FROM psi.secrets) SELECT 1 WITH NO DATA"""
+    # In a session that has not loaded the library.
+    with offered.connect(user) as connection:
+        assert [attempt(connection, scan) for _ in range(2)] == ["55000"] * 2
+    assert offered.sql("TABLE loot") == []
 
 
 def test_a_views_filter_runs_before_the_callers(offered: Database) -> None:

@@ -83,16 +83,23 @@ pub fn set_options(schema: Schema, index: &RelationName, changes: OptionChanges)
 /// PostgreSQL turns `REINDEX` of a partitioned index or table into a transaction for each
 /// partition. The first of them rebuilds the whole.
 pub fn due_for_reindex(schema: Schema, partition: Oid) -> Vec<Oid> {
-    let Some(Statement::Reindex(named)) = Statement::running_reindex() else { return Vec::new() };
+    let Some(statement) = Statement::running_reindex() else { return Vec::new() };
     let mut indexes = covering(schema, partition);
-    if let Some(named) = named.map(|named| named.peek()) {
-        let is_within = |table| {
-            table == named || inheritance::ancestors(table, &Snapshot::latest()).contains(&named)
-        };
-        indexes.retain(|&index| {
+    indexes.retain(|&index| match &statement {
+        Statement::Reindex(Some(named)) => {
+            let named = named.peek();
+            let is_within = |table| {
+                table == named
+                    || inheritance::ancestors(table, &Snapshot::latest()).contains(&named)
+            };
             index == named || catalog::table_of_index(index).is_some_and(is_within)
-        });
-    }
+        }
+        // The owner of a schema that has only a partition has no say over the whole.
+        Statement::ReindexSchema(named) => {
+            catalog::relation(index).is_some_and(|index| index.schema == *named)
+        }
+        _ => true,
+    });
     REINDEXED.with_borrow_mut(|(statement, done)| {
         if *statement != session::statement_start() {
             (*statement, *done) = (session::statement_start(), Vec::new());

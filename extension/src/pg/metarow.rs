@@ -1,19 +1,25 @@
 //! What a partitioned index, which has no file, has in place of a metapage: a row of `psi.secrets`.
 //!
-//! That is a materialized view that is never populated, so that no query, dump or publication
-//! reads it, and its rows bypass logical decoding. As with a page, a reader gets the latest
-//! version at any isolation level, and the hint is changed in place.
+//! That is a materialized view that is never populated, so that no dump or publication reads it.
+//! No query of it can be planned, and its rows bypass logical decoding. As with a page, a reader
+//! gets the latest version at any isolation level, and the hint is changed in place.
 
+use std::sync::OnceLock;
+
+use pgpsi::{Error, Result};
 use pgrx::pg_sys::{self, Oid};
 use zeroize::Zeroizing;
 
+use super::call::enter;
 use super::metapage::MergeHint;
 use super::table::{Table, Where};
-use super::{Lock, Relation, Snapshot, catalog, session};
+use super::{Call, Lock, Relation, Snapshot, Value, catalog, session};
 
 const INDEX: i16 = 1;
 const HINT: i16 = 2;
 const BYTES: i16 = 3;
+
+static NEXT_HOOK: OnceLock<pg_sys::get_relation_info_hook_type> = OnceLock::new();
 
 unsafe extern "C-unwind" {
     fn SetMatViewPopulatedState(view: pg_sys::Relation, is_populated: bool);
@@ -22,6 +28,45 @@ unsafe extern "C-unwind" {
 /// The materialized view, if the extension is installed.
 pub fn relation() -> Option<Oid> {
     catalog::relation_in(catalog::access_method(c"psi")?.1, "secrets")
+}
+
+/// Being unpopulated is not enough: under `EXPLAIN ANALYZE CREATE TABLE AS ... WITH NO DATA`,
+/// PostgreSQL skips that check and still runs a writing `WITH` query.
+pub fn forbid_scans() {
+    // SAFETY: the callback is static, and the library is never unloaded.
+    unsafe {
+        NEXT_HOOK.get_or_init(|| pg_sys::get_relation_info_hook);
+        pg_sys::get_relation_info_hook = Some(planning_scan);
+    }
+}
+
+/// `psi.load_library`
+pub fn load_library(_: &Call) -> Result<Option<Value>> {
+    Ok(Some(true.into()))
+}
+
+unsafe extern "C-unwind" fn planning_scan(
+    root: *mut pg_sys::PlannerInfo,
+    scanned: Oid,
+    is_parent: bool,
+    info: *mut pg_sys::RelOptInfo,
+) {
+    if let Some(Some(next)) = NEXT_HOOK.get() {
+        // SAFETY: passes the call on unchanged, from a frame that holds nothing.
+        unsafe { next(root, scanned, is_parent, info) };
+    }
+    enter(|| {
+        // An index build plans too, with a stand-in for a query that has no FROM clause.
+        // SAFETY: the planner always has a query, and the look-up tolerates a missing relation.
+        let is_queried_view = unsafe {
+            !(*(*root).parse).jointree.is_null()
+                && pg_sys::get_rel_relkind(scanned) as u8 == pg_sys::RELKIND_MATVIEW
+        };
+        match is_queried_view && relation() == Some(scanned) {
+            true => Err(Error::remote("55000", "cannot read psi.secrets")),
+            false => Ok(()),
+        }
+    });
 }
 
 /// Replaces the index's row.

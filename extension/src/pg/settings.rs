@@ -35,6 +35,9 @@ pub struct Setting {
     is_displaced: AtomicBool,
 }
 
+/// Whether the setting that is being defined has taken a value other than its default.
+static HAS_ACCEPTED: AtomicBool = AtomicBool::new(false);
+
 impl Setting {
     const fn new(name: &'static CStr, description: &'static CStr) -> Self {
         Self { name, description, value: AtomicI32::new(0), is_displaced: AtomicBool::new(false) }
@@ -52,9 +55,9 @@ impl Setting {
 
 pub fn define_all() {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    define::<0>(cores.min(DEFAULT_MOST_THREADS) as c_int, 1..=256, 0);
-    define::<1>(60 * MINUTE_MILLISECONDS, 0..=c_int::MAX, pg_sys::GUC_UNIT_MS);
-    define::<2>(5 * MINUTE_MILLISECONDS, 0..=c_int::MAX, pg_sys::GUC_UNIT_MS);
+    define(&THREADS, cores.min(DEFAULT_MOST_THREADS) as c_int, 1..=256, 0);
+    define(&QUERY_TIMEOUT, 60 * MINUTE_MILLISECONDS, 0..=c_int::MAX, pg_sys::GUC_UNIT_MS);
+    define(&IDLE_TIMEOUT, 5 * MINUTE_MILLISECONDS, 0..=c_int::MAX, pg_sys::GUC_UNIT_MS);
     // SAFETY: takes a C string.
     unsafe { pg_sys::MarkGUCPrefixReserved(c"psi".as_ptr()) }
 }
@@ -71,26 +74,23 @@ pub fn require_as_configured() -> Result<()> {
         .with_hint("Connect without that option. If there was none, the server's is not valid."))
 }
 
-/// Defines the `N`-th of [`ALL`].
-fn define<const N: usize>(default: c_int, range: RangeInclusive<c_int>, flags: u32) {
+fn define(setting: &'static Setting, default: c_int, range: RangeInclusive<c_int>, flags: u32) {
     /// PostgreSQL calls this only for a value that is allowed and in range.
-    extern "C-unwind" fn accept<const N: usize>(
+    extern "C-unwind" fn accept(
         _: *mut c_int,
         _: *mut *mut c_void,
         source: GucSource::Type,
     ) -> bool {
         if source != GucSource::PGC_S_DEFAULT {
-            ALL[N].is_displaced.store(false, Relaxed);
+            HAS_ACCEPTED.store(true, Relaxed);
         }
         true
     }
-    let Setting { name, description, value, is_displaced } = ALL[N];
-    // SAFETY: the strings and the variable are static. A setting that exists has a reset value,
-    // which is null or a C string.
+    let Setting { name, description, value, is_displaced } = setting;
+    HAS_ACCEPTED.store(false, Relaxed);
+    // SAFETY: the strings and the variable are static.
     unsafe {
-        let was_given = !pg_sys::GetConfigOption(name.as_ptr(), true, false).is_null()
-            && pg_sys::GetConfigOptionResetString(name.as_ptr()).as_ref().is_some_and(|c| *c != 0);
-        is_displaced.store(was_given, Relaxed);
+        let was_given = !pg_sys::GetConfigOption(name.as_ptr(), true, false).is_null();
         pg_sys::DefineCustomIntVariable(
             name.as_ptr(),
             description.as_ptr(),
@@ -101,9 +101,10 @@ fn define<const N: usize>(default: c_int, range: RangeInclusive<c_int>, flags: u
             *range.end(),
             pg_sys::GucContext::PGC_SUSET,
             flags as c_int,
-            Some(accept::<N>),
+            Some(accept),
             None,
             None,
         );
+        is_displaced.store(was_given && !HAS_ACCEPTED.load(Relaxed), Relaxed);
     }
 }

@@ -28,8 +28,9 @@ pub enum Statement<'a> {
     },
     DropTables(Vec<RelationName<'a>>),
     Refresh(RelationName<'a>),
-    /// Of a table or an index, or else of a schema or the database.
+    /// Of a table or an index, or else of the database.
     Reindex(Option<RelationName<'a>>),
+    ReindexSchema(Oid),
     Other,
 }
 
@@ -85,9 +86,7 @@ impl<'a> Statement<'a> {
                 NodeTag::T_RefreshMatViewStmt => Self::Refresh(RelationName(
                     &*(*node.cast::<pg_sys::RefreshMatViewStmt>()).relation,
                 )),
-                NodeTag::T_ReindexStmt => Self::Reindex(
-                    (*node.cast::<pg_sys::ReindexStmt>()).relation.as_ref().map(RelationName),
-                ),
+                NodeTag::T_ReindexStmt => Self::reindex(&*node.cast()),
                 _ => Self::Other,
             }
         }
@@ -98,6 +97,16 @@ impl<'a> Statement<'a> {
         let (table, method) =
             unsafe { (&*statement.relation, CStr::from_ptr(statement.accessMethod)) };
         Self::CreateIndex { table: RelationName(table), method, concurrently: statement.concurrent }
+    }
+
+    fn reindex(statement: &'a pg_sys::ReindexStmt) -> Self {
+        // SAFETY: the grammar sets the name for a schema; the relation is null or a node.
+        unsafe {
+            if statement.kind == pg_sys::ReindexObjectType::REINDEX_OBJECT_SCHEMA {
+                return Self::ReindexSchema(pg_sys::get_namespace_oid(statement.name, true));
+            }
+            Self::Reindex(statement.relation.as_ref().map(RelationName))
+        }
     }
 
     fn rename(statement: &'a pg_sys::RenameStmt) -> Self {
