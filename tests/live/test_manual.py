@@ -203,7 +203,7 @@ def reset(host: str) -> None:
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
 def test_examples_run(page: Path, host: str, tmp_path: Path) -> None:
     found = examples(page.read_text())
-    assert found or page.name != "README.md"
+    assert found or page != PROJECT / "README.md"
     if found:
         reader = Reader(host, tmp_path)
         for example in found:
