@@ -63,6 +63,7 @@ FORMS: dict[str, str | bytes] = {
     "blank rows": "\n,\n" + TABLE.replace("\nBo", '\n\n  \n,\n"",""\nBo') + "\n,\n",
     "JSON Lines": JSON_LINES,
     "JSON Lines from Windows": JSON_LINES.replace("\n", "\r\n\r\n").encode("utf-16"),
+    "JSON Lines among remarks": f"```json\n// Leads\n{JSON_LINES}# The end\n```\n",
     "JSON array": json.dumps(OBJECTS, indent=2, ensure_ascii=False),
     "gzip": gzip.compress(TABLE.encode()),
     "gzip in two members": gzip.compress(TABLE[:20].encode()) + gzip.compress(TABLE[20:].encode()),
@@ -237,6 +238,8 @@ def test_likely_misreadings_get_a_warning(emails: Database) -> None:
         ("name,email\nAnn, ann@x.org\n", "1 key with space at an end, first on line 2"),
         ("name,email\nAnn,\nBo,\n", "2 keys left empty, first on line 2"),
         (CLEAN + "\nConfidential\nDo not share\n", "line 4 of standard input and what follows"),
+        ("email\nann\u200b@x.org\n", "1 key with a no-break space or an invisible mark"),
+        ("", "standard input has no keys"),
         ('{"email": 1234}', "1 key stored as a number"),
     ]:
         outcome = emails.pgpsi("count members", file)

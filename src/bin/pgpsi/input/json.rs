@@ -26,11 +26,18 @@ pub struct Json {
 
 /// A brace alone does not tell, since a list of UUIDs may start with one.
 pub fn is_start(text: &str) -> bool {
-    let mut marks = text.chars().filter(|mark| !mark.is_whitespace());
+    let lines =
+        text.split(['\r', '\n']).map(str::trim_start).filter(|line| !is_remark(line.as_bytes()));
+    let mut marks = lines.flat_map(str::chars).filter(|mark| !mark.is_whitespace());
     matches!(
         (marks.next(), marks.next()),
         (Some('{'), Some('"' | '}')) | (Some('['), Some('{' | '"' | ']'))
     )
+}
+
+/// Between objects: a comment or a Markdown fence, to the end of its line.
+fn is_remark(text: &[u8]) -> bool {
+    matches!(text, [b'#' | b'/' | b'`', ..])
 }
 
 impl Json {
@@ -119,14 +126,20 @@ fn objects(
                     return Ok(());
                 }
             }
+            (Some(byte), _) if is_remark(&[byte]) => {
+                let skipped = lines.skip(&mut reader, |byte| !b"\r\n".contains(&byte));
+                skipped.map_err(|cause| name.unreadable(cause))?;
+            }
             _ => return Err(not_json(name, line)),
         }
     }
 }
 
 fn not_json(name: &Name, line: u64) -> Error {
-    invalid(format!("{} does not start a valid JSON object", name.at(line)))
-        .with_hint("Write one object a line, or an array of objects. For CSV, give --delimiter.")
+    invalid(format!("{} does not start a valid JSON object", name.at(line))).with_hint(
+        "Write one object a line, or an array of objects, with null for NaN and no comma before \
+         a closing bracket. For CSV, give --delimiter.",
+    )
 }
 
 struct MemberList;

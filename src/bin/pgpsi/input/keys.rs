@@ -10,6 +10,11 @@ use crate::arguments::Reading;
 use crate::record::{Field, Kind, Record};
 use crate::{progress, report};
 
+/// What comes along unseen when text is copied from a page: no-break spaces, the soft hyphen, the
+/// zero-width space, marks of direction, the word joiner and the byte-order mark.
+const INVISIBLE: [char; 8] =
+    ['\u{a0}', '\u{202f}', '\u{ad}', '\u{200b}', '\u{200e}', '\u{200f}', '\u{2060}', '\u{feff}'];
+
 /// One of each for every row; no weights unless they were asked for.
 #[derive(Default)]
 pub struct Keys {
@@ -32,6 +37,7 @@ struct Doubts {
     unnormalised: Tally,
     empty: Tally,
     padded: Tally,
+    invisible: Tally,
     numeric: Tally,
     delimited: Tally,
 }
@@ -158,6 +164,7 @@ impl KeyReader<'_> {
         });
         let hinted = |warning: Option<Error>, hint: &str| Some(warning?.with_hint(hint));
         let warnings = [
+            (rows == 0).then(|| invalid(format!("{file} has no keys"))),
             table.footer.map(|line| {
                 invalid(format!("{} and what follows are taken for notes, not rows", file.at(line)))
             }),
@@ -167,6 +174,10 @@ impl KeyReader<'_> {
             hinted(
                 doubts.padded.warning(&file, "with space at an end"),
                 "This index compares keys exactly as they are. --trim removes the space.",
+            ),
+            hinted(
+                doubts.invisible.warning(&file, "with a no-break space or an invisible mark"),
+                "It counts as part of the key. Remove it, unless the owner's key has it too.",
             ),
             hinted(
                 doubts.numeric.warning(&file, "stored as a number"),
@@ -191,6 +202,8 @@ impl Doubts {
     fn note_text(&mut self, Field { text, kind }: Field, column: &KeyColumn, row: &Record) {
         let is_exact = column.key_type == KeyType::Text && column.rule == Rule::None;
         self.padded.note(is_exact && text.trim() != text, row.line);
+        let is_invisible = !text.is_ascii() && text.trim().contains(INVISIBLE);
+        self.invisible.note(is_invisible && column.rule != Rule::Phone, row.line);
         self.numeric.note(kind == Kind::Number, row.line);
         let has_delimiter = || text.bytes().any(|byte| DELIMITERS[1..].contains(&byte));
         self.delimited.note(row.width() == 1 && kind == Kind::Bare && has_delimiter(), row.line);
