@@ -126,6 +126,8 @@ test-live: all portable-command python-package
 	@scripts/install-tools.sh run servers
 	$(CARGO) test $(CARGO_FLAGS) --test live --no-run
 	$(IN_CLUSTER) $(CARGO) test $(CARGO_FLAGS) --test live -- --ignored
+	$(IN_CLUSTER) sh -c 'createdb crm && psql -Xq -v ON_ERROR_STOP=1 -f tests/live/manual.sql crm && \
+		XDG_CACHE_HOME=$$PGHOST PSI_EXAMPLES=1 $(CARGO) test $(CARGO_FLAGS) --doc'
 	$(BUILDS) $(IN_CLUSTER) $(VENV)/bin/pytest
 
 test-packages: package portable-command $(VENV)/tests.installed
