@@ -35,6 +35,9 @@ mod error;
 pub mod codec;
 #[doc(hidden)]
 pub mod driver;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzzing;
 #[doc(hidden)]
 pub mod host;
 #[doc(hidden)]

@@ -12,7 +12,7 @@ use crate::error::{Error, ErrorKind, Result};
 pub(super) const WIRE_VERSION: u8 = 1;
 /// No message or reply is longer.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
-const HEADER_BYTES: usize = 13;
+pub(super) const HEADER_BYTES: usize = 13;
 
 /// Carries messages to a server and its replies back, in order.
 pub trait Channel {

@@ -10,6 +10,8 @@ mod circuit;
 mod description;
 mod dh;
 mod filter;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzzing;
 mod garbled_bloom;
 mod link;
 mod masks;

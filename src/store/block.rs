@@ -42,9 +42,9 @@ pub(crate) enum Part {
 }
 
 impl BuildId {
-    fn checksum(&self, part: Part, number: i64, bytes: &[u8]) -> [u8; 4] {
+    pub(super) fn checksum(&self, part: u8, number: i64, bytes: &[u8]) -> [u8; 4] {
         let mut hasher = crc32fast::Hasher::new();
-        for piece in [&self.0[..], &[part as u8], &number.to_le_bytes(), bytes] {
+        for piece in [&self.0[..], &[part], &number.to_le_bytes(), bytes] {
             hasher.update(piece);
         }
         hasher.finalize().to_le_bytes()
@@ -60,7 +60,7 @@ impl BuildId {
         let (number, mut bytes) =
             source.block(part as u8, at_most)?.ok_or_else(|| missing(part))?;
         let sound = bytes.split_last_chunk().is_some_and(|(framed, checksum)| {
-            *checksum == self.checksum(part, number, framed)
+            *checksum == self.checksum(part as u8, number, framed)
                 && framed.last() == Some(&BLOCK_VERSION)
         });
         if !sound {
@@ -84,7 +84,7 @@ impl BuildId {
         mut body: Vec<u8>,
     ) -> Result<()> {
         body.push(BLOCK_VERSION);
-        body.extend(self.checksum(part, number, &body));
+        body.extend(self.checksum(part as u8, number, &body));
         sink.put(part as u8, number, &body)
     }
 }

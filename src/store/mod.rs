@@ -13,6 +13,8 @@ mod derived;
 mod entries;
 pub(crate) mod entry;
 pub(crate) mod filter;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzzing;
 mod layout;
 mod manifest;
 mod merge;

@@ -18,7 +18,7 @@ const HEADER_BYTES: usize = 1 + size_of::<BloomId>();
 
 pub(super) struct LocalBloom(Box<dyn Saved>);
 
-fn header(shape: BloomShape) -> Vec<u8> {
+pub(super) fn header(shape: BloomShape) -> Vec<u8> {
     [&[VERSION][..], &shape.id].concat()
 }
 
@@ -45,7 +45,7 @@ impl LocalBloom {
 }
 
 /// Checks all of it now: a download must not depend on where the client's keys fall.
-fn is_whole(entry: &mut dyn Saved, shape: BloomShape, host: &dyn Host) -> Result<bool> {
+pub(super) fn is_whole(entry: &mut dyn Saved, shape: BloomShape, host: &dyn Host) -> Result<bool> {
     let (mut buffer, mut hasher) = (vec![0; HEADER_BYTES], crc32fast::Hasher::new());
     if entry.read_exact(&mut buffer).is_err() || buffer != header(shape) {
         return Ok(false);

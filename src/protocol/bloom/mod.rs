@@ -11,6 +11,8 @@
 //! set has changed. One that cheats can read one bit of the filter for each key that it
 //! declares. Each segment that it reads halves the guesses that pass offline.
 
+#[cfg(any(test, feature = "fuzzing"))]
+pub(super) mod fuzzing;
 mod local;
 #[cfg(test)]
 mod tests;

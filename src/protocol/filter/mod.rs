@@ -9,6 +9,8 @@
 //! client sends depends on its answer. What travels is the present filter or its net
 //! difference from the copy, never a history.
 
+#[cfg(any(test, feature = "fuzzing"))]
+pub(super) mod fuzzing;
 mod local;
 mod saved;
 mod savings;

@@ -1,0 +1,177 @@
+//! Whole queries and indexes, with something in them edited.
+//!
+//! The list follows [`Protocol::ALL`] and the blocks that a build writes, so a new protocol or
+//! kind of block is covered as it is.
+
+use std::cell::LazyCell;
+use std::collections::HashMap;
+
+use super::table::{HOST, Table, question};
+use super::{edit, layout, sealed};
+use crate::crypto::group::{Curve, Scalar};
+use crate::crypto::hash::hash;
+use crate::crypto::random::Generator;
+use crate::error::{ErrorKind, Result};
+use crate::protocol::fuzzing::{HEADER_BYTES, stores_for};
+use crate::protocol::{Description, Plan, Protocol, QueryKind, choices};
+use crate::store::fuzzing::edit_block;
+use crate::store::{self, BinEncoding, Layout, Store};
+
+/// Three bytes that pick what is edited, and one edit.
+const SAMPLE_BYTES: usize = 3 + edit::BYTES;
+
+pub struct Scenario {
+    pub name: String,
+    /// Whether one run takes seconds.
+    pub is_slow: bool,
+    pub run: Run,
+}
+
+/// Panics if it finds a fault.
+type Run = Box<dyn FnMut(&[u8])>;
+
+impl Scenario {
+    /// Some inputs to start from, the same every time.
+    pub fn samples(&self) -> Vec<Vec<u8>> {
+        let mut generator = Generator::from_seed(hash("psi/v1/fuzzing", &[self.name.as_bytes()]));
+        let count = if self.is_slow { 2 } else { 12 };
+        (0..count).map(|_| generator.array::<SAMPLE_BYTES>().into()).collect()
+    }
+}
+
+pub fn scenarios() -> Vec<Scenario> {
+    let mut all = vec![
+        Scenario { name: "plan".into(), is_slow: false, run: plan() },
+        Scenario { name: "points".into(), is_slow: false, run: Box::new(points) },
+    ];
+    for protocol in Protocol::ALL {
+        let is_slow = protocol == Protocol::Pepsi;
+        for (what, run) in [("messages", messages(protocol)), ("blocks", blocks(protocol))] {
+            all.push(Scenario { name: format!("{what}-{protocol}"), is_slow, run });
+        }
+    }
+    all
+}
+
+fn layouts(protocol: Protocol) -> Vec<Layout> {
+    let plain = Layout { stores: stores_for(protocol), ..layout() };
+    let encodings =
+        BinEncoding::ALL.into_iter().skip(1).filter(|_| plain.stores.contains(Store::Bins));
+    let encoded = encodings.map(|bin_encoding| Layout { bin_encoding, ..plain.clone() });
+    let other = Layout { curve: Curve::Ristretto255, false_match_bits: 60, ..plain.clone() };
+    [plain.clone(), other].into_iter().chain(encoded).collect()
+}
+
+/// Each layout's table, with each kind of query that the protocol answers on it.
+fn cases(protocol: Protocol) -> Vec<(Table, QueryKind)> {
+    let mut cases = Vec::new();
+    for mut table in layouts(protocol).into_iter().map(Table::new) {
+        let description = table.description().expect("a sound index");
+        let is_answered = |kind: &QueryKind| {
+            Plan::new(&description, &question(*kind), &[None; 5], Some(protocol), None).is_ok()
+        };
+        cases.extend(
+            QueryKind::ALL.into_iter().filter(is_answered).map(|kind| (table.clone(), kind)),
+        );
+    }
+    cases
+}
+
+fn pick<T>(items: &[T], byte: u8) -> &T {
+    &items[usize::from(byte) % items.len()]
+}
+
+/// Edits the body of one message or reply. The other side may be deceived, but must not panic,
+/// hang, or take the fault for its own.
+fn messages(protocol: Protocol) -> Run {
+    let (cases, mut lengths) = (LazyCell::new(move || cases(protocol)), HashMap::new());
+    Box::new(move |input| {
+        let Some(([case, low, high], script)) = input.split_first_chunk() else { return };
+        let case = usize::from(*case) % cases.len();
+        let (mut table, kind) = cases[case].clone();
+        let length = *lengths.entry(case).or_insert_with(|| {
+            let mut length = 0;
+            assert!(table.ask(protocol, kind, None, &mut |_| length += 1).unwrap());
+            length
+        });
+        let (victim, mut seen) = (usize::from(u16::from_be_bytes([*low, *high])) % length, 0);
+        let mut wire = |message: &mut Vec<u8>| {
+            if seen == victim {
+                let mut body = message[HEADER_BYTES..message.len() - 4].to_vec();
+                edit::apply(script, &mut body);
+                *message = sealed(&[&message[..HEADER_BYTES], &body].concat());
+            }
+            seen += 1;
+        };
+        use ErrorKind::{Limit, Malformed, Withheld};
+        allow(table.ask(protocol, kind, None, &mut wire), &[Malformed, Limit, Withheld]);
+    })
+}
+
+/// Edits one block or one row of the log. Unless a check then finds a fault, the answer must be
+/// right, before and after a merge.
+fn blocks(protocol: Protocol) -> Run {
+    let cases = LazyCell::new(move || cases(protocol));
+    Box::new(move |input| {
+        let Some(([case, part, place], script)) = input.split_first_chunk() else { return };
+        let (mut table, kind) = pick(&cases, *case).clone();
+        let addresses: Vec<_> = table.store.blocks.keys().copied().collect();
+        let parts: Vec<_> = addresses.chunk_by(|a, b| a.0 == b.0).map(Some).chain([None]).collect();
+        match pick(&parts, *part) {
+            Some(part) => edit_block(&table.index, &mut table.store, *pick(part, *place), |body| {
+                edit::apply(script, body)
+            }),
+            None => edit::apply(script, &mut table.store.log[usize::from(place % 2)]),
+        }
+        let is_sound = table.faults().expect("a fault is no error").is_empty();
+        let mut merged = table.clone();
+        let merge = store::merge(&merged.index, &mut merged.store, &HOST);
+        merged.store.log.clear();
+        let asked = if place & 0x80 == 0 || merge.is_err() { &mut table } else { &mut merged };
+        let answer = asked.ask(protocol, kind, None, &mut |_| {});
+        if is_sound {
+            assert!(answer.unwrap() && merge.is_ok(), "a fault went unnoticed");
+            assert_eq!(merged.faults().unwrap(), []);
+        } else {
+            use ErrorKind::{Damaged, Limit, Malformed, OutOfRange};
+            allow(merge, &[Damaged]);
+            allow(answer, &[Damaged, Limit, Malformed, OutOfRange]);
+        }
+    })
+}
+
+/// Edits a description, and plans a query by the sizes that it claims.
+fn plan() -> Run {
+    let sound = LazyCell::new(|| {
+        let description = Table::new(layout()).description().expect("a sound index");
+        super::unsealed(&description.encode())
+    });
+    Box::new(move |input| {
+        let Some(([kind, keys, _], script)) = input.split_first_chunk() else { return };
+        let mut bytes = sound.clone();
+        edit::apply(script, &mut bytes);
+        if let Ok(description) = Description::decode(&sealed(&bytes)) {
+            let question = question(*pick(&QueryKind::ALL, *kind));
+            let _ = choices(&description, &question, (1 << (keys % 30)) - 1, None);
+        }
+    })
+}
+
+/// Our vector kernel must take exactly the points that the curve's library takes.
+fn points(input: &[u8]) {
+    use crrl::gls254::Point;
+    let mut point = Point::BASE.encode();
+    point.iter_mut().rev().zip(input).for_each(|(byte, edit)| *byte = *edit);
+    let mut one = [0; 32];
+    one[0] = 1;
+    let product = Curve::Gls254.multiply_all(&[(&point, &Scalar::new(one))]);
+    let is_valid = Point::decode(&point).is_some_and(|point| point.isneutral() == 0);
+    assert_eq!(product.ok(), is_valid.then(|| vec![point]));
+}
+
+#[track_caller]
+fn allow<T>(result: Result<T>, kinds: &[ErrorKind]) {
+    if let Err(error) = result {
+        assert!(kinds.contains(&error.kind()), "{:?}: {error}", error.kind());
+    }
+}
