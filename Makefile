@@ -5,6 +5,8 @@
 # make lint          check formatting and run the linters
 # make demo          index a word list, and join it from a second cluster
 # make load          many partners at once, memory over 1,000 queries, and the time to cancel
+# make soak          check answers while writers race and the server is killed; see docs/testing.md
+# make fuzz          fuzz every decoder and protocol; FUZZ=PATTERN picks some
 # make bench         measure against the targets; BENCH='--help' lists the options
 #
 # PORTABLE=1 builds for any processor, with slower curve arithmetic.
@@ -162,7 +164,8 @@ lint: $(MENDED_HEADERS) $(VENV)/tests.installed
 	$(CARGO) clippy --release --locked --package pgpsi-python --features bindings -- -D warnings
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --release --locked --no-deps --lib
 	clang-format --dry-run --Werror $(filter %.c %.cpp,$(SOURCES))
-	shellcheck .ci/run scripts/*.sh regress/*.sh
+	shellcheck .ci/run scripts/*.sh regress/*.sh fuzz/*.sh
+	rustfmt --edition 2024 --check fuzz/*.rs
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
@@ -175,6 +178,16 @@ demo: all
 bench: all $(VENV)/bench.installed
 	@scripts/install-tools.sh run
 	@$(IN_CLUSTER) $(VENV)/bin/python -m bench $(BENCH)
+
+.PHONY: soak fuzz
+soak: all $(VENV)/tests.installed
+	@scripts/install-tools.sh run
+	SOAK_ANSWERS=$${SOAK_ANSWERS:-10000} SOAK_CRASHES=$${SOAK_CRASHES:-50} \
+		$(IN_CLUSTER) $(VENV)/bin/pytest --capture=no tests/live/test_soak.py
+
+fuzz:
+	@scripts/install-tools.sh build
+	fuzz/run.sh '$(FUZZ)'
 
 $(VENV)/%.installed: %/requirements.txt
 	@scripts/install-tools.sh python

@@ -169,14 +169,15 @@ def test_without_any_worker_slot_writers_keep_the_log_short(table: Database) -> 
 def test_log_is_merged_again_and_again_while_writes_never_pause(
     table: Database, opening: str
 ) -> None:
+    before = drops = 0
+
     def write_and_look() -> bool:
         nonlocal before, drops
         writer.execute(insertion(20))
         ((now,),) = writer.execute("SELECT pending FROM psi.indexes").fetchall()
-        before, drops = now, drops + (now < before)
+        before, drops = now, drops + int(now < before)
         return drops == 4
 
-    before = drops = 0
     with table.connect() as other, table.connect() as writer:
         other.execute(opening)
         wait_until(write_and_look, "the log has shrunk four times")
