@@ -86,9 +86,14 @@ pub unsafe fn expression_tree_mutator(
 ) -> *mut Node {
     // SAFETY: 15 declares the callback without its parameters, and calls it with these.
     unsafe {
-        #[cfg(feature = "pg15")]
-        let visit = std::mem::transmute::<Mutator, unsafe extern "C-unwind" fn() -> _>(visit);
-        pg_sys::expression_tree_mutator(node, Some(visit), context)
+        cfg_select! {
+            feature = "pg15" => {
+                type Declared = unsafe extern "C-unwind" fn() -> *mut Node;
+                let visit = std::mem::transmute::<Mutator, Declared>(visit);
+                pg_sys::expression_tree_mutator(node, Some(visit), context)
+            }
+            _ => { pg_sys::expression_tree_mutator_impl(node, Some(visit), context) }
+        }
     }
 }
 
