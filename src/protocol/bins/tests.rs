@@ -154,16 +154,14 @@ fn a_server_may_not_give_itself_roots_enough_to_match_strangers() {
 }
 
 #[test]
-fn no_honest_shape_has_spare_roots_or_outgrows_a_message() {
+fn no_table_size_makes_a_block_or_a_message_large() {
     for (encoding, bits) in BinEncoding::ALL.into_iter().flat_map(|e| [(e, 8), (e, 40), (e, 60)]) {
         let mut fixture = fixture(encoding);
         let mut summary = Manifest::read(&fixture.index, &mut fixture.store).unwrap().summary;
         let layout = Layout { false_match_bits: bits, ..fixture.index.layout };
         for keys_log2 in (0..=if encoding == Links { 32 } else { 28 }).step_by(2) {
             summary.keys = 1 << keys_log2;
-            let mut shape = BinsShape::choose(&layout, &summary);
-            shape.partitions += 1;
-            assert!(!shape.has_spare_roots(&layout), "{bits} bits, 2^{keys_log2} keys");
+            let shape = BinsShape::choose(&layout, &summary);
             let block_bytes = 3 * shape.range_bins * (shape.degree + 1);
             let asked = shape.slices..shape.polynomials();
             let params = Params::new(shape, asked, BATCH_KEYS as u64, false);

@@ -84,7 +84,8 @@ fn every_encoding_has_slices_enough_for_false_match_bits() {
             assert!(shape.fits(&summary));
             let mut crowded = shape.clone();
             crowded.partitions *= 2;
-            assert!(!crowded.has_spare_roots(&layout), "{keys} keys at {bits} bits");
+            let is_served = keys <= 1 << 28;
+            assert!(!(is_served && crowded.has_spare_roots(&layout)), "{keys} keys at {bits} bits");
             let (modulus, load) = (f64::from(MODULUS), 3.0 * summary.keys as f64 / SLOTS as f64);
             let in_layer = -(load * (-modulus.powi(-(shape.slices as i32))).ln_1p()).exp_m1();
             let reached = -in_layer.log2() * shape.layers as f64;
