@@ -25,7 +25,8 @@ pub fn charge(schema: Schema, target: &Target, role: Oid, budget: u64, keys: u64
     let Target { table, name, .. } = target;
     ActivityLock { relation: *table, activity: Activity::Charging }.acquire();
     // Waiting here, with the table locked, could deadlock with the owner's next statement.
-    if !moving_lock(*table).try_acquire() {
+    // It is shared because the last charge may have let go of the other lock before this one.
+    if !moving_lock(*table).try_share() {
         let message = format!("an index on the table of \"{name}\" is being renamed");
         return Err(Error::new(ErrorKind::Changed, message).with_hint("Run the query again."));
     }

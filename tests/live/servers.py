@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from harness import Database
+from harness import Database, wait_until
 
 
 def root() -> Path:
@@ -48,7 +48,9 @@ def copy_of(db: Database, name: str, settings: str = "", standby: bool = False) 
     source = ["--host", db.host or root(), *(["--write-recovery-conf"] if standby else [])]
     run("pg_basebackup", "-D", directory, "--checkpoint=fast", "--no-sync", *source)
     with (directory / "postgresql.conf").open("a") as file:
-        file.write(f"unix_socket_directories = '{directory}'\nshared_buffers = 32MB\n{settings}\n")
+        # Without a slot, a checkpoint could remove what a standby has yet to fetch.
+        file.write(f"wal_keep_size = 1GB\nshared_buffers = 32MB\n{settings}\n")
+        file.write(f"unix_socket_directories = '{directory}'\n")
     for of_the_source in ("log", ".s.PGSQL.5432.lock"):
         (directory / of_the_source).unlink(missing_ok=True)
     server = Server(directory, replace(db, host=str(directory)))
@@ -59,3 +61,10 @@ def copy_of(db: Database, name: str, settings: str = "", standby: bool = False) 
         if (directory / "postmaster.pid").exists():
             server.control("stop", "--mode=immediate")
         shutil.rmtree(directory)
+
+
+def catch_up(primary: Server, standby: Server) -> None:
+    position = primary.db.value("SELECT pg_current_wal_insert_lsn()")
+    primary.db.sql("CHECKPOINT", user="postgres")
+    replayed = "SELECT pg_last_wal_replay_lsn() >= %s"
+    wait_until(lambda: standby.db.value(replayed, position), "the standby has caught up")

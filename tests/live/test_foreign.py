@@ -264,10 +264,11 @@ def test_filter_is_downloaded_once_a_session(db: Database, partner: Connection) 
         return sum(node.get("Bytes Received", 0) for node in analyze(partner, sql))
 
     download = received()
-    assert received() < download / 10
-    # Whatever identity a server at another address claims, it has no part in this filter.
+    cached = received()
+    assert cached < download / 10
+    # A server at another address must first confirm the filter by its digest.
     partner.execute(f"ALTER SERVER acme OPTIONS (SET host '{os.environ['PGHOST']}/.')")
-    assert received() > download / 2
+    assert cached + 32 <= received() < download / 10
 
 
 def test_local_rows_spill_to_disk(partner: Connection) -> None:

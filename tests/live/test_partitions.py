@@ -8,7 +8,7 @@ import pytest
 from by_hand import Partner
 from harness import Database, lines, wait_until
 from partitioned import ASKED, CHANGES, assert_exact, assert_follows_changes, offer
-from servers import copy_of
+from servers import catch_up, copy_of
 
 KEYS = 6000
 
@@ -132,9 +132,7 @@ def test_a_standby_follows_and_takes_over(db: Database) -> None:
         offer(primary.db)
         for change in CHANGES:
             primary.db.sql(change)
-            position = primary.db.value("SELECT pg_current_wal_flush_lsn()")
-            replayed = "SELECT pg_last_wal_replay_lsn() >= %s"
-            wait_until(lambda: standby.db.value(replayed, position), "it is replayed")  # noqa: B023
+            catch_up(primary, standby)
             assert standby.db.plain_intersect(ASKED) == primary.db.plain_intersect(ASKED)
             assert_exact(standby.db)
         standby.control("promote")

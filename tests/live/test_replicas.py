@@ -7,7 +7,7 @@ import pytest
 
 from by_hand import Partner
 from harness import Database, lines, wait_until
-from servers import Server, copy_of
+from servers import Server, catch_up, copy_of
 
 KEYS = 20_000
 # Fingerprints have over 40 bits, so a download takes more than this.
@@ -22,13 +22,6 @@ def pair(db: Database) -> Iterator[tuple[Server, Server]]:
         primary.db.offer_keys(f"k{number}" for number in range(KEYS))
         catch_up(primary, standby)
         yield primary, standby
-
-
-def catch_up(primary: Server, standby: Server) -> None:
-    primary.db.sql("CHECKPOINT", user="postgres")
-    position = primary.db.value("SELECT pg_current_wal_flush_lsn()")
-    replayed = "SELECT pg_last_wal_replay_lsn() >= %s"
-    wait_until(lambda: standby.db.value(replayed, position), "the standby has caught up")
 
 
 def received(answering: Server, *hosts: Server, wanted: str = "any") -> int:

@@ -20,6 +20,12 @@ SESSIONS = (
 )
 
 
+def take_terminal() -> None:
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    # Tests that run as a background job inherit that it is ignored.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 class Terminal:
     """The command with a terminal of its own."""
 
@@ -35,7 +41,7 @@ class Terminal:
             env=db.environment(TERM="xterm", **environment),
             cwd=db.scratch,
             start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            preexec_fn=take_terminal,
         )
 
     def look(self) -> str:

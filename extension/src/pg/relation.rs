@@ -41,7 +41,7 @@ pub enum Activity {
     MovingCharges = 11,
 }
 
-/// An exclusive lock that conflicts with no table-level lock.
+/// A lock that conflicts with no table-level lock.
 #[derive(Clone, Copy)]
 pub struct ActivityLock {
     pub relation: Oid,
@@ -51,17 +51,22 @@ pub struct ActivityLock {
 impl ActivityLock {
     /// Until the transaction ends.
     pub fn acquire(self) {
-        self.request(false, true);
+        self.request(pg_sys::ExclusiveLock, false, true);
     }
 
     /// Until the transaction ends, unless that means waiting.
     pub fn try_acquire(self) -> bool {
-        self.request(false, false)
+        self.request(pg_sys::ExclusiveLock, false, false)
+    }
+
+    /// Likewise, but others may share it.
+    pub fn try_share(self) -> bool {
+        self.request(pg_sys::ShareLock, false, false)
     }
 
     /// Until [`ActivityLock::release_for_session`], unless that means waiting.
     pub fn try_acquire_for_session(self) -> bool {
-        self.request(true, false)
+        self.request(pg_sys::ExclusiveLock, true, false)
     }
 
     pub fn release_for_session(self) {
@@ -69,11 +74,10 @@ impl ActivityLock {
         unsafe { pg_sys::LockRelease(&self.tag(), pg_sys::ExclusiveLock as i32, true) };
     }
 
-    fn request(self, for_session: bool, wait: bool) -> bool {
+    fn request(self, mode: u32, for_session: bool, wait: bool) -> bool {
         // SAFETY: the tag is well formed.
         unsafe {
-            let outcome =
-                pg_sys::LockAcquire(&self.tag(), pg_sys::ExclusiveLock as i32, for_session, !wait);
+            let outcome = pg_sys::LockAcquire(&self.tag(), mode as i32, for_session, !wait);
             pg_sys::AcceptInvalidationMessages();
             outcome != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
         }
