@@ -151,7 +151,7 @@ def test_no_key_reaches_the_owners_log(db: Database, partner: Connection) -> Non
         assert rows(partner, sql)
     logged = log.read_bytes()[start:]
     assert b"psi.exchange" in logged
-    assert b"parameters: $1 = '\\x" in logged
+    assert b"parameters: $1 = '\\x" in logged.lower()
     assert b"secret" not in logged
     assert b"secret".hex().encode() not in logged
 

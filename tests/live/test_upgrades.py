@@ -98,6 +98,7 @@ def test_index_made_under_other_rules_takes_writes_but_answers_only_once_rebuilt
     db.offer_keys(["Ann"], "WITH (normalize = 'casefold')")
     file = "SELECT current_setting('data_directory') || '/' || pg_relation_filepath('members')"
     metapage = Path(db.value(file, user="postgres"))
+    db.sql(f"ALTER DATABASE {db.name} SET ignore_checksum_failure = on", user="postgres")
     control("stop")
     try:
         age_rules(metapage)
