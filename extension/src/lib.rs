@@ -6,7 +6,7 @@
 //!                        storage, at one snapshot -> serve (partners), query (the owner)
 //! ```
 //!
-//! `docs/sql.md` gives the reasons for this shape. `fdw` is the partner's side. `pg` wraps
+//! `docs/architecture.md` gives the reasons for this shape. `fdw` is the partner's side. `pg` wraps
 //! PostgreSQL's C interface; the rest is safe code, and the cryptography is all in `pgpsi`.
 
 mod access;
