@@ -53,6 +53,17 @@ impl<'a> Reader<'a> {
         std::mem::take(&mut self.rest)
     }
 
+    /// All but the CRC-32 that [`Writer::finish_with_checksum`] put at the end. Fails with
+    /// `cause` if that is wrong.
+    pub fn before_checksum(&self, cause: &str) -> Result<Self> {
+        match self.rest.split_last_chunk() {
+            Some((rest, checksum)) if *checksum == crc32fast::hash(rest).to_le_bytes() => {
+                Ok(Self { rest, ..*self })
+            }
+            _ => Err(self.invalid(cause)),
+        }
+    }
+
     /// Refuses trailing bytes.
     pub fn finish(&self) -> Result<()> {
         self.require(self.rest.is_empty(), "trailing bytes")
@@ -203,6 +214,12 @@ impl Writer {
     }
 
     pub fn finish(self) -> Vec<u8> {
+        self.0
+    }
+
+    /// Ends the bytes with their CRC-32.
+    pub fn finish_with_checksum(mut self) -> Vec<u8> {
+        self.u32(crc32fast::hash(&self.0));
         self.0
     }
 

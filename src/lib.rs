@@ -29,6 +29,7 @@ struct Manual;
 
 mod crypto;
 mod error;
+mod names;
 
 // The extension is built on these; they are not part of the public interface.
 #[doc(hidden)]

@@ -12,8 +12,9 @@ use libsodium_rs::crypto_scalarmult::ristretto255::scalarmult;
 use zeroize::Zeroizing;
 
 use super::random::Generator;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::key::Digest;
+use crate::names::parse_name;
 
 /// The group in which an index's tags are computed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -161,19 +162,14 @@ impl FromStr for Curve {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        Self::ALL
-            .into_iter()
-            .find(|curve| name.eq_ignore_ascii_case(&curve.to_string()))
-            .ok_or_else(|| {
-                Error::new(ErrorKind::InvalidArgument, format!("unknown curve \"{name}\""))
-                    .with_hint("The curves are gls254 and ristretto255.")
-            })
+        parse_name(name, "curve", &Self::ALL)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::error::ErrorKind;
 
     #[test]
     fn ristretto_reproduces_rfc_9497() {

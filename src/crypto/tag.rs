@@ -3,8 +3,14 @@
 //! A tag is a hash of `k · hash_to_curve(digest)`, for a key's digest and the
 //! index's secret `k`. All that a protocol sends about a key is derived from its tag.
 
-use super::group::Point;
+use super::group::{Curve, Point, Scalar};
 use super::hash::{hash, scale, word};
+use crate::error::Result;
+use crate::host::{Host, parallel_chunks};
+use crate::key::Digest;
+
+/// So many points share their field inversions, and make one job for a thread.
+pub(crate) const TAGS_PER_JOB: usize = 32;
 
 /// A key's pseudonym in one build of one index.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,6 +21,22 @@ impl Tag {
     /// in a shuffled count the client does not know which one a point belongs to.
     pub fn of_point(point: &Point) -> Self {
         Self(hash("psi/v1/tag", &[point]))
+    }
+
+    /// The tags of some digests under `secret`, on this thread.
+    pub fn of_some(curve: Curve, secret: &Scalar, digests: &[Digest]) -> Result<Vec<Self>> {
+        let pairs: Vec<_> = digests.iter().map(|digest| (digest, secret)).collect();
+        Ok(curve.hash_and_multiply_all(&pairs)?.iter().map(Self::of_point).collect())
+    }
+
+    /// The same for any number, on the host's threads.
+    pub fn of_all(
+        curve: Curve,
+        secret: &Scalar,
+        digests: &[Digest],
+        host: &dyn Host,
+    ) -> Result<Vec<Self>> {
+        parallel_chunks(host, digests, TAGS_PER_JOB, |some| Self::of_some(curve, secret, some))
     }
 
     /// `N` bytes for the purpose that `label` names.

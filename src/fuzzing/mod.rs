@@ -14,6 +14,7 @@ use std::sync::LazyLock;
 pub use scenarios::{Scenario, scenarios};
 pub(crate) use table::{HOST, Table, question};
 
+use crate::codec::Writer;
 use crate::error::{ErrorKind, Result};
 use crate::key::{Decimal, KeyColumn, KeySchema, KeyType, Rule};
 use crate::protocol::fuzzing as sent;
@@ -79,7 +80,7 @@ fn schema(key_type: KeyType) -> KeySchema {
 
 /// The bytes and their CRC-32.
 pub(crate) fn sealed(bytes: &[u8]) -> Vec<u8> {
-    [bytes, &crc32fast::hash(bytes).to_le_bytes()].concat()
+    Writer(bytes.to_vec()).finish_with_checksum()
 }
 
 /// Undoes [`sealed`].

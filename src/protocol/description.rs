@@ -1,8 +1,8 @@
 //! What a partner is told about an index before it asks anything.
 
-use super::link::{WIRE_VERSION, check_version};
+use super::link::{WIRE_VERSION, open_versioned};
 use super::rights::Rights;
-use crate::codec::{Reader, Writer};
+use crate::codec::Writer;
 use crate::crypto::hash::hash;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::payload::Width;
@@ -29,11 +29,19 @@ pub struct Description {
 
 /// A key column or an `INCLUDE` column of an index.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Column {
     /// Its name in the owner's table.
     pub name: String,
     /// Its type as SQL writes it, such as `numeric(12,2)`.
     pub sql_type: String,
+}
+
+impl Column {
+    #[doc(hidden)]
+    pub fn new(name: String, sql_type: String) -> Self {
+        Self { name, sql_type }
+    }
 }
 
 /// The index as of its last merge, for planning; a query learns the present sizes itself.
@@ -67,8 +75,7 @@ impl Description {
         self.sizes.shapes.encode(writer.varint(self.sizes.keys).raw(&self.sizes.build.0));
         // A place for a later release to say more, which this one ignores.
         writer.bytes(&[]);
-        writer.u32(crc32fast::hash(&writer.0));
-        writer.finish()
+        writer.finish_with_checksum()
     }
 
     fn encode_definition(&self, writer: &mut Writer) {
@@ -79,8 +86,7 @@ impl Description {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let mut reader = Reader::message(bytes);
-        check_version(&mut reader)?;
+        let mut reader = open_versioned(bytes)?;
         let (name, identity) = (reader.str()?.into(), reader.array()?);
         let layout = Layout::decode(&mut reader)?;
         let mut columns = |count: usize| -> Result<Vec<Column>> {
@@ -94,9 +100,7 @@ impl Description {
         let (keys, build) = (reader.count(1 << 40)? as u64, BuildId(reader.array()?));
         let sizes = Sizes { keys, build, shapes: Shapes::decode(&mut reader, &layout)? };
         reader.bytes()?;
-        let checksum = reader.u32()?;
         reader.finish()?;
-        reader.require(checksum == crc32fast::hash(&bytes[..bytes.len() - 4]), "wrong checksum")?;
         Ok(Self { name, identity, layout, key_columns, value_columns, rights, sizes })
     }
 

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 pub(crate) use super::bloom::fuzzing::CACHED_BLOOM;
 pub(crate) use super::filter::fuzzing::{CACHED_CHANGES, CACHED_FILTER};
-use super::link::{self, Sequence};
+use super::link::Sequence;
 use super::{Column, Description, Protocol, QueryKind, Request, Rights, Sizes};
 use crate::codec::{Reader, Writer};
 use crate::crypto::mpc::{Ring as _, Slot, Wide};
@@ -14,7 +14,8 @@ use crate::fuzzing::{Decoder, INDEX, Table, layout, question, sealed, unsealed};
 use crate::store::filter::FilterShape;
 use crate::store::{Layout, Shapes, Stores};
 
-pub(crate) const HEADER_BYTES: usize = link::HEADER_BYTES;
+/// A message's version, query id and number.
+pub(crate) const HEADER_BYTES: usize = 13;
 
 /// Of an index that has only a filter.
 pub(super) static DESCRIBED: LazyLock<Description> = LazyLock::new(|| {

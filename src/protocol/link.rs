@@ -8,11 +8,11 @@ use super::query::Outcome;
 use super::table::Finish;
 use crate::codec::{Reader, Writer};
 use crate::error::{Error, ErrorKind, Result};
+use crate::host::Host;
 
 pub(super) const WIRE_VERSION: u8 = 1;
 /// No message or reply is longer.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
-pub(super) const HEADER_BYTES: usize = 13;
 
 /// Carries messages to a server and its replies back, in order.
 pub trait Channel {
@@ -31,6 +31,14 @@ pub(super) fn check_version(reader: &mut Reader) -> Result<()> {
     }
 }
 
+/// What stands between the version and the checksum. A later version may end in another way.
+pub(super) fn open_versioned(bytes: &[u8]) -> Result<Reader<'_>> {
+    let whole = Reader::message(bytes);
+    check_version(&mut whole.clone())?;
+    let mut reader = whole.before_checksum("cut off or damaged")?;
+    reader.u8().map(|_| reader)
+}
+
 /// Where one direction of a query stands.
 #[derive(Clone, Copy)]
 pub(super) struct Sequence {
@@ -44,24 +52,19 @@ impl Sequence {
         let mut writer = Writer::new();
         fill(writer.u8(WIRE_VERSION).raw(&self.id).u32(self.next))?;
         self.next = self.next.wrapping_add(1);
-        writer.u32(crc32fast::hash(&writer.0));
-        check_size(&writer.0)?;
-        Ok(writer.finish())
+        let message = writer.finish_with_checksum();
+        check_size(&message).map(|()| message)
     }
 
     /// The body of the next message.
     pub fn open<'a>(&mut self, message: &'a [u8]) -> Result<Reader<'a>> {
         check_size(message)?;
-        let mut reader = Reader::message(message);
-        check_version(&mut reader)?;
+        let mut reader = open_versioned(message)?;
         let (id, number) = (reader.array()?, reader.u32()?);
-        let body = reader.take(message.len().saturating_sub(HEADER_BYTES + 4))?;
-        let intact = reader.u32()? == crc32fast::hash(&message[..message.len() - 4]);
-        reader.require(intact, "cut off or damaged")?;
         reader.require(id == self.id, "it belongs to another query")?;
         reader.require(number == self.next, "out of order")?;
         self.next = self.next.wrapping_add(1);
-        Ok(Reader::message(body))
+        Ok(reader)
     }
 }
 
@@ -100,6 +103,27 @@ impl<'a> Link<'a> {
         let mut reader = self.received.open(&reply)?;
         let value = read(&mut reader)?;
         reader.finish().map(|()| value)
+    }
+
+    /// Sends `body` so many times, with up to `window` replies on their way, and gives each
+    /// reply to `read` with its number.
+    pub fn fetch_all(
+        &mut self,
+        body: &[u8],
+        count: usize,
+        window: usize,
+        host: &dyn Host,
+        mut read: impl FnMut(usize, &mut Reader) -> Result<()>,
+    ) -> Result<()> {
+        (0..count.min(window)).try_for_each(|_| self.send(body))?;
+        for number in 0..count {
+            host.poll()?;
+            self.receive(|reply| read(number, reply))?;
+            if number + window < count {
+                self.send(body)?;
+            }
+        }
+        Ok(())
     }
 
     /// Takes the replies to all outstanding messages, which must be empty.

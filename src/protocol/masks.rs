@@ -96,30 +96,23 @@ pub(super) fn compare(
 ) -> Result<()> {
     let request = client.request;
     let replies = client.link.exchange(&[], |reply| reply.count(count))?;
-    let (mut asked, mut next, mut previous) = (0, 0, 0);
-    for received in 0..replies {
-        client.host.poll()?;
-        while asked < replies.min(received + WINDOW) {
-            client.link.send(&[])?;
-            asked += 1;
-        }
-        client.link.receive(|reply| {
-            while !reply.is_empty() && count > 0 {
-                let mut mask = [0; 16];
-                mask[..length].copy_from_slice(reply.take(length)?);
-                let mask = u128::from_be_bytes(mask);
-                reply.require(mask >= previous, "the masks are out of order")?;
-                let rest = reply.peek();
-                request.payloads().try_for_each(|_| payload::read(reply).map(drop))?;
-                let payloads = &rest[..rest.len() - reply.peek().len()];
-                while let Some((own_mask, key)) = own.get(next).filter(|(own, _)| *own <= mask) {
-                    passed(*key, (*own_mask == mask).then_some(payloads));
-                    next += 1;
-                }
-                (previous, count) = (mask, count - 1);
+    let (mut next, mut previous) = (0, 0);
+    client.link.fetch_all(&[], replies, WINDOW, client.host, |_, reply| {
+        while !reply.is_empty() && count > 0 {
+            let mut mask = [0; 16];
+            mask[..length].copy_from_slice(reply.take(length)?);
+            let mask = u128::from_be_bytes(mask);
+            reply.require(mask >= previous, "the masks are out of order")?;
+            let rest = reply.peek();
+            request.payloads().try_for_each(|_| payload::read(reply).map(drop))?;
+            let payloads = &rest[..rest.len() - reply.peek().len()];
+            while let Some((own_mask, key)) = own.get(next).filter(|(own, _)| *own <= mask) {
+                passed(*key, (*own_mask == mask).then_some(payloads));
+                next += 1;
             }
-            Ok(())
-        })?;
-    }
+            (previous, count) = (mask, count - 1);
+        }
+        Ok(())
+    })?;
     if count == 0 { Ok(()) } else { Err(Error::malformed("cut off")) }
 }

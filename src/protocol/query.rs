@@ -5,8 +5,9 @@ use std::str::FromStr;
 
 use ethnum::I256;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::key::Decimal;
+use crate::names::parse_name;
 use crate::store::{Layout, SumType};
 
 /// A kind of question, and the right to ask it.
@@ -166,17 +167,4 @@ impl FromStr for QueryKind {
     fn from_str(name: &str) -> Result<Self> {
         parse_name(name, "query", &Self::ALL)
     }
-}
-
-/// Finds `name` among the `known` choices.
-pub(super) fn parse_name<T: Copy + fmt::Display>(name: &str, what: &str, known: &[T]) -> Result<T> {
-    let found = known.iter().find(|choice| name.eq_ignore_ascii_case(&choice.to_string()));
-    found.copied().ok_or_else(|| {
-        Error::new(ErrorKind::InvalidArgument, format!("unknown {what} \"{name}\""))
-            .with_hint(format!("The choices are: {}.", listed(known)))
-    })
-}
-
-pub(super) fn listed<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }

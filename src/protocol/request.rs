@@ -2,12 +2,13 @@
 
 use super::description::Description;
 use super::link::{WIRE_VERSION, check_version};
-use super::query::{Field, QueryKind, Question, listed};
+use super::query::{Field, QueryKind, Question};
 use super::table::Protocol;
 use super::weights::{WEIGHT_STEP_BITS, too_wide};
 use crate::codec::{Reader, Writer};
 use crate::crypto::random::random;
 use crate::error::{Error, ErrorKind, Result};
+use crate::names::listed;
 use crate::store::Layout;
 use crate::store::payload::ROW_COUNT;
 

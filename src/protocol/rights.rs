@@ -1,9 +1,10 @@
 //! Grants: what a role may ask, and by which protocols.
 
-use super::query::{QueryKind, listed};
-use super::table::Protocol;
+use super::query::QueryKind;
+use super::table::{Protocol, Tags};
 use crate::codec::{Reader, Writer};
 use crate::error::{Error, ErrorKind, Result};
+use crate::names::listed;
 use crate::store::Layout;
 
 /// One role's grant on one index.
@@ -75,8 +76,7 @@ impl Rights {
     /// The named protocols in which a cheater learns about more keys than its budget pays for.
     pub fn beyond_budget(&self) -> Vec<Protocol> {
         let named = self.protocols.iter().flatten().filter(|_| self.keys_per_day.is_some());
-        // `dh` has tags too, if only for one query.
-        named.copied().filter(|named| !named.spec().metered && *named != Protocol::Dh).collect()
+        named.copied().filter(|named| named.spec().tags == Tags::None).collect()
     }
 
     /// For a grant of aggregates only: whether it counts by shuffling tags.
@@ -92,7 +92,7 @@ impl Rights {
             None => {
                 protocol.is_automatic()
                     && (!protocol.spec().shuffles || self.shows_matches())
-                    && (protocol.spec().metered || self.keys_per_day.is_none())
+                    && (protocol.spec().tags != Tags::None || self.keys_per_day.is_none())
             }
         };
         let able = Protocol::ALL.into_iter().filter(|protocol| protocol.answers(kind));
@@ -102,7 +102,7 @@ impl Rights {
     /// The usable protocols whose queries can be linked, since they share the index's tags.
     fn on_tags(&self) -> impl Iterator<Item = Protocol> {
         let usable = self.queries.iter().flat_map(|kind| self.protocols_for(*kind));
-        usable.filter(|protocol| protocol.spec().metered)
+        usable.filter(|protocol| protocol.spec().tags == Tags::OfIndex)
     }
 
     fn shows_matches(&self) -> bool {

@@ -8,13 +8,14 @@ use ethnum::I256;
 use super::description::Description;
 use super::filter::{self, LocalFilter};
 use super::link::Link;
-use super::query::{Outcome, QueryKind, parse_name};
+use super::query::{Outcome, QueryKind};
 use super::request::Request;
 use super::{Cache, bins, bloom, circuit, dh, garbled_bloom, ot, pepsi, shares};
 use crate::codec::{Reader, Writer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::Host;
 use crate::key::Digest;
+use crate::names::parse_name;
 use crate::store::{Snapshot, Store};
 
 /// A way to answer a query.
@@ -49,15 +50,24 @@ pub(super) struct Spec {
     pub reads: Option<Store>,
     /// Whether it counts by shuffling. Shuffled tags, a curious client can link across queries.
     pub shuffles: bool,
-    /// Whether it runs on the index's tags, so that even a cheating client learns only about
-    /// the keys that it declared.
-    pub metered: bool,
+    pub tags: Tags,
     /// For a protocol that neither `auto` nor a grant takes unless it is named: its limit.
     pub only_named: Option<Limit>,
     /// The cost of a request, given whether the client holds this index's filter.
     pub estimate: fn(&Description, &Request, bool) -> Cost,
     pub ask: fn(Client) -> Result<Finish>,
     pub serve: Start,
+}
+
+/// What a protocol's answers are keyed by. With tags of either kind, even a cheating client
+/// learns only about the keys that it declared.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Tags {
+    /// They last until a rebuild, so queries can be linked by them.
+    OfIndex,
+    /// Under a secret that is drawn for one query.
+    OfQuery,
+    None,
 }
 
 /// The most distinct keys that a protocol takes on each side.

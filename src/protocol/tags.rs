@@ -14,7 +14,7 @@ use super::table::{Client, Cost};
 use crate::codec::{Reader, Writer};
 use crate::crypto::group::{Curve, Point, Scalar};
 use crate::crypto::random::Generator;
-use crate::crypto::tag::Tag;
+use crate::crypto::tag::{TAGS_PER_JOB, Tag};
 use crate::error::Result;
 use crate::host::parallel_chunks;
 use crate::key::Digest;
@@ -26,7 +26,6 @@ const CHUNK_KEYS: usize = 512;
 const MOST_CHUNK_KEYS: usize = 1 << 16;
 /// Messages sent before their replies are read.
 const WINDOW_CHUNKS: usize = 256;
-const KEYS_PER_JOB: usize = 32;
 
 fn shuffled(request: &Request) -> bool {
     request.kind == QueryKind::Count && request.protocol.spec().shuffles
@@ -78,7 +77,7 @@ fn send<'a>(
     let curve = client.description.layout.curve;
     for chunk in keys.chunks(CHUNK_KEYS) {
         let pairs: Vec<_> = chunk.iter().zip(&mut blinds).collect();
-        let points = parallel_chunks(client.host, &pairs, KEYS_PER_JOB, |pairs| {
+        let points = parallel_chunks(client.host, &pairs, TAGS_PER_JOB, |pairs| {
             curve.hash_and_multiply_all(pairs)
         })?;
         client.link.send(points.as_flattened())?;
@@ -97,7 +96,7 @@ fn receive<'a>(
         tags.extend(client.link.receive(|reply| {
             let points: &[Point] = reply.take(32 * CHUNK_KEYS.min(count - done))?.as_chunks().0;
             let pairs: Vec<_> = points.iter().zip(&mut inverses).collect();
-            parallel_chunks(host, &pairs, KEYS_PER_JOB, |pairs| {
+            parallel_chunks(host, &pairs, TAGS_PER_JOB, |pairs| {
                 Ok(curve.multiply_all(pairs)?.iter().map(Tag::of_point).collect())
             })
         })?);
@@ -176,7 +175,7 @@ impl TagServer {
         let curve = store.index.layout.curve;
         let secret = self.secret.as_ref().unwrap_or(store.index.secret());
         let points: &[Point] = message.take(32 * count)?.as_chunks().0;
-        let evaluated = parallel_chunks(store.host, points, KEYS_PER_JOB, |points| {
+        let evaluated = parallel_chunks(store.host, points, TAGS_PER_JOB, |points| {
             curve.multiply_all(&points.iter().map(|point| (point, secret)).collect::<Vec<_>>())
         })?;
         let Shuffle::Collecting(sorter, generator) = &mut self.shuffle else {

@@ -9,7 +9,7 @@ use super::entry::{self, Values};
 use super::layout::Layout;
 use super::sorter::{Sorted, Sorter};
 use crate::codec::{Reader, Writer};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::host::Host;
 use crate::key::Digest;
 
@@ -92,17 +92,12 @@ fn parse<'a>(reader: &mut Reader<'a>) -> Result<Parsed<'a>> {
 
 /// A row of the log: some changes and their CRC-32.
 pub fn seal_log_row(changes: &[u8]) -> Vec<u8> {
-    [changes, &crc32fast::hash(changes).to_le_bytes()].concat()
+    Writer(changes.to_vec()).finish_with_checksum()
 }
 
 /// The changes in what [`seal_log_row`] made.
 pub fn open_log_row(row: &[u8]) -> Result<&[u8]> {
-    match row.split_last_chunk() {
-        Some((changes, checksum)) if *checksum == crc32fast::hash(changes).to_le_bytes() => {
-            Ok(changes)
-        }
-        _ => Err(Error::damaged("a logged change is unreadable")),
-    }
+    Ok(Reader::stored(row).before_checksum("a logged change is unreadable")?.rest())
 }
 
 /// How many changes a row of the log holds.

@@ -7,9 +7,9 @@
 use super::block::{Part, Sink, Source, missing};
 use super::change::SortedChanges;
 use super::entry::{Entry, Update, Values};
-use super::layout::{Index, TAGS_PER_JOB};
+use super::layout::Index;
 use crate::codec::{Reader, Writer};
-use crate::crypto::tag::Tag;
+use crate::crypto::tag::{TAGS_PER_JOB, Tag};
 use crate::error::Result;
 use crate::host::{Host, Phase, parallel_beside};
 use crate::key::Digest;
@@ -178,7 +178,7 @@ pub(super) fn rewrite(
         let tags = parallel_beside(
             host,
             digests.chunks(TAGS_PER_JOB),
-            |digests| index.some_tags(digests),
+            |digests| Tag::of_some(index.layout.curve, index.secret(), digests),
             || {
                 std::mem::take(&mut tagged).write(index, sink, each)?;
                 host.progress(Phase::Entries, reader.changes.done, reader.changes.total);

@@ -12,12 +12,12 @@ use crate::crypto::group::{Curve, Scalar};
 use crate::crypto::hash::hash;
 use crate::crypto::random::{Generator, random};
 use crate::crypto::tag::Tag;
-use crate::error::{Error, ErrorKind, Result};
-use crate::host::{Host, parallel_chunks};
+use crate::error::{Error, Result};
+use crate::host::Host;
 use crate::key::{Digest, KeySchema};
+use crate::names::parse_name;
 
 const INDEX_VERSION: u8 = 1;
-pub(super) const TAGS_PER_JOB: usize = 32;
 
 /// One build of an index. Its encoding holds the secret.
 #[derive(Clone)]
@@ -83,15 +83,13 @@ impl Index {
         let mut writer = Writer::new();
         self.layout.encode(writer.u8(INDEX_VERSION));
         writer.raw(&self.build.0).raw(&*self.secret.0);
-        writer.u32(crc32fast::hash(&writer.0));
-        writer.finish()
+        writer.finish_with_checksum()
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let mut reader = Reader::stored(bytes);
+        let reader = Reader::stored(bytes);
         reader.require(reader.clone().u8()? == INDEX_VERSION, "unknown metapage format")?;
-        let mut body = Reader::stored(reader.take(bytes.len().saturating_sub(4))?);
-        body.require(reader.u32()? == crc32fast::hash(body.peek()), "wrong metapage checksum")?;
+        let mut body = reader.before_checksum("wrong metapage checksum")?;
         body.u8()?;
         let layout = Layout::decode(&mut body)?;
         let index =
@@ -104,13 +102,7 @@ impl Index {
     }
 
     pub(crate) fn tags(&self, digests: &[Digest], host: &dyn Host) -> Result<Vec<Tag>> {
-        parallel_chunks(host, digests, TAGS_PER_JOB, |digests| self.some_tags(digests))
-    }
-
-    /// One thread's job.
-    pub(super) fn some_tags(&self, digests: &[Digest]) -> Result<Vec<Tag>> {
-        let pairs: Vec<_> = digests.iter().map(|digest| (digest, &self.secret)).collect();
-        Ok(self.layout.curve.hash_and_multiply_all(&pairs)?.iter().map(Tag::of_point).collect())
+        Tag::of_all(self.layout.curve, &self.secret, digests, host)
     }
 
     /// A place in an order of rows that says nothing about their values.
@@ -205,13 +197,16 @@ impl SumType {
 }
 
 impl Store {
-    const ALL: [(Self, &str); 3] =
-        [(Self::Filter, "filter"), (Self::Bins, "bins"), (Self::Bloom, "bloom")];
+    const ALL: [Self; 3] = [Self::Filter, Self::Bins, Self::Bloom];
 }
 
 impl fmt::Display for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(Self::ALL[*self as usize].1)
+        f.write_str(match self {
+            Self::Filter => "filter",
+            Self::Bins => "bins",
+            Self::Bloom => "bloom",
+        })
     }
 }
 
@@ -239,8 +234,8 @@ impl Default for Stores {
 
 impl fmt::Display for Stores {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let held = Store::ALL.iter().filter(|(store, _)| self.contains(*store));
-        f.write_str(&held.map(|(_, name)| *name).collect::<Vec<_>>().join(","))
+        let held = Store::ALL.iter().filter(|store| self.contains(**store));
+        f.write_str(&held.map(Store::to_string).collect::<Vec<_>>().join(","))
     }
 }
 
@@ -249,14 +244,7 @@ impl FromStr for Stores {
 
     fn from_str(list: &str) -> Result<Self> {
         list.split(',').map(str::trim).try_fold(Self::NONE, |stores, name| {
-            let known = Store::ALL.iter().find(|(_, known)| name.eq_ignore_ascii_case(known));
-            known.map(|(store, _)| stores.with(*store)).ok_or_else(|| {
-                Error::new(ErrorKind::InvalidArgument, format!("unknown store \"{name}\""))
-                    .with_hint(format!(
-                        "The stores are: {}.",
-                        Store::ALL.map(|(_, name)| name).join(", ")
-                    ))
-            })
+            Ok(stores.with(parse_name(name, "store", &Store::ALL)?))
         })
     }
 }

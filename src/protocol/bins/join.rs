@@ -33,20 +33,14 @@ pub(super) fn download(client: &mut Client, params: &Params, tags: &[Tag]) -> Re
         .columns()
         .flat_map(|column| tags.iter().map(move |tag| locator(tag, column)));
     let mut long: Long = own.map(|locator| (locator, None)).collect();
-    let mut blocks = long_blocks(client.request, params).peekable();
-    while blocks.peek().is_some() {
-        let window = blocks.by_ref().take(WINDOW_BLOCKS).count();
-        (0..window).try_for_each(|_| client.link.send(&[]))?;
-        for _ in 0..window {
-            client.link.receive(|reply| {
-                while !reply.is_empty() {
-                    let (locator, sealed) = read_record(reply)?;
-                    long.entry(locator).and_modify(|own| *own = Some(sealed.to_vec()));
-                }
-                Ok(())
-            })?;
+    let blocks = long_blocks(client.request, params).count();
+    client.link.fetch_all(&[], blocks, WINDOW_BLOCKS, client.host, |_, reply| {
+        while !reply.is_empty() {
+            let (locator, sealed) = read_record(reply)?;
+            long.entry(locator).and_modify(|own| *own = Some(sealed.to_vec()));
         }
-    }
+        Ok(())
+    })?;
     Ok(long)
 }
 

@@ -29,7 +29,7 @@ use super::link::Verdict;
 use super::placement::capacity;
 use super::query::{Outcome, QueryKind};
 use super::request::Request;
-use super::table::{Client, Cost, Finish, Protocol, Serve, Spec};
+use super::table::{Client, Cost, Finish, Protocol, Serve, Spec, Tags};
 use super::tags::{self, TagServer};
 use crate::codec::{Reader, Writer};
 use crate::crypto::bgv::{SLOTS, Scheme};
@@ -45,7 +45,7 @@ pub(super) const SPEC: Spec = Spec {
     answers: &[QueryKind::Intersect, QueryKind::Join, QueryKind::Count],
     reads: Some(Store::Bins),
     shuffles: true,
-    metered: true,
+    tags: Tags::OfIndex,
     only_named: None,
     estimate,
     ask,

@@ -5,6 +5,7 @@
 use std::io::{Cursor, SeekFrom};
 
 use super::{BLOCK, WINDOW};
+use crate::codec::Writer;
 use crate::crypto::group::Point;
 use crate::crypto::hash::hash;
 use crate::error::Result;
@@ -64,18 +65,10 @@ pub(super) fn is_whole(entry: &mut dyn Saved, shape: BloomShape, host: &dyn Host
 }
 
 fn download(client: &mut Client, shape: BloomShape) -> Result<Vec<u8>> {
-    let (mut bytes, mut asked) = (header(shape), 0);
-    for number in 0..shape.blocks() {
-        client.host.poll()?;
-        while asked < shape.blocks().min(number + WINDOW) {
-            client.link.send(&[BLOCK])?;
-            asked += 1;
-        }
-        client.link.receive(|reply| {
-            bytes.extend_from_slice(reply.take(shape.block_bytes(number))?);
-            Ok(())
-        })?;
-    }
-    bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
-    Ok(bytes)
+    let mut writer = Writer(header(shape));
+    client.link.fetch_all(&[BLOCK], shape.blocks(), WINDOW, client.host, |number, reply| {
+        writer.raw(reply.take(shape.block_bytes(number))?);
+        Ok(())
+    })?;
+    Ok(writer.finish_with_checksum())
 }

@@ -21,7 +21,7 @@ use super::description::Description;
 use super::link::{Verdict, unexpected};
 use super::query::{Outcome, QueryKind};
 use super::request::Request;
-use super::table::{Client, Cost, Finish, Limit, Serve, Spec};
+use super::table::{Client, Cost, Finish, Limit, Serve, Spec, Tags};
 use super::tags;
 use crate::codec::{Reader, Writer};
 use crate::crypto::elgamal::{self, Ciphertext};
@@ -39,7 +39,7 @@ pub(super) const SPEC: Spec = Spec {
     answers: &[QueryKind::Intersect],
     reads: Some(Store::Bloom),
     shuffles: false,
-    metered: false,
+    tags: Tags::None,
     only_named: Some(Limit { index_keys: MOST_KEYS, query_keys: 1 << 20 }),
     estimate,
     ask,

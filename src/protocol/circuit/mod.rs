@@ -23,7 +23,7 @@ use super::description::Description;
 use super::link::unexpected;
 use super::query::{Field, Outcome, QueryKind};
 use super::request::Request;
-use super::table::{Client, Cost, Finish, Limit, Serve, Spec};
+use super::table::{Client, Cost, Finish, Limit, Serve, Spec, Tags};
 use super::turns::{converse, take_turn};
 use crate::codec::{Reader, Writer};
 use crate::crypto::mpc::{Role, Session, Wide};
@@ -38,7 +38,7 @@ pub(super) const SPEC: Spec = Spec {
     answers: &[QueryKind::Intersect, QueryKind::Count, QueryKind::Sum],
     reads: None,
     shuffles: false,
-    metered: false,
+    tags: Tags::None,
     only_named: Some(LIMIT),
     estimate,
     ask,

@@ -17,15 +17,13 @@ use super::description::Description;
 use super::masks::{self, Masks, mask_bytes};
 use super::query::{Outcome, QueryKind};
 use super::request::Request;
-use super::table::{Client, Cost, Finish, Limit, Serve, Spec};
+use super::table::{Client, Cost, Finish, Limit, Serve, Spec, Tags};
 use super::tags::{self, TagServer};
 use crate::codec::{Reader, Writer};
 use crate::crypto::group::Scalar;
 use crate::crypto::random::Generator;
 use crate::crypto::tag::Tag;
 use crate::error::Result;
-use crate::host::parallel_chunks;
-use crate::key::Digest;
 use crate::store::Snapshot;
 
 pub(super) const SPEC: Spec = Spec {
@@ -33,7 +31,7 @@ pub(super) const SPEC: Spec = Spec {
     answers: &[QueryKind::Intersect, QueryKind::Count],
     reads: None,
     shuffles: true,
-    metered: false,
+    tags: Tags::OfQuery,
     only_named: Some(LIMIT),
     estimate,
     ask,
@@ -43,7 +41,6 @@ pub(super) const SPEC: Spec = Spec {
 const LIMIT: Limit = Limit { index_keys: 1 << 24, query_keys: 1 << 24 };
 /// Keys of the server's that are masked together.
 const STEP: usize = 1 << 14;
-const KEYS_PER_JOB: usize = 32;
 
 fn estimate(description: &Description, request: &Request, _cached: bool) -> Cost {
     let (layout, keys) = (&description.layout, description.sizes.keys);
@@ -112,11 +109,8 @@ impl DhServer {
         let (curve, host, secret) = (store.index.layout.curve, store.host, &self.secret);
         let mut masks = Masks::default();
         store.for_each_digests(STEP, &mut |digests| {
-            let words = parallel_chunks(host, digests, KEYS_PER_JOB, |digests: &[Digest]| {
-                let pairs: Vec<_> = digests.iter().map(|digest| (digest, secret)).collect();
-                let points = curve.hash_and_multiply_all(&pairs)?;
-                Ok(points.iter().map(|point| word(&Tag::of_point(point))).collect())
-            })?;
+            let words: Vec<_> =
+                Tag::of_all(curve, secret, digests, host)?.iter().map(word).collect();
             masks.extend(&words, self.mask_bytes, host)
         })?;
         Ok(masks)

@@ -146,8 +146,7 @@ impl LocalFilter {
         let changed: Vec<_> = self.changed.iter().collect();
         writer.u8(CHANGES_VERSION).u32(self.saved.checksum);
         writer.list(&changed, |writer, fingerprint| fingerprint.encode(writer));
-        writer.u32(crc32fast::hash(&writer.0));
-        cache.save(&changes_name(&description.identity), &writer.0);
+        cache.save(&changes_name(&description.identity), &writer.finish_with_checksum());
         Ok(())
     }
 
@@ -188,9 +187,7 @@ fn changes_name(download: &[u8; 16]) -> [u8; 16] {
 }
 
 fn decode_changes(bytes: &[u8], saved: &SavedFilter) -> Result<Vec<Fingerprint>> {
-    let mut outer = Reader::stored(bytes);
-    let mut reader = Reader::stored(outer.take(bytes.len().saturating_sub(4))?);
-    reader.require(outer.u32()? == crc32fast::hash(reader.peek()), "wrong checksum")?;
+    let mut reader = Reader::stored(bytes).before_checksum("wrong checksum")?;
     let (version, checksum) = (reader.u8()?, reader.u32()?);
     reader.require(version == CHANGES_VERSION, "unknown version")?;
     reader.require(checksum == saved.checksum, "they are of another download")?;

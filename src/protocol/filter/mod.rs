@@ -23,7 +23,7 @@ use super::description::Description;
 use super::link::unexpected;
 use super::query::{Outcome, QueryKind};
 use super::request::Request;
-use super::table::{Client, Cost, Finish, Serve, Spec};
+use super::table::{Client, Cost, Finish, Serve, Spec, Tags};
 use super::tags::{self, TagServer};
 use crate::codec::{Reader, Writer};
 use crate::crypto::tag::Tag;
@@ -37,7 +37,7 @@ pub(super) const SPEC: Spec = Spec {
     answers: &[QueryKind::Intersect, QueryKind::Count],
     reads: Some(Store::Filter),
     shuffles: true,
-    metered: true,
+    tags: Tags::OfIndex,
     only_named: None,
     estimate,
     ask,
@@ -142,24 +142,18 @@ fn difference(
 }
 
 fn download(client: &mut Client, build: BuildId, shape: FilterShape) -> Result<Download> {
-    const WINDOW_SHARDS: usize = 16 * SHARDS_PER_REPLY;
+    const WINDOW: usize = 16;
     if shape.bytes() > MOST_FILTER_BYTES {
         return Err(Error::new(ErrorKind::Limit, "the index's filter is too large to download")
             .with_hint("Use another protocol."));
     }
-    let mut shards = Vec::new();
-    while shards.len() < shape.shards {
-        let replies = (shape.shards - shards.len()).min(WINDOW_SHARDS).div_ceil(SHARDS_PER_REPLY);
-        (0..replies).try_for_each(|_| client.link.send(&[SHARDS]))?;
-        for _ in 0..replies {
-            client.link.receive(|reply| {
-                for number in shards.len()..shape.shards.min(shards.len() + SHARDS_PER_REPLY) {
-                    shards.push(Shard::decode(reply, shape, number)?);
-                }
-                Ok(())
-            })?;
+    let (mut shards, replies) = (Vec::new(), shape.shards.div_ceil(SHARDS_PER_REPLY));
+    client.link.fetch_all(&[SHARDS], replies, WINDOW, client.host, |_, reply| {
+        for number in shards.len()..shape.shards.min(shards.len() + SHARDS_PER_REPLY) {
+            shards.push(Shard::decode(reply, shape, number)?);
         }
-    }
+        Ok(())
+    })?;
     Ok(Download { build, shape, shards })
 }
 

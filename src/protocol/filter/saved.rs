@@ -77,8 +77,7 @@ impl SavedFilter {
         record(&header.0);
         shards.iter().for_each(|shard| record(&shard.to_bytes()));
         record(&sketch.to_bytes());
-        writer.u32(crc32fast::hash(&writer.0));
-        writer.finish()
+        writer.finish_with_checksum()
     }
 
     /// Checks all of it now: a download must not depend on where the client's keys fall.

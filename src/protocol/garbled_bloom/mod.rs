@@ -22,7 +22,7 @@ use super::link::unexpected;
 use super::masks::{self, Masks, mask_bytes};
 use super::query::{Outcome, QueryKind};
 use super::request::Request;
-use super::table::{Client, Cost, Finish, Limit, Serve, Spec};
+use super::table::{Client, Cost, Finish, Limit, Serve, Spec, Tags};
 use crate::codec::{Reader, Writer};
 use crate::crypto::ot::{Receiver, ReceiverSetup, Sender, SenderSetup};
 use crate::crypto::random::random;
@@ -36,7 +36,7 @@ pub(super) const SPEC: Spec = Spec {
     answers: &[QueryKind::Intersect],
     reads: None,
     shuffles: false,
-    metered: false,
+    tags: Tags::None,
     only_named: Some(LIMIT),
     estimate,
     ask,

@@ -18,7 +18,7 @@ use super::description::Description;
 use super::masks;
 use super::query::QueryKind;
 use super::request::Request;
-use super::table::{Cost, Spec};
+use super::table::{Cost, Spec, Tags};
 use crate::crypto::ot::{Cipher, Row};
 use crate::crypto::tag::{Tag, three_bins};
 use crate::key::Digest;
@@ -28,7 +28,7 @@ pub(super) const SPEC: Spec = Spec {
     answers: &[QueryKind::Intersect, QueryKind::Join],
     reads: None,
     shuffles: false,
-    metered: false,
+    tags: Tags::None,
     only_named: None,
     estimate,
     ask: client::ask,

@@ -25,7 +25,7 @@ mod tests;
 use super::description::Description;
 use super::query::QueryKind;
 use super::request::Request;
-use super::table::{Cost, Spec};
+use super::table::{Cost, Spec, Tags};
 use super::tags;
 use params::{BINS, LIMB_PRIMES, LIMBS_PER_PASS, Params};
 
@@ -34,7 +34,7 @@ pub(super) const SPEC: Spec = Spec {
     answers: &[QueryKind::Intersect, QueryKind::Join, QueryKind::Count, QueryKind::Sum],
     reads: None,
     shuffles: false,
-    metered: true,
+    tags: Tags::OfIndex,
     only_named: None,
     estimate,
     ask: client::ask,

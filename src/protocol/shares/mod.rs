@@ -21,7 +21,7 @@ use super::description::Description;
 use super::link::{Verdict, unexpected};
 use super::query::{Outcome, QueryKind};
 use super::request::Request;
-use super::table::{Client, Cost, Finish, Serve, Spec};
+use super::table::{Client, Cost, Finish, Serve, Spec, Tags};
 use super::tags::{self, TagServer};
 use super::turns::{converse, take_turn};
 use crate::codec::{Reader, Writer};
@@ -39,7 +39,7 @@ pub(super) const SPEC: Spec = Spec {
     answers: &[QueryKind::Count, QueryKind::Sum, QueryKind::WeightedSum],
     reads: Some(Store::Bins),
     shuffles: false,
-    metered: true,
+    tags: Tags::OfIndex,
     only_named: None,
     estimate,
     ask,

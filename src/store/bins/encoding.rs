@@ -8,7 +8,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::crypto::bgv::MODULUS;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
+use crate::names::parse_name;
 
 /// The paper's `k_v`.
 pub(crate) const SUB_ITEMS: usize = 2;
@@ -73,11 +74,6 @@ impl FromStr for BinEncoding {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let known = Self::ALL.into_iter().find(|own| name.eq_ignore_ascii_case(&own.to_string()));
-        known.ok_or_else(|| {
-            let names = Self::ALL.map(|own| own.to_string()).join(", ");
-            Error::new(ErrorKind::InvalidArgument, format!("unknown bin encoding \"{name}\""))
-                .with_hint(format!("The encodings are: {names}."))
-        })
+        parse_name(name, "bin encoding", &Self::ALL)
     }
 }
