@@ -1,0 +1,60 @@
+//! One result of a statement: its value, or its error.
+
+use std::ptr::NonNull;
+
+use pq_sys::{ExecStatusType, PGresult};
+
+use super::text;
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::MAX_MESSAGE_BYTES;
+
+/// An owned `PGresult`.
+pub(super) struct Outcome(pub NonNull<PGresult>);
+
+impl Outcome {
+    pub fn status(&self) -> ExecStatusType {
+        // SAFETY: the result is valid until it is dropped.
+        unsafe { pq_sys::PQresultStatus(self.0.as_ptr()) }
+    }
+
+    /// The first column of the first row.
+    pub fn value(&self) -> Result<Vec<u8>> {
+        let result = self.0.as_ptr();
+        // SAFETY: the result is valid; for a missing cell libpq gives a null pointer.
+        let (bytes, length) = unsafe {
+            (pq_sys::PQgetvalue(result, 0, 0), pq_sys::PQgetlength(result, 0, 0) as usize)
+        };
+        if bytes.is_null() || length > MAX_MESSAGE_BYTES {
+            return Err(Error::malformed("a reply is missing or too large"));
+        }
+        // SAFETY: the cell holds `length` bytes for as long as the result lives.
+        Ok(unsafe { std::slice::from_raw_parts(bytes.cast(), length) }.to_vec())
+    }
+
+    pub fn error(&self) -> Error {
+        let result = self.0.as_ptr();
+        // SAFETY: the result is valid, and a field is a C string or a null pointer.
+        let field = |code: u8| unsafe { text(pq_sys::PQresultErrorField(result, code.into())) };
+        // The codes are those of the protocol's ErrorResponse.
+        let Some((sqlstate, message)) = field(b'C').zip(field(b'M')) else {
+            // SAFETY: the result is valid.
+            let message = unsafe { text(pq_sys::PQresultErrorMessage(result)) };
+            return Error::new(ErrorKind::Connection, message.unwrap_or_default());
+        };
+        let mut error = Error::remote(&sqlstate, message);
+        if let Some(detail) = field(b'D') {
+            error = error.with_detail(detail);
+        }
+        if let Some(hint) = field(b'H') {
+            error = error.with_hint(hint);
+        }
+        error
+    }
+}
+
+impl Drop for Outcome {
+    fn drop(&mut self) {
+        // SAFETY: the result is valid and never used again.
+        unsafe { pq_sys::PQclear(self.0.as_ptr()) }
+    }
+}
