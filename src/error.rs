@@ -13,6 +13,8 @@ pub enum ErrorKind {
     InvalidArgument,
     /// A key's text is not of the index's type.
     InvalidKey,
+    /// The name is not that of exactly one psi index.
+    UnknownIndex,
     /// The index has no such column.
     UnknownColumn,
     /// The column's type does not suit the query.
@@ -47,9 +49,14 @@ pub enum ErrorKind {
     Server,
 }
 
-const SQLSTATES: [(ErrorKind, &str); 17] = [
+/// A kind's first SQLSTATE is the one that this crate gives it.
+const SQLSTATES: [(ErrorKind, &str); 26] = [
     (ErrorKind::InvalidArgument, "22023"),
     (ErrorKind::InvalidKey, "22P02"),
+    (ErrorKind::UnknownIndex, "42704"),
+    (ErrorKind::UnknownIndex, "42602"),
+    (ErrorKind::UnknownIndex, "42809"),
+    (ErrorKind::UnknownIndex, "42P09"),
     (ErrorKind::UnknownColumn, "42703"),
     (ErrorKind::WrongType, "42804"),
     (ErrorKind::Unsupported, "0A000"),
@@ -63,6 +70,12 @@ const SQLSTATES: [(ErrorKind, &str); 17] = [
     (ErrorKind::Damaged, "XX002"),
     (ErrorKind::Canceled, "57014"),
     (ErrorKind::Connection, "08006"),
+    // The server has ended the session.
+    (ErrorKind::Connection, "25P03"),
+    (ErrorKind::Connection, "25P04"),
+    (ErrorKind::Connection, "57P01"),
+    (ErrorKind::Connection, "57P02"),
+    (ErrorKind::Connection, "57P05"),
     (ErrorKind::Io, "58030"),
     (ErrorKind::Internal, "XX000"),
 ];

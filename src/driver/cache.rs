@@ -43,7 +43,9 @@ impl Cache for DiskCache {
 
     fn save(&self, identity: &[u8; 16], bytes: &[u8]) {
         if let Some(directory) = &self.directory {
-            self.failure.set(replace(directory, identity, bytes).err());
+            if let Err(cause) = replace(directory, identity, bytes) {
+                self.failure.set(Some(cause));
+            }
             remove_unused(directory);
         }
     }

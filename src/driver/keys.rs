@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use crate::error::Result;
 use crate::key::{Digest, KeySchema};
 
-/// A key: a [`KeyPart`], or for a composite key a tuple, array or `Vec` of them.
+/// A key: a [`KeyPart`], or for a composite key a pair, triple, array or `Vec` of them.
 ///
 /// ```
 /// fn is_key<K: pgpsi::Key>(_: K) {}

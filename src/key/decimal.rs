@@ -12,7 +12,7 @@ const MAX_DIGITS: i64 = 70;
 
 /// An exact decimal number: a sum, or a weight.
 ///
-/// It prints as PostgreSQL prints a `numeric`. Two are equal if their scales are too.
+/// It prints as PostgreSQL prints a `numeric`. Two are equal if their values are.
 ///
 /// ```
 /// use pgpsi::Decimal;
@@ -20,12 +20,12 @@ const MAX_DIGITS: i64 = 70;
 /// let price: Decimal = "19.90".parse()?;
 /// assert_eq!(price.to_string(), "19.90");
 /// assert_eq!(price.to_f64(), 19.9);
-/// assert_ne!(price, "19.9".parse()?);
-/// assert_eq!(Decimal::from(-7).to_string(), "-7");
+/// assert_eq!(price, "19.9".parse()?);
+/// assert_eq!(format!("{:>4}", Decimal::from(-7)), "  -7");
 /// assert!("NaN".parse::<Decimal>().is_err());
 /// # Ok::<(), pgpsi::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Eq)]
 pub struct Decimal {
     /// The number's digits, as an integer.
     #[doc(hidden)]
@@ -84,6 +84,19 @@ impl FromStr for Decimal {
     }
 }
 
+impl PartialEq for Decimal {
+    fn eq(&self, other: &Self) -> bool {
+        let shortest = |&Self { mut units, scale }: &Self| {
+            let mut scale = if units == 0 { 0 } else { i32::from(scale) };
+            while units != 0 && units % 10 == 0 {
+                (units, scale) = (units / 10, scale - 1);
+            }
+            (units, scale)
+        };
+        shortest(self) == shortest(other)
+    }
+}
+
 impl From<i64> for Decimal {
     fn from(number: i64) -> Self {
         Self { units: number.into(), scale: 0 }
@@ -92,18 +105,18 @@ impl From<i64> for Decimal {
 
 impl fmt::Display for Decimal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sign = if self.units < 0 { "-" } else { "" };
         let digits = self.units.unsigned_abs().to_string();
         let places = usize::from(self.scale.unsigned_abs());
-        if self.scale > 0 {
+        let size = if self.scale > 0 {
             let padded = "0".repeat((places + 1).saturating_sub(digits.len())) + &digits;
             let (whole, fraction) = padded.split_at(padded.len() - places);
-            write!(f, "{sign}{whole}.{fraction}")
+            format!("{whole}.{fraction}")
         } else if self.units == 0 {
-            f.write_str("0")
+            digits
         } else {
-            write!(f, "{sign}{digits}{}", "0".repeat(places))
-        }
+            digits + &"0".repeat(places)
+        };
+        f.pad_integral(self.units >= 0, "", &size)
     }
 }
 

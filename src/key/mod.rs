@@ -5,6 +5,7 @@
 //! setting, locale or database encoding takes part.
 
 mod decimal;
+mod lowercase;
 mod phone;
 mod rule;
 mod schema;

@@ -7,8 +7,10 @@ use std::str::FromStr;
 use caseless::Caseless;
 use unicode_normalization::UnicodeNormalization;
 
+use super::lowercase::lowercase;
 use super::phone::{self, Region};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
+use crate::names::parse_name;
 
 /// What is done to a text value before it is compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -53,8 +55,7 @@ impl Rule {
         let unused = (0, 0, 0);
         let (revision, a, b) = match self {
             Self::None => (1, unused, unused),
-            Self::Casefold => (1, composition, folding),
-            Self::Email => (1, composition, char::UNICODE_VERSION),
+            Self::Casefold | Self::Email => (1, composition, folding),
             Self::Phone => (1, phone::METADATA_VERSION, unused),
         };
         [revision, a.0, a.1, a.2, b.0, b.1, b.2]
@@ -74,11 +75,7 @@ impl FromStr for Rule {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let rule = Self::ALL.into_iter().find(|rule| rule.name().eq_ignore_ascii_case(name.trim()));
-        rule.ok_or_else(|| {
-            Error::new(ErrorKind::InvalidArgument, format!("unknown normalization rule \"{name}\""))
-                .with_hint("The rules are none, casefold, email and phone.")
-        })
+        parse_name(name.trim(), "normalization rule", &Self::ALL)
     }
 }
 
@@ -108,8 +105,7 @@ fn email(value: &str) -> Cow<'_, str> {
     let address = if value.is_ascii() {
         ascii_lowercase(value)
     } else {
-        let composed: String = value.nfc().collect();
-        composed.to_lowercase().nfc().collect()
+        lowercase(&value.nfc().collect::<Vec<_>>()).nfc().collect()
     };
     match address.rsplit_once('@') {
         Some((local, domain @ ("gmail.com" | "googlemail.com"))) if local.contains(['.', '+']) => {

@@ -161,10 +161,7 @@ impl Table {
 
     pub fn description(&mut self) -> Result<Description> {
         let columns = |names: &[&str]| {
-            names
-                .iter()
-                .map(|name| Column { name: (*name).into(), sql_type: "any".into() })
-                .collect()
+            names.iter().map(|name| Column::new((*name).into(), "any".into())).collect()
         };
         let description = Description {
             name: "members".into(),

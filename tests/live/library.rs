@@ -55,7 +55,8 @@ fn a_handle_never_asks_by_rules_that_have_changed() {
 fn errors_are_typed_and_leave_the_connection_idle() {
     let database = Database::create("errors", SHOP);
     let mut client = database.client();
-    assert!(client.index("absent").is_err());
+    assert_eq!(client.index("absent").unwrap_err().kind(), ErrorKind::UnknownIndex);
+    assert_eq!(client.index("t").unwrap_err().kind(), ErrorKind::UnknownIndex);
     let mut members = client.index("members").unwrap();
     assert_eq!(members.count(&["one"]).unwrap_err().kind(), ErrorKind::InvalidKey);
     assert_eq!(members.sum(&[1], &["spend"]).unwrap_err().kind(), ErrorKind::Denied);
@@ -83,7 +84,7 @@ fn a_lost_connection_fails_every_later_query() {
         "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE usename = 'lost_partner'",
     );
     for _ in 0..2 {
-        assert!(members.count(&[1]).unwrap_err().message().contains("connection"));
+        assert_eq!(members.count(&[1]).unwrap_err().kind(), ErrorKind::Connection);
     }
     let refused = Client::connect("dbname=absent").err().unwrap();
     assert_eq!(refused.kind(), ErrorKind::Connection);

@@ -149,6 +149,12 @@ def test_cells_of_a_workbook_keep_their_types(db: Database) -> None:
     assert 'row 4 of sheet "Data"' in rounded.error
 
 
+@pytest.mark.parametrize("file", ["", "[]"])
+def test_an_empty_export_has_a_weighted_sum_of_zero(db: Database, file: str) -> None:
+    db.offer("k text, v int", [("a", 1)], "(k) INCLUDE (v)", "weighted_sum")
+    assert db.pgpsi("sum members --columns v --weight clicks", file).answer == "0\n"
+
+
 def test_sheet_is_named_when_several_could_be_meant(emails: Database) -> None:
     file = workbook(March=ROWS, April=ROWS[:2])
     error = emails.pgpsi("count members", file).error

@@ -197,6 +197,8 @@ impl Columns {
                 _ => Err(invalid(format!("{file} has more than one column \"{name}\""))
                     .with_hint("Rename one of them.")),
             },
+            // A file without rows has any column.
+            Self::Numbered(usize::MAX) => Ok(0),
             Self::Numbered(width) => {
                 let number = name.parse().ok().filter(|number| (1..=*width).contains(number));
                 number.map(|number: usize| number - 1).ok_or_else(|| {

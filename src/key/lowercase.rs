@@ -1,0 +1,56 @@
+//! Lower case that is the same under every Rust compiler.
+//!
+//! The standard library follows its own, ever newer, Unicode version, and the two parties may
+//! build with different ones. Unicode never changes a case pair, so it is enough to leave alone
+//! the letters that the pinned table of foldings does not know.
+
+use caseless::Caseless;
+use unicode_normalization::char::is_combining_mark;
+
+pub(super) fn lowercase(text: &[char]) -> String {
+    let mut lowered = String::new();
+    for (at, letter) in text.iter().enumerate() {
+        let ends_word =
+            || leads_to_letter(text[..at].iter().rev()) && !leads_to_letter(&text[at + 1..]);
+        match letter {
+            'Σ' if ends_word() => lowered.push('ς'),
+            _ if has_case(*letter) => lowered.extend(letter.to_lowercase()),
+            _ => lowered.push(*letter),
+        }
+    }
+    lowered
+}
+
+/// Whether the table folds this letter or its counterpart in the other case.
+fn has_case(letter: char) -> bool {
+    let folds = |letter: char| !std::iter::once(letter).default_case_fold().eq([letter]);
+    // Cherokee alone folds to its capitals.
+    folds(letter)
+        || matches!(letter, 'Ꭰ'..='Ᏽ')
+        || letter.is_lowercase() && letter.to_uppercase().all(folds)
+}
+
+/// Whether a letter with case comes first, after any marks and the stops that a word may hold.
+fn leads_to_letter<'a>(text: impl IntoIterator<Item = &'a char>) -> bool {
+    let is_passed = |next: char| is_combining_mark(next) || ".:'’".contains(next);
+    text.into_iter().find(|next| !is_passed(**next)).is_some_and(|next| has_case(*next))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn words_come_out_as_the_standard_library_has_them() {
+        for word in ["ΟΔΟΣ@x.gr", "ΟΔΟΣ.ΝΙΚΟΣ", "Σ", "aΣ'", "1Σ", "İẞǅ", "ᎠᏵᏸ", "ÅKE"]
+        {
+            assert_eq!(lowercase(&word.chars().collect::<Vec<_>>()), word.to_lowercase());
+        }
+    }
+
+    #[test]
+    fn no_compiler_changes_any_character() {
+        let all: Vec<char> = ('\0'..=char::MAX).flat_map(|any| ['a', 'Σ', any, ' ']).collect();
+        assert_eq!(crc32fast::hash(lowercase(&all).as_bytes()), 0);
+    }
+}
