@@ -18,7 +18,7 @@ from ._link import Link
 K = TypeVar("K")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Stats:
     """What one query cost, as `pgpsi --stats` reports it."""
 
@@ -70,6 +70,8 @@ class Index:
 
     Keys are any iterable, or a pandas, Polars, NumPy or Arrow column. Composite keys are tuples,
     or the rows of a data frame. `None`, `NaN`, `NA` and `NaT` match nothing.
+
+    `Client.index` makes one; the constructor is not public.
     """
 
     def __init__(self, client: Client, description: _native.Description, protocol: str) -> None:
@@ -142,7 +144,7 @@ class Index:
         `columns`: by default, all that the role may ask for.
         """
         given = _values.listed(keys, "keys")
-        answer = self._ask("join", given, list(self.columns) if columns is None else columns)
+        answer = self._ask("join", given, columns)
         matches = zip((given[position] for position in answer.positions), answer.rows, strict=True)
         key_names = [name for name, _ in self._description.key_columns]
         return _rows.joined(key_names, answer.columns, matches)
@@ -151,29 +153,40 @@ class Index:
         self,
         query: str,
         keys: list[Any],
-        columns: Sequence[str] = (),
+        columns: Sequence[str] | None = (),
         weights: list[str | None] | None = None,
     ) -> _native.Answer:
         client, started = self._client, time.perf_counter()
-        key_types = self._description.key_types
-        question = _native.Question(
-            query,
-            _values.key_parts(keys, key_types),
-            len(key_types),
-            [columns] if isinstance(columns, str) else list(columns),
-            weights,
-        )
+
+        def prepare(present: _native.Description) -> _native.Question:
+            self._description = present
+            names = list(self.columns) if columns is None else columns
+            return _native.Question(
+                query,
+                _values.key_parts(keys, present.key_types),
+                len(present.key_types),
+                [names] if isinstance(names, str) else list(names),
+                weights,
+            )
+
         with client._turn, Link.over(client._connection) as link:
-            answer = question.ask(
+            answer = _native.ask(
                 link,
                 self.name,
                 self._protocol,
                 client._threads,
                 client._keeps_filters,
                 client._cache_dir,
+                prepare,
             )
-            self._description = answer.description
-            client.last_stats = Stats(*answer.cost, time.perf_counter() - started)
+            protocol, sent, received, round_trips = answer.cost
+            client.last_stats = Stats(
+                protocol=protocol,
+                bytes_sent=sent,
+                bytes_received=received,
+                round_trips=round_trips,
+                seconds=time.perf_counter() - started,
+            )
         if answer.skipped:
             message = f"{answer.skipped} key(s) could not be normalised, and matched nothing"
             warnings.warn(message, SkippedKeysWarning, stacklevel=3)

@@ -1,8 +1,9 @@
+from collections.abc import Callable
 from typing import final
 
 from ._link import Link
 
-__all__ = ["Answer", "Description", "Question", "__version__", "build_info", "describe"]
+__all__ = ["Answer", "Description", "Question", "__version__", "ask", "build_info", "describe"]
 
 __version__: str
 
@@ -29,19 +30,19 @@ class Question:
         columns: list[str],
         weights: list[str | None] | None,
     ) -> Question: ...
-    def ask(
-        self,
-        link: Link,
-        name: str,
-        protocol: str,
-        threads: int | None,
-        keeps_filters: bool,
-        cache_dir: str | None,
-    ) -> Answer: ...
+
+def ask(
+    link: Link,
+    name: str,
+    protocol: str,
+    threads: int | None,
+    keeps_filters: bool,
+    cache_dir: str | None,
+    prepare: Callable[[Description], Question],
+) -> Answer: ...
 
 @final
 class Answer:
-    description: Description
     positions: list[int]
     columns: list[tuple[str, str]]
     rows: list[list[str | None]]

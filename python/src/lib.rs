@@ -13,7 +13,7 @@ use pyo3::prelude::*;
 
 /// An index, as the connected role sees it.
 #[pyclass(frozen, get_all, module = "pgpsi._native")]
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct Description {
     name: String,
     key_columns: Vec<(String, String)>,
@@ -39,7 +39,7 @@ impl Description {
 
 #[pyfunction]
 fn describe(link: Bound<PyAny>, name: &str, protocol: &str) -> PyResult<Description> {
-    link::with_client(link, |mut client| {
+    link::with_client(link, |mut client, _| {
         Protocol::parse_choice(protocol)?;
         Ok(Description::of(&client.index(name)?))
     })
@@ -58,6 +58,7 @@ fn checked(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Description>()?;
     module.add_class::<question::Question>()?;
     module.add_class::<question::Answer>()?;
+    module.add_function(wrap_pyfunction!(question::ask, module)?)?;
     module.add_function(wrap_pyfunction!(describe, module)?)?;
     module.add_function(wrap_pyfunction!(build_info, module)?)
 }

@@ -15,7 +15,7 @@ const BETWEEN_SIGNAL_CHECKS: Duration = Duration::from_millis(50);
 /// Runs `work` without the GIL. Whatever Python raises meanwhile ends it, and is raised again.
 pub fn with_client<T: Send>(
     link: Bound<PyAny>,
-    work: impl FnOnce(Client) -> Result<T> + Send,
+    work: impl FnOnce(Client, &Raised) -> Result<T> + Send,
 ) -> PyResult<T> {
     let py = link.py();
     let origin = link.call_method0("origin")?.extract()?;
@@ -30,7 +30,7 @@ pub fn with_client<T: Send>(
         *checked = Instant::now();
         signals.call(|py| py.check_signals())
     };
-    let outcome = py.detach(|| work(Client::over(transport).with_poll(check_signals)));
+    let outcome = py.detach(|| work(Client::over(transport).with_poll(check_signals), &raised));
     let raised = raised.slot().take();
     raised.map_or_else(|| outcome.map_err(|error| exception(py, &error)), Err)
 }
@@ -44,10 +44,10 @@ pub fn exception(py: Python, error: &Error) -> PyErr {
 
 /// The first exception of a query. After one, Python is not called again.
 #[derive(Clone, Default)]
-struct Raised(Arc<Mutex<Option<PyErr>>>);
+pub struct Raised(Arc<Mutex<Option<PyErr>>>);
 
 impl Raised {
-    fn call<T>(&self, call: impl FnOnce(Python) -> PyResult<T>) -> Result<T> {
+    pub fn call<T>(&self, call: impl FnOnce(Python) -> PyResult<T>) -> Result<T> {
         if self.slot().is_none() {
             match Python::attach(call) {
                 Ok(value) => return Ok(value),

@@ -27,7 +27,6 @@ pub struct Question {
 #[pyclass(frozen, get_all, module = "pgpsi._native")]
 #[derive(Default)]
 pub struct Answer {
-    description: Description,
     /// Of the keys that match, once for each row of a join.
     positions: Vec<usize>,
     columns: Vec<(String, String)>,
@@ -71,36 +70,39 @@ impl Question {
         };
         question().map_err(|error| exception(parts.py(), &error))
     }
+}
 
-    fn ask(
-        &self,
-        link: Bound<PyAny>,
-        name: &str,
-        protocol: &str,
-        threads: Option<NonZeroUsize>,
-        keeps_filters: bool,
-        cache_dir: Option<PathBuf>,
-    ) -> PyResult<Answer> {
-        with_client(link, |mut client| {
-            if let Some(threads) = threads {
-                client = client.with_threads(threads);
-            }
-            if cache_dir.is_some() || !keeps_filters {
-                client = client.with_cache_dir(cache_dir);
-            }
-            // Described afresh, so that a handle outlives changes to its index and its grant.
-            let index = client.index(name)?.with_protocol(Protocol::parse_choice(protocol)?);
-            let mut answer = self.answer(index)?;
-            let (protocol, traffic) = (client.last_protocol(), client.traffic());
-            let protocol = protocol.map(|protocol| protocol.to_string()).unwrap_or_default();
-            answer.cost =
-                (protocol, traffic.bytes_sent, traffic.bytes_received, traffic.round_trips);
-            if let Some(cause) = client.take_cache_error() {
-                answer.warnings.push(format!("could not keep the filter: {cause}"));
-            }
-            Ok(answer)
-        })
-    }
+/// Describes the index afresh, so that a handle outlives changes to it and to its grant, and asks
+/// the question that `prepare` makes for that description.
+#[pyfunction]
+pub fn ask(
+    link: Bound<PyAny>,
+    name: &str,
+    protocol: &str,
+    threads: Option<NonZeroUsize>,
+    keeps_filters: bool,
+    cache_dir: Option<PathBuf>,
+    prepare: Py<PyAny>,
+) -> PyResult<Answer> {
+    with_client(link, |mut client, python| {
+        if let Some(threads) = threads {
+            client = client.with_threads(threads);
+        }
+        if cache_dir.is_some() || !keeps_filters {
+            client = client.with_cache_dir(cache_dir);
+        }
+        let index = client.index(name)?.with_protocol(Protocol::parse_choice(protocol)?);
+        let question: Py<Question> =
+            python.call(|py| Ok(prepare.call1(py, (Description::of(&index),))?.extract(py)?))?;
+        let mut answer = question.get().answer(index)?;
+        let (protocol, traffic) = (client.last_protocol(), client.traffic());
+        let protocol = protocol.map(|protocol| protocol.to_string()).unwrap_or_default();
+        answer.cost = (protocol, traffic.bytes_sent, traffic.bytes_received, traffic.round_trips);
+        if let Some(cause) = client.take_cache_error() {
+            answer.warnings.push(format!("could not keep the filter: {cause}"));
+        }
+        Ok(answer)
+    })
 }
 
 impl Question {
@@ -109,7 +111,7 @@ impl Question {
         let positions = 0..self.parts.len() / self.width;
         let keys: Vec<_> = positions.map(|position| Given { source: &source, position }).collect();
         let columns: Vec<_> = self.columns.iter().map(String::as_str).collect();
-        let mut answer = Answer { description: Description::of(&index), ..Answer::default() };
+        let mut answer = Answer::default();
         match self.kind {
             QueryKind::Intersect => {
                 answer.positions = index.intersect(&keys)?.iter().map(|key| key.position).collect();
@@ -118,7 +120,7 @@ impl Question {
                 let joined = index.join(&keys, &columns)?.into_iter();
                 (answer.positions, answer.rows) =
                     joined.map(|(key, row)| (key.position, row)).unzip();
-                let granted = &answer.description.columns;
+                let granted = Description::of(&index).columns;
                 let typed = |name: &&str| granted.iter().find(|(granted, _)| granted == name);
                 answer.columns = columns.iter().filter_map(typed).cloned().collect();
             }
