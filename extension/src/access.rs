@@ -80,14 +80,19 @@ impl Target {
         }
     }
 
+    /// The table's index that has this name now.
+    pub fn find(&self) -> Option<Oid> {
+        let index = catalog::relation_in(catalog::relation(self.table)?.schema, &self.name)?;
+        Some(index).filter(|&index| catalog::table_of_index(index) == Some(self.table))
+    }
+
     /// Locks the table, and only then looks for the index, so that any rebuild has finished.
     pub fn lock(&self) -> Result<Ready> {
         let schema = Schema::get()?;
         Lock::AccessShare.acquire(self.table);
         loop {
-            let open = catalog::relation(self.table)
-                .and_then(|table| catalog::relation_in(table.schema, &self.name))
-                .filter(|&index| catalog::table_of_index(index) == Some(self.table))
+            let open = self
+                .find()
                 .and_then(|index| OpenIndex::lock(schema, index))
                 .ok_or_else(|| missing(&self.name))?;
             match open.ready_for_queries() {
@@ -130,9 +135,8 @@ impl Target {
         let Ready { open, index, .. } = ready;
         open.check_snapshot(index, snapshot)?;
         let columns = open.relation.index_columns().into_iter();
-        let mut key_columns: Vec<_> = columns
-            .map(|column| Column { name: column.name, sql_type: column.ty.name() })
-            .collect();
+        let mut key_columns: Vec<_> =
+            columns.map(|column| Column::new(column.name, column.ty.name())).collect();
         let value_columns = key_columns.split_off(open.relation.key_count());
         Ok(Description {
             name: qualified(open.table.schema(), &self.name),

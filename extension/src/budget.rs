@@ -7,6 +7,7 @@
 use pgpsi::{Error, ErrorKind, Result};
 
 use crate::access::Target;
+use crate::errors::State;
 use crate::grants;
 use crate::pg::relation::{Activity, ActivityLock};
 use crate::pg::{Oid, Snapshot, Value, session};
@@ -26,7 +27,10 @@ pub fn charge(schema: Schema, target: &Target, role: Oid, budget: u64, keys: u64
     ActivityLock { relation: *table, activity: Activity::Charging }.acquire();
     // Waiting here, with the table locked, could deadlock with the owner's next statement.
     // It is shared because the last charge may have let go of the other lock before this one.
-    if !moving_lock(*table).try_share() {
+    let is_held = grants::moving_lock(*table).try_share();
+    // A rename that has ended took the earlier charges along, and would leave this one behind.
+    session::refresh_catalogs();
+    if !is_held || target.find().is_none() {
         let message = format!("an index on the table of \"{name}\" is being renamed");
         return Err(Error::new(ErrorKind::Changed, message).with_hint("Run the query again."));
     }
@@ -59,14 +63,10 @@ pub fn charge(schema: Schema, target: &Target, role: Oid, budget: u64, keys: u64
     Ok(())
 }
 
-/// Held while a table's charges move to another index name, so that none is left behind.
-pub fn moving_lock(table: Oid) -> ActivityLock {
-    ActivityLock { relation: table, activity: Activity::MovingCharges }
-}
-
 /// A standby cannot record a charge.
 pub fn refuse_on_standby(index: &str) -> Error {
-    Error::remote("25006", format!("cannot charge a query of index \"{index}\" on a standby"))
+    State::ReadOnly
+        .error(format!("cannot charge a query of index \"{index}\" on a standby"))
         .with_detail("The grant has keys_per_day, which only the primary can count.")
         .with_hint("Connect to the primary, for instance with target_session_attrs=primary.")
 }

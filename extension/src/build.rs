@@ -52,7 +52,7 @@ impl Source {
         snapshot: &Snapshot,
         mut each: impl FnMut(u32, &[u8]) -> Result<()>,
     ) -> Result<u64> {
-        let (table, index) = (open(self.table), open(self.index));
+        let (table, index) = (Relation::open_locked(self.table), Relation::open_locked(self.index));
         let (mut changes, mut rows) = (Vec::new(), 0);
         let mut scan = || {
             let encoder = Encoder::new(&index, layout.clone());
@@ -72,7 +72,7 @@ impl Source {
     }
 
     pub fn block_count(self) -> u64 {
-        open(self.table).block_count().into()
+        Relation::open_locked(self.table).block_count().into()
     }
 }
 
@@ -112,8 +112,4 @@ pub fn fill(
     storage.record_build(metadata.index.build);
     metapage::create(index, &metadata.encode(), merge::first_hint(summary.keys));
     Ok(RowCounts { scanned, indexed: summary.rows })
-}
-
-fn open(relation: Oid) -> Relation {
-    Relation::open(relation, Lock::AccessShare).expect("the caller has locked the table")
 }

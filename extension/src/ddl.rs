@@ -85,7 +85,6 @@ pub fn before(call: &Call) -> Result<Option<Value>> {
                 grants::rename_index(schema, table, &index.name, &new_name);
             }
         }
-        Statement::RenameEnumValue { ty } => note(Note::Type(ty)),
         Statement::AlterTable { relation, action } => {
             ALTERING.with_borrow_mut(|open| open.push(Subtransaction::current()));
             match action {
@@ -118,12 +117,17 @@ pub fn before(call: &Call) -> Result<Option<Value>> {
 pub fn after(call: &Call) -> Result<Option<Value>> {
     let mut altering = ALTERING.take();
     altering.retain(|began| began.is_active());
-    if let Statement::AlterTable { action, .. } = Statement::of(call)? {
-        altering.pop();
-        // The hook does not hear of an index that is attached.
-        if let Action::Attach { partition } = action {
-            note(Note::Changed(ObjectChange::Relation(partition.peek())));
+    match Statement::of(call)? {
+        Statement::AlterTable { action, .. } => {
+            altering.pop();
+            // The hook does not hear of an index that is attached.
+            if let Action::Attach { partition } = action {
+                note(Note::Changed(ObjectChange::Relation(partition.peek())));
+            }
         }
+        // Not before the statement, when nothing has yet checked that the user owns the type.
+        Statement::RenameEnumValue { ty } => note(Note::Type(ty)),
+        _ => {}
     }
     let is_outermost = altering.is_empty();
     ALTERING.set(altering);

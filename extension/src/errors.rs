@@ -12,7 +12,9 @@ pub enum State {
     NotReady,
     ObjectInUse,
     PasswordRequired,
+    ReadOnly,
     UndefinedObject,
+    Warning,
     WrongObjectType,
 }
 
@@ -26,7 +28,9 @@ impl State {
             Self::NotReady => "55000",
             Self::ObjectInUse => "55006",
             Self::PasswordRequired => "2F003",
+            Self::ReadOnly => "25006",
             Self::UndefinedObject => "42704",
+            Self::Warning => "01000",
             Self::WrongObjectType => "42809",
         };
         Error::remote(sqlstate, message)

@@ -9,7 +9,6 @@ use std::str::FromStr;
 use pgpsi::protocol::{QueryKind, Rights};
 use pgpsi::{Error, ErrorKind, Result};
 
-use crate::budget;
 use crate::errors::State;
 use crate::index::OpenIndex;
 use crate::pg::relation::{Activity, ActivityLock};
@@ -38,7 +37,7 @@ pub fn grant(call: &Call) -> Result<Option<Value>> {
     let (open, name, role) = lock_for_change(call)?;
     let included = open.included_names();
     let columns = match call.argument(3) {
-        Some(list) => strings(list, "columns")?,
+        Some(list) => call::strings(list, "columns")?,
         None => included.clone(),
     };
     if let Some(unknown) = columns.iter().find(|column| !included.contains(column)) {
@@ -64,19 +63,20 @@ pub fn grant(call: &Call) -> Result<Option<Value>> {
         old
     });
     if replaced.and_then(Result::ok).is_some_and(|old| rights.is_undermined_by(&old)) {
-        let warning =
-            Error::remote("01000", "the grant changes between shuffled and masked counting")
-                .with_detail(
-                    "What the role learned under one kind can show it the matches under the other.",
-                )
-                .with_hint("REINDEX the index, so that it has a new secret.");
+        let warning = State::Warning
+            .error("the grant changes between shuffled and masked counting")
+            .with_detail(
+                "What the role learned under one kind can show it the matches under the other.",
+            )
+            .with_hint("REINDEX the index, so that it has a new secret.");
         call::warn(&warning);
     }
     for protocol in rights.beyond_budget() {
         let message =
             format!("keys_per_day does not bind a partner who cheats in protocol {protocol}");
         call::warn(
-            &Error::remote("01000", &message)
+            &State::Warning
+                .error(&message)
                 .with_hint("Leave it out of protocols, unless you trust the partner."),
         );
     }
@@ -138,7 +138,7 @@ pub fn rename_index(schema: Schema, table: Oid, old: &str, new: &str) {
     if old == new {
         return;
     }
-    budget::moving_lock(table).acquire();
+    moving_lock(table).acquire();
     // Left by a restore that never built an index of that name.
     forget(schema, table, new);
     for stored in [schema.rights(), schema.charges(), schema.audit()] {
@@ -209,6 +209,11 @@ pub fn change_lock(table: Oid) -> ActivityLock {
     ActivityLock { relation: table, activity: Activity::ChangingGrants }
 }
 
+/// Held while a table's charges move to another index name, so that none is left behind.
+pub fn moving_lock(table: Oid) -> ActivityLock {
+    ActivityLock { relation: table, activity: Activity::MovingCharges }
+}
+
 fn combine(mut first: Rights, other: Rights) -> Rights {
     let is_plain = |rights: &Rights| {
         rights.protocols.is_none() && rights.min_count == 0 && rights.keys_per_day.is_none()
@@ -258,21 +263,10 @@ pub fn of_role(table: Oid, index: &str, role: Oid) -> [Where; 3] {
     [table, index, Where::Equal(ROLE, role.into())]
 }
 
-/// The elements of a `text[]` argument.
-pub fn strings(list: Value, argument: &str) -> Result<Vec<String>> {
-    let strings = list.elements().into_iter().map(|item| Some(item?.text().into_owned()));
-    strings.collect::<Option<_>>().ok_or_else(|| {
-        Error::new(
-            ErrorKind::InvalidArgument,
-            format!("argument \"{argument}\" must not contain nulls"),
-        )
-    })
-}
-
 /// The distinct choices that a `text[]` names, in its order.
 fn choices<T: FromStr<Err = Error> + PartialEq>(list: Value, argument: &str) -> Result<Vec<T>> {
     let mut choices = Vec::new();
-    for name in strings(list, argument)? {
+    for name in call::strings(list, argument)? {
         let choice = name.parse()?;
         if !choices.contains(&choice) {
             choices.push(choice);

@@ -13,6 +13,9 @@ use crate::pg::{catalog, inheritance, metapage, metarow, session, trigger};
 use crate::schema::Schema;
 use crate::storage::{self, Storage};
 
+/// The one defect that `REINDEX` does not mend.
+const UNATTACHED: &str = "A partition's index is yet to be attached.";
+
 /// What a build keeps in the metapage: the options in force, its id and its secret.
 pub struct Metadata {
     pub index: Index,
@@ -223,10 +226,14 @@ impl OpenIndex {
     }
 
     pub fn needs_reindex(&self, why: &str) -> Error {
+        let hint = match why {
+            UNATTACHED => "The table's owner can attach it with ALTER INDEX ... ATTACH PARTITION.",
+            _ => "The table's owner can rebuild it with REINDEX.",
+        };
         State::NotReady
             .error(format!("cannot use index \"{}\"", self.relation.name()))
             .with_detail(why)
-            .with_hint("The table's owner can rebuild it with REINDEX.")
+            .with_hint(hint)
     }
 }
 
@@ -235,8 +242,10 @@ pub fn require_settled(table: Oid) -> Result<()> {
     if !trigger::any_pending(table) {
         return Ok(());
     }
-    let message =
-        format!("cannot use a psi index while \"{}\" has pending trigger events", name_of(table));
+    let message = format!(
+        "cannot use a psi index while \"{}\" has pending trigger events",
+        catalog::name_of(table)
+    );
     Err(State::ObjectInUse
         .error(message)
         .with_hint("Finish the statement that writes to it, and any deferred constraints, first."))
@@ -247,7 +256,7 @@ pub fn require_whole(index: &Relation) -> Result<()> {
     if !index.is_partition() {
         return Ok(());
     }
-    let whole = name_of(inheritance::root(index.oid(), &Snapshot::latest()));
+    let whole = catalog::name_of(inheritance::root(index.oid(), &Snapshot::latest()));
     Err(State::WrongObjectType
         .error(format!("\"{}\" is only a part of psi index \"{whole}\"", index.name()))
         .with_hint("Name the index on the partitioned table."))
@@ -258,7 +267,7 @@ fn defect_of(leaves: Leaves) -> Option<&'static str> {
     let Difference { missing, departed } = leaves.difference(&snapshot);
     if !missing.is_empty() && storage::find_build(leaves.schema, leaves.index, &snapshot).is_none()
     {
-        Some("A partition's index is yet to be attached with ALTER INDEX ... ATTACH PARTITION.")
+        Some(UNATTACHED)
     } else if !missing.is_empty() || !departed.is_empty() {
         Some("Its table's partitions have changed without it.")
     } else if !trigger::all_fire(&leaves.tables(&snapshot), &leaves.schema.triggers(), &snapshot) {
@@ -266,10 +275,6 @@ fn defect_of(leaves: Leaves) -> Option<&'static str> {
     } else {
         None
     }
-}
-
-fn name_of(relation: Oid) -> String {
-    catalog::relation(relation).map(|info| info.name).unwrap_or_default()
 }
 
 pub fn not_a_psi_index(name: &str) -> Error {

@@ -10,8 +10,8 @@ use crate::host::Work;
 use crate::index::OpenIndex;
 use crate::pg::attempt::attempt;
 use crate::pg::hooks::Stage;
-use crate::pg::metapage::{self, MergeHint};
 use crate::pg::{Call, Lock, Oid, Relation, Snapshot, Value, call, catalog, session, worker};
+use crate::pg::{MergeHint, metapage};
 use crate::schema::Schema;
 use crate::storage::{self, Storage};
 
@@ -67,7 +67,7 @@ pub fn merge_if_sound(index: Oid, host: &dyn Host) -> Result<Merged> {
 
 /// The warning for a merge that nobody asked for.
 pub fn failure(index: Oid, cause: &Error) -> Error {
-    let name = catalog::relation(index).map(|info| info.name).unwrap_or_default();
+    let name = catalog::name_of(index);
     let warning = Error::new(cause.kind(), format!("could not merge index \"{name}\": {cause}"));
     cause.hint().into_iter().fold(warning, Error::with_hint)
 }

@@ -7,10 +7,9 @@ use pgpsi::protocol::{Answer, Description, Loopback, Plan, Protocol, QueryKind, 
 use crate::access::{Caller, Target};
 use crate::fdw::remote::Remote;
 use crate::fdw::types;
-use crate::grants;
 use crate::host::Work;
 use crate::keys::{self, Keys};
-use crate::pg::call::Row;
+use crate::pg::call::{self, Row};
 use crate::pg::{Arena, Call, Type, Value, session, text_form};
 
 struct Answered {
@@ -36,7 +35,7 @@ pub fn intersect(call: &Call) -> Result<Vec<Row>> {
 
 /// `psi.join`
 pub fn join(call: &Call) -> Result<Vec<Row>> {
-    let names = grants::strings(call.required(2, "columns")?, "columns")?;
+    let names = call::strings(call.required(2, "columns")?, "columns")?;
     let names: Vec<&str> = names.iter().map(String::as_str).collect();
     let Answered { answer, keys, description, local_types } =
         ask(call, &Question::new(QueryKind::Join, &names), 3)?;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use pgpsi::{Error, ErrorKind, Result};
 
+use crate::errors::State;
 use crate::grants;
 use crate::pg::trigger::Firing;
 use crate::pg::{Call, Oid, Value, call, catalog, session};
@@ -47,7 +48,7 @@ pub fn screen_record(call: &Call) -> Result<Option<Value>> {
         return Ok(None);
     }
     // Otherwise pg_write_all_data could grant itself any index, and cover its tracks.
-    if !session::is_superuser() {
+    if !session::is_superuser(session::user()) {
         return Err(Error::new(ErrorKind::Denied, "permission denied to change psi's own tables")
             .with_hint("Use psi.grant, psi.revoke and psi.prune_audit."));
     }
@@ -88,6 +89,6 @@ fn warn_once(message: String) {
         missed.len() < MOST_WARNINGS && missed.insert(message.clone())
     });
     if is_new {
-        call::warn(&Error::remote("01000", message));
+        call::warn(&State::Warning.error(message));
     }
 }

@@ -39,12 +39,11 @@ enum Query {
         statement_start: i64,
         since: Instant,
     },
-    Running(Box<Running>),
+    Running(Box<Allowance>, Box<Running>),
     Failed,
 }
 
 struct Running {
-    allowance: Box<Allowance>,
     server: Server,
     index: Oid,
     build: BuildId,
@@ -77,13 +76,13 @@ pub fn open(call: &Call) -> Result<Option<Value>> {
 /// `psi.exchange`
 pub fn exchange(call: &Call) -> Result<Option<Value>> {
     // Only a reply puts the query back, so any error ends it, whoever catches that.
-    let mut running = match QUERY.replace(Query::Failed) {
-        Query::Running(running) => running,
+    let (allowance, running) = match QUERY.replace(Query::Failed) {
+        Query::Running(allowance, running) => (allowance, Some(running)),
         Query::Armed { allowance, statement_start, since }
             if statement_start == session::transaction_start() =>
         {
             deadline::require_fresh(&allowance.target, since)?;
-            Running::start(allowance)?
+            (allowance, None)
         }
         Query::Failed => {
             return Err(State::NotReady
@@ -96,10 +95,12 @@ pub fn exchange(call: &Call) -> Result<Option<Value>> {
                 .with_hint("Call psi.open, then COMMIT AND CHAIN, then psi.exchange."));
         }
     };
+    allowance.require_same_user()?;
+    let _serving = Serving::begin(&allowance.target)?;
+    let mut running = running.map_or_else(|| Running::start(&allowance), Ok)?;
     let message = bounded(call.required(0, "message")?)?;
-    let reply = running.respond(message.bytes())?;
-    let reply = Value::from(&reply[..]);
-    QUERY.set(Query::Running(running));
+    let reply = Value::from(&running.respond(&allowance, message.bytes())?[..]);
+    QUERY.set(Query::Running(allowance, running));
     Ok(Some(reply))
 }
 
@@ -121,19 +122,15 @@ pub fn transaction_ending(stage: Stage) -> Result<()> {
 
 impl Running {
     /// Takes the locks, and then the snapshot.
-    fn start(allowance: Box<Allowance>) -> Result<Box<Self>> {
-        allowance.require_same_user()?;
-        let _serving = Serving::begin(&allowance.target)?;
+    fn start(allowance: &Allowance) -> Result<Box<Self>> {
         let ready = allowance.target.lock()?;
         let description = allowance.describe(&ready)?;
         let (index, build) = (ready.open.oid(), ready.index.build);
         let server = Server::new(allowance.request.clone(), &description, ready.index)?;
-        Ok(Box::new(Self { allowance, server, index, build, snapshot: ready.snapshot }))
+        Ok(Box::new(Self { server, index, build, snapshot: ready.snapshot }))
     }
 
-    fn respond(&mut self, message: &[u8]) -> Result<Vec<u8>> {
-        self.allowance.require_same_user()?;
-        let _serving = Serving::begin(&self.allowance.target)?;
+    fn respond(&mut self, allowance: &Allowance, message: &[u8]) -> Result<Vec<u8>> {
         // The locks keep other sessions from changing the index, unless a savepoint released them.
         let open = OpenIndex::lock(Schema::get()?, self.index)
             .filter(|open| open.still_serves(self.build))
@@ -141,7 +138,7 @@ impl Running {
                 Error::new(ErrorKind::Changed, "the index was rebuilt or dropped during the query")
                     .with_hint("Run the query again.")
             })?;
-        self.allowance.require_still_granted(&open)?;
+        allowance.require_still_granted(&open)?;
         self.server.respond(message, &mut open.storage(&self.snapshot), &Work::Query)
     }
 }

@@ -68,6 +68,15 @@ SELECT * FROM far.members WHERE email IN (SELECT email FROM near.leads) AND emai
 -- A join on the key sees every spelling again.
 SELECT l.email, spend FROM far.members m JOIN near.leads l USING (email)
 WHERE m.email IN (SELECT email FROM near.leads) ORDER BY 1, 2;
+SELECT sum(spend) FROM far.members m JOIN near.leads l USING (email)
+WHERE m.email IN (SELECT email FROM near.leads);
+SELECT * FROM (SELECT email::text FROM near.leads OFFSET 0) o WHERE o.email IN (
+    SELECT l.email FROM near.leads l JOIN far.members m USING (email)
+    WHERE m.email IN (SELECT email FROM near.leads)
+) ORDER BY 1;
+-- One that the planner drops does not.
+SELECT spend FROM far.members m LEFT JOIN near.leads l ON l.email = m.spend::text
+WHERE m.email IN (SELECT email FROM near.leads) ORDER BY 1;
 SELECT count(DISTINCT email), sum(spend) FROM far.members WHERE email IN (SELECT email FROM near.leads);
 
 SET client_min_messages = warning;

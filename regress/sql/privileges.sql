@@ -61,6 +61,17 @@ SELECT * FROM psi.verify('s.spied');
 DELETE FROM s.t;
 DROP INDEX s.spied;
 
+-- A statement that is refused leaves no rebuild behind, not even for after a savepoint.
+SELECT build FROM psi.builds \gset
+SET ROLE regress_stranger;
+BEGIN;
+SAVEPOINT before;
+ALTER TYPE text RENAME VALUE 'a' TO 'b';
+ROLLBACK TO before;
+COMMIT;
+RESET ROLE;
+SELECT build = :'build' AS is_kept FROM psi.builds;
+
 -- Row security is ignored, as by any index, so where it is forced there are no answers.
 INSERT INTO s.t VALUES ('b');
 ALTER TABLE s.t ENABLE ROW LEVEL SECURITY;

@@ -258,6 +258,16 @@ def test_no_charge_slips_past_a_rename(db: Database) -> None:
         assert "being renamed" in db.pgpsi("count members", "1\n").error
 
 
+def test_no_charge_is_left_under_a_name_that_has_just_gone(db: Database) -> None:
+    with Partner(db) as partner:
+        partner.run("BEGIN")
+        partner.open(10)
+        db.sql("ALTER INDEX members RENAME TO renamed")
+        with pytest.raises(psycopg.errors.SerializationFailure, match="being renamed"):
+            partner.run("COMMIT AND CHAIN")
+    assert db.sql("TABLE psi.charges", user="postgres") == []
+
+
 def test_keys_come_back_after_a_day(db: Database) -> None:
     age = "UPDATE psi.charges SET charged_at = charged_at - %s::interval"
     db.pgpsi("count members", lines(range(60)))

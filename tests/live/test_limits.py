@@ -5,6 +5,7 @@ import socket
 import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import psycopg
@@ -93,6 +94,17 @@ def test_a_partner_cannot_change_a_setting(db: Database, setting: str, configure
     for value in ("200", ""):
         refusal = db.pgpsi("count members", "1\n", PGOPTIONS=f"-c {setting}={value}").error
         assert f'permission denied to set parameter "{setting}"' in refusal
+    assert db.pgpsi("count members", "1\n").answer == "1\n"
+
+
+def test_a_setting_that_is_taken_out_of_the_configuration_locks_nobody_out(db: Database) -> None:
+    with db.connect("postgres") as admin:
+        admin.execute("LOAD 'pg_psi'")
+        for change, shown in (("SET psi.idle_timeout = '6min'", "6min"), ("RESET ALL", "")):
+            admin.execute(f"ALTER SYSTEM {change}")
+            admin.execute("SELECT pg_reload_conf()")
+            setting = "SELECT coalesce(current_setting('psi.idle_timeout', true), '') = %s"
+            wait_until(partial(db.value, setting, shown), "the server has reloaded")
     assert db.pgpsi("count members", "1\n").answer == "1\n"
 
 

@@ -1,14 +1,16 @@
 //! `IMPORT FOREIGN SCHEMA`: a foreign table for each index that the mapped role may ask.
 
+use pgpsi::Result;
 use pgpsi::key::Rule;
 use pgpsi::protocol::{Column, Description};
-use pgpsi::{Error, Result};
 
 use super::options::{self, COLUMN_NAME, INDEX, KEY};
 use super::remote::Remote;
 use super::types;
+use crate::errors::State;
+use crate::pg::catalog::literal;
 use crate::pg::catalog::quoted;
-use crate::pg::foreign::{Import, Server, literal};
+use crate::pg::foreign::{Import, Server};
 use crate::pg::{Class, Oid, Type, call, session};
 
 /// The statements that create the tables. Every name in them is quoted, and every type is local.
@@ -22,7 +24,8 @@ pub fn commands(import: &Import, server: Oid) -> Result<Vec<String>> {
     if names.is_empty() {
         let message = format!("schema \"{schema}\" of server {server} has no psi index to import");
         call::warn(
-            &Error::remote("01000", message)
+            &State::Warning
+                .error(message)
                 .with_hint("A table's owner can allow queries with psi.grant."),
         );
     }
@@ -75,7 +78,8 @@ fn local_type(column: &Column) -> Type {
     types::resolve(&column.sql_type).unwrap_or_else(|| {
         let message = format!("column \"{}\" is imported as text", column.name);
         call::warn(
-            &Error::remote("01000", message)
+            &State::Warning
+                .error(message)
                 .with_detail(format!("At the foreign server its type is {}.", column.sql_type))
                 .with_hint("ALTER FOREIGN TABLE can give it any type that reads the same text."),
         );

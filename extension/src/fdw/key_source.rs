@@ -7,7 +7,7 @@ use pgpsi::{Error, ErrorKind};
 use super::table::Table;
 use crate::keys::comparable;
 use crate::pg::planner::{Expr, Planner, Rel, Relids, Shape};
-use crate::pg::{Class, Value, foreign};
+use crate::pg::{Class, Type, Value};
 use crate::{definition, pg};
 
 /// The most keys that `a = ANY (...) AND b = ANY (...)` may multiply out to.
@@ -126,7 +126,7 @@ impl Subject<'_> {
             let place = self.key_place(key)?;
             let column = self.table.keys[place].ty;
             let compared_as = match key.shape() {
-                Shape::Widened(_) => foreign::parse_type("numeric"),
+                Shape::Widened(_) => Type::parse("numeric"),
                 _ => column,
             };
             let given = if is_any { value.element_type() } else { value.ty() };

@@ -35,7 +35,7 @@ pub fn validate(call: &Call) -> Result<Option<Value>> {
             PROTOCOL => Protocol::parse_choice(value).map(|_| false)?,
             name => BORROWING.contains(&name),
         };
-        if borrows && !session::is_superuser() {
+        if borrows && !session::is_superuser(session::user()) {
             let message = format!("permission denied to set option \"{name}\"");
             return Err(Error::new(ErrorKind::Denied, message)
                 .with_detail("Only a superuser may connect with this server's own credentials."));
@@ -76,6 +76,8 @@ fn known(holder: Holder) -> Vec<String> {
         let keyword = setting.keyword.as_str();
         let is_personal = setting.is_secret || keyword == "user";
         match holder {
+            // libpq would prompt on the server's standard error.
+            _ if keyword.starts_with("oauth_") => false,
             Holder::Server => !is_personal && !RESERVED.contains(&keyword),
             Holder::Mapping => is_personal || CERTIFICATE.contains(&keyword),
             _ => false,

@@ -9,7 +9,7 @@ use super::lookup::{Lookup, Origin};
 use super::scan;
 use super::table::Column;
 use crate::pg::Class;
-use crate::pg::planner::{Expr, Path, Planner, Rel, Shape};
+use crate::pg::planner::{Existence, Expr, Path, Planner, Rel, Shape};
 
 /// Has the owner compute the aggregates of `output`, if that is all the query wants of `input`.
 /// Such a query's sum over no rows is 0, also where it is computed here.
@@ -61,8 +61,10 @@ pub fn push_down(planner: Planner, input: Rel, output: Rel) -> Result<()> {
 /// Whether all else in `input` is the subquery of one `IN` or `EXISTS`.
 fn is_only_tested(planner: Planner, rel: Rel, input: Rel) -> bool {
     let others = &input.relids() - &rel.relids();
-    let is_subquery = others.is_empty()
-        || planner.existences().iter().any(|test| !test.is_negated && test.inside == others);
+    let is_all = |test: &Existence| {
+        !test.is_negated && test.inside == others && test.outside.is_subset(&rel.relids())
+    };
+    let is_subquery = others.is_empty() || planner.existences().iter().any(is_all);
     is_subquery && rel.lateral_relids().is_empty()
 }
 
@@ -90,7 +92,7 @@ fn total(subject: Subject, call: Expr) -> Option<Total> {
         (b"count", false, [part]) => subject.key_place(*part).map(|_| Total::Rows),
         (b"sum", false, [value]) => {
             let column = subject.table.value(subject.column(*value)?)?;
-            let is_number = is_integer(column)
+            let is_number = column.ty.class().is_integer()
                 || matches!(column.ty.class(), Class::Numeric | Class::Float4 | Class::Float8);
             // To the owner, "*" would mean the number of rows.
             (is_number && column.remote_name != "*").then(|| Total::Sum(column.remote_name.clone()))
@@ -129,10 +131,6 @@ fn keys(subject: Subject, input: Rel, output: Rel) -> Option<(KeySource, Path)> 
 /// Other types are rounded to the index's `scale` before they are added.
 fn sums_exactly(column: &Column, index: &Description) -> bool {
     let remote = index.value_columns.iter().find(|value| value.name == column.remote_name);
-    (is_integer(column) || column.ty.precision_and_scale().is_some())
+    (column.ty.class().is_integer() || column.ty.precision_and_scale().is_some())
         && remote.is_some_and(|remote| remote.sql_type == column.ty.name())
-}
-
-fn is_integer(column: &Column) -> bool {
-    matches!(column.ty.class(), Class::Int2 | Class::Int4 | Class::Int8)
 }

@@ -75,7 +75,7 @@ impl Remote {
 
     pub fn new(server: Server, role: Oid) -> Result<Self> {
         let mapping = server.mapping(role);
-        let needs_password = !foreign::is_superuser(role)
+        let needs_password = !session::is_superuser(role)
             && options::flag(&mapping.options, PASSWORD_REQUIRED, true)?;
         let keeps_connection = options::flag(&server.options, KEEP_CONNECTIONS, true)?;
         let mut settings = [server.options.0, mapping.options.0].concat();

@@ -15,7 +15,7 @@ use crate::keys::spelling;
 use crate::pg::executor::Explain;
 use crate::pg::executor::batch::Batch;
 use crate::pg::text_form::{self, Printer};
-use crate::pg::{Class, Type, Value};
+use crate::pg::{Type, Value};
 
 /// What the planner decided about a scan.
 pub struct ScanPlan {
@@ -313,7 +313,7 @@ fn convert(part: Value, column: Type) -> Value {
     }
     let printer = Printer::new(part.ty());
     let text = printer.print(&part);
-    let is_integer = matches!(column.class(), Class::Int2 | Class::Int4 | Class::Int8);
+    let is_integer = column.class().is_integer();
     let whole = text.split_once('.').filter(|_| is_integer).map(|(whole, _zeros)| whole);
     text_form::parse(column, whole.unwrap_or(&text))
 }

@@ -5,7 +5,7 @@
 
 use pgpsi::{Error, ErrorKind, Result};
 
-use crate::pg::{Class, Type, Value, catalog, foreign, text_form};
+use crate::pg::{Class, Type, Value, catalog, text_form};
 
 /// As `format_type` prints them, less any modifier.
 #[rustfmt::skip]
@@ -26,17 +26,17 @@ pub fn resolve(name: &str) -> Option<Type> {
     let element = match builtin(element) {
         Some(checked) => checked,
         None => match &catalog::split_name(element)?[..] {
-            [name] => foreign::harmless_type(None, name)?.name(),
-            [schema, name] => foreign::harmless_type(Some(schema), name)?.name(),
+            [name] => Type::harmless(None, name)?.name(),
+            [schema, name] => Type::harmless(Some(schema), name)?.name(),
             _ => return None,
         },
     };
-    Some(foreign::parse_type(&(element + brackets)))
+    Some(Type::parse(&(element + brackets)))
 }
 
 /// What stands in for a type that is not here.
 pub fn text() -> Type {
-    foreign::parse_type("pg_catalog.text")
+    Type::parse("pg_catalog.text")
 }
 
 /// A joined value as `ty`. It came as its bytes if `is_binary`, and else as its text.

@@ -9,11 +9,12 @@
 
 pub mod statements;
 
+use pgpsi::Result;
 use pgpsi::store::{Index, Sign};
-use pgpsi::{Error, Result};
 
 use crate::build::{self, Source};
 use crate::definition::{self, Definition};
+use crate::errors::State;
 use crate::index::{self, Metadata, OpenIndex};
 use crate::leaves::{Difference, Leaves};
 use crate::pg::access_method::Progress;
@@ -139,7 +140,7 @@ pub fn retire(schema: Schema, index: Oid) {
         && grants::revoke_all(schema, table, &info.name)
     {
         let message = format!("the psi grants on index \"{}\" are revoked", info.name);
-        call::warn(&Error::remote("01000", message).with_detail(
+        call::warn(&State::Warning.error(message).with_detail(
             "It is now part of a partitioned index, which has its own options and grants.",
         ));
     }
@@ -162,7 +163,7 @@ fn enrol(leaves: Leaves) -> Result<()> {
 fn admit(leaves: Leaves, table: Oid) -> Result<bool> {
     let Some(source) = hold_writers(leaves, table) else { return Ok(false) };
     if !leaves.contains(table, &Snapshot::latest()) {
-        log::attach_triggers(leaves.schema, &open(table));
+        log::attach_triggers(leaves.schema, &Relation::open_locked(table));
         log_rows(leaves, source, Sign::Insert)?;
         leaves.add(table, source.block_count() == 0);
     }
@@ -251,8 +252,4 @@ fn build_afresh(leaves: Leaves, rebuild: Rebuild) -> Result<()> {
     Progress::of_build(&root.table, &root.relation, || {
         build::fill(schema, &root.relation, definition, &sources, &snapshot).map(drop)
     })
-}
-
-fn open(table: Oid) -> Relation {
-    Relation::open(table, Lock::AccessShare).expect("the caller has locked the table")
 }

@@ -7,7 +7,7 @@ use pgpsi::Result;
 use pgrx::pg_sys::{self, Datum};
 
 use super::call::enter;
-use super::{Relation, Type, Value};
+use super::{Relation, Type, Value, allocate};
 
 /// The parts that differ from doing nothing.
 pub trait AccessMethod {
@@ -112,15 +112,6 @@ unsafe fn option_list(array: Datum) -> Vec<String> {
     // SAFETY: the caller passes a text[].
     let array = unsafe { Value::new(array, Type::new(pg_sys::TEXTARRAYOID, -1)) };
     array.elements().iter().flatten().map(|option| option.text().into_owned()).collect()
-}
-
-fn allocate<T>(value: T) -> *mut T {
-    // SAFETY: `palloc` returns enough memory, aligned for any C struct.
-    unsafe {
-        let place = pg_sys::palloc(size_of::<T>()).cast::<T>();
-        place.write(value);
-        place
-    }
 }
 
 unsafe extern "C-unwind" fn build<M: AccessMethod>(

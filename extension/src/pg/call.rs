@@ -74,6 +74,17 @@ impl Call {
     }
 }
 
+/// The elements of a `text[]` argument.
+pub fn strings(list: Value, argument: &str) -> Result<Vec<String>> {
+    let strings = list.elements().into_iter().map(|item| Some(item?.text().into_owned()));
+    strings.collect::<Option<_>>().ok_or_else(|| {
+        Error::new(
+            ErrorKind::InvalidArgument,
+            format!("argument \"{argument}\" must not contain nulls"),
+        )
+    })
+}
+
 /// Serves a function that returns one value.
 ///
 /// # Safety

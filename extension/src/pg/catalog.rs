@@ -20,6 +20,11 @@ pub struct RelationInfo {
     pub is_partition: bool,
 }
 
+/// For messages; empty if the relation is gone.
+pub fn name_of(oid: Oid) -> String {
+    relation(oid).map(|info| info.name).unwrap_or_default()
+}
+
 pub fn relation(oid: Oid) -> Option<RelationInfo> {
     // SAFETY: that cache holds rows of pg_class, and a name ends in a zero.
     unsafe {
@@ -195,4 +200,10 @@ unsafe fn cached<Form, T>(
         pg_sys::ReleaseSysCache(tuple);
         Some(result)
     }
+}
+
+/// The text as a string constant of SQL.
+pub fn literal(text: &str) -> String {
+    // SAFETY: takes and returns a C string.
+    unsafe { encoding::from_c_string(pg_sys::quote_literal_cstr(encoding::c_string(text))) }
 }

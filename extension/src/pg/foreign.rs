@@ -7,7 +7,7 @@ use std::ptr;
 use pgpsi::Result;
 use pgrx::pg_sys::{self, Oid, SysCacheIdentifier};
 
-use super::{Class, Type, Value, catalog, encoding, pointers, session, versions};
+use super::{Type, Value, encoding, pointers, session, versions};
 
 /// The options of one object, in their order.
 #[derive(Clone, Default, PartialEq)]
@@ -133,11 +133,6 @@ pub fn mapping_exists(mapping: Oid) -> bool {
     unsafe { pg_sys::SearchSysCacheExists(cache, mapping.into(), unused, unused, unused) }
 }
 
-pub fn is_superuser(role: Oid) -> bool {
-    // SAFETY: a catalog look-up.
-    unsafe { pg_sys::superuser_arg(role) }
-}
-
 impl Table {
     /// The table must be locked already.
     pub fn get(oid: Oid) -> Self {
@@ -176,58 +171,6 @@ impl Import {
     pub fn wants(&self, table: &str) -> bool {
         // SAFETY: takes a C string and the statement.
         unsafe { pg_sys::IsImportableForeignTable(encoding::c_string(table), self.0) }
-    }
-}
-
-/// The text as a string constant of SQL.
-pub fn literal(text: &str) -> String {
-    // SAFETY: takes and returns a C string.
-    unsafe { encoding::from_c_string(pg_sys::quote_literal_cstr(encoding::c_string(text))) }
-}
-
-/// The type that SQL means by this text; raises an error if there is none.
-pub fn parse_type(text: &str) -> Type {
-    let (mut oid, mut modifier) = (Oid::INVALID, -1);
-    // SAFETY: reads a C string into two locals.
-    unsafe { versions::parse_type_string(encoding::c_string(text), &mut oid, &mut modifier) };
-    Type::new(oid, modifier)
-}
-
-/// The enum or `citext` of that name, in the schema or else on the search path.
-pub fn harmless_type(schema: Option<&str>, name: &str) -> Option<Type> {
-    // SAFETY: catalog look-ups that tolerate what is missing; that cache's keys are a name and
-    // a schema.
-    unsafe {
-        let in_schema = schema.and_then(catalog::schema).map(|schema| {
-            pg_sys::GetSysCacheOid(
-                SysCacheIdentifier::TYPENAMENSP as c_int,
-                pg_sys::Anum_pg_type_oid as i16,
-                Value::name(name).datum,
-                schema.into(),
-                pg_sys::Datum::null(),
-                pg_sys::Datum::null(),
-            )
-        });
-        let oid = in_schema
-            .filter(|oid| *oid != Oid::INVALID)
-            .unwrap_or_else(|| pg_sys::TypenameGetTypid(encoding::c_string(name)));
-        let ty = (oid != Oid::INVALID).then(|| Type::new(oid, -1))?;
-        (ty.oid == oid && (pg_sys::type_is_enum(oid) || ty.class == Class::Citext)).then_some(ty)
-    }
-}
-
-impl Type {
-    /// Whether both have one representation, whatever their declared lengths and scales.
-    pub fn is_like(self, other: Self) -> bool {
-        self.oid == other.oid
-    }
-
-    pub fn has_modifier(self) -> bool {
-        self.modifier >= 0
-    }
-
-    pub fn without_modifier(self) -> Self {
-        Self { modifier: -1, ..self }
     }
 }
 

@@ -6,25 +6,11 @@
 use pgrx::pg_sys;
 use zeroize::Zeroizing;
 
-use super::{Relation, metarow};
+use super::{MergeHint, Relation, metarow};
 
 /// "psi" and the version of the page's format.
 const MAGIC: u32 = u32::from_be_bytes(*b"psi\x01");
 const CAPACITY_BYTES: usize = 4096;
-
-/// When the next merge is due.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-pub struct MergeHint {
-    /// Changes committed since the last merge.
-    pub changes: u64,
-    /// How many are worth a merge.
-    pub threshold: u64,
-    /// The transaction of the earliest merge whose leavings a snapshot may still need.
-    pub oldest_merge: i64,
-    /// What the merges since that one have replaced.
-    pub pinned_bytes: u64,
-}
 
 #[repr(C)]
 struct Contents {

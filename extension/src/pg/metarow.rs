@@ -11,9 +11,8 @@ use pgrx::pg_sys::{self, Oid};
 use zeroize::Zeroizing;
 
 use super::call::enter;
-use super::metapage::MergeHint;
 use super::table::{Table, Where};
-use super::{Call, Lock, Relation, Snapshot, Value, catalog, session};
+use super::{Call, Lock, MergeHint, Relation, Snapshot, Value, catalog, session};
 
 const INDEX: i16 = 1;
 const HINT: i16 = 2;

@@ -1,5 +1,8 @@
 //! Thin wrappers over PostgreSQL's C interface: the only home of `unsafe` in this crate.
 //!
+//! It calls the rest of the crate through traits, apart from the callbacks of `planner` and
+//! `executor`, which serve only `fdw` and name it.
+//!
 //! Three things hold throughout, and the `SAFETY` comments take them as read:
 //!
 //! - Everything runs on the backend's main thread, inside a transaction, below [`call::enter`].
@@ -21,6 +24,7 @@ pub mod hooks;
 pub mod inheritance;
 pub mod lock_table;
 pub mod memory;
+mod merge_hint;
 pub mod metapage;
 pub mod metarow;
 pub mod planner;
@@ -46,6 +50,7 @@ use pgrx::pg_sys;
 pub use pgrx::pg_sys::Oid;
 
 pub use call::Call;
+pub use merge_hint::MergeHint;
 pub use relation::{Lock, Relation};
 pub use snapshot::Snapshot;
 pub use types::{Class, Type};

@@ -115,6 +115,11 @@ impl Relation {
         (!relation.is_null()).then(|| Self(relation))
     }
 
+    /// One that the caller has locked, and that therefore exists.
+    pub fn open_locked(oid: Oid) -> Self {
+        Self::open(oid, Lock::AccessShare).expect("the caller has locked it")
+    }
+
     /// # Safety
     /// Someone else must keep the relation open for as long as the result is used.
     pub(super) unsafe fn borrowed(relation: pg_sys::Relation) -> ManuallyDrop<Self> {

@@ -27,9 +27,9 @@ pub fn refresh_catalogs() {
     unsafe { pg_sys::AcceptInvalidationMessages() }
 }
 
-pub fn is_superuser() -> bool {
+pub fn is_superuser(role: Oid) -> bool {
     // SAFETY: a catalog look-up.
-    unsafe { pg_sys::superuser() }
+    unsafe { pg_sys::superuser_arg(role) }
 }
 
 /// The cluster's system identifier, which its standbys share, and this database.

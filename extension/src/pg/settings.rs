@@ -1,6 +1,6 @@
 //! The settings, all of which are a superuser's.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32};
@@ -8,6 +8,10 @@ use std::time::Duration;
 
 use pgpsi::{Error, ErrorKind, Result};
 use pgrx::pg_sys::{self, GucSource};
+
+unsafe extern "C-unwind" {
+    fn psi_setting_is_given(name: *const c_char) -> bool;
+}
 
 /// Enough to speed a build up well without taking over a shared server.
 const DEFAULT_MOST_THREADS: usize = 4;
@@ -90,7 +94,7 @@ fn define(setting: &'static Setting, default: c_int, range: RangeInclusive<c_int
     HAS_ACCEPTED.store(false, Relaxed);
     // SAFETY: the strings and the variable are static.
     unsafe {
-        let was_given = !pg_sys::GetConfigOption(name.as_ptr(), true, false).is_null();
+        let was_given = pg_sys::ffi::pg_guard_ffi_boundary(|| psi_setting_is_given(name.as_ptr()));
         pg_sys::DefineCustomIntVariable(
             name.as_ptr(),
             description.as_ptr(),

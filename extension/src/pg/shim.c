@@ -8,6 +8,7 @@
 #include "access/tableam.h"
 #include "access/toast_internals.h"
 #include "fmgr.h"
+#include "utils/guc_tables.h"
 
 // Only Rust can export a symbol from the library, so it forwards the real name to this one.
 #define Pg_magic_func psi_module_magic
@@ -30,6 +31,18 @@ void psi_report(int level, const char *state, const char *message, const char *d
     ereport(level, errcode(MAKE_SQLSTATE(state[0], state[1], state[2], state[3], state[4])),
             errmsg_internal("%s", message), detail ? errdetail_internal("%s", detail) : 0,
             hint ? errhint("%s", hint) : 0, errhidestmt(level == LOG_SERVER_ONLY));
+}
+
+// Whether a setting that is yet to be defined has a value. One that was removed from the
+// configuration keeps its placeholder, which GetConfigOption shows as "" from 17 on.
+bool psi_setting_is_given(const char *name) {
+#if PG_VERSION_NUM >= 160000
+    struct config_generic *setting = find_option(name, false, true, ERROR);
+
+    return setting != NULL && setting->source != PGC_S_DEFAULT;
+#else
+    return GetConfigOption(name, true, false) != NULL;
+#endif
 }
 
 // Copies the contents of a varlena that is stored out of line and uncompressed to just after the

@@ -8,7 +8,7 @@ use pgpsi::Result;
 use pgrx::PgTupleDesc;
 use pgrx::pg_sys::{self, Datum, Oid};
 
-use super::{Arena, Lock, Relation, Snapshot, Type, Value};
+use super::{Arena, Lock, Relation, Snapshot, Type, Value, session};
 
 /// A table, and the btree index through which it is searched, if any.
 pub struct Table {
@@ -96,7 +96,7 @@ impl Table {
         }
     }
 
-    /// Inserts a row that logical decoding does not see, into a table that has no index.
+    /// Inserts a row that logical decoding does not see, and that no index lists.
     pub(super) fn insert_undecoded(&self, values: &[Option<Value>]) {
         let (table, options) = (self.relation.0, pg_sys::HEAP_INSERT_NO_LOGICAL as i32);
         // SAFETY: the tuple has the table's shape.
@@ -128,7 +128,7 @@ impl Table {
                 }
             };
             let result = loop {
-                pgrx::check_for_interrupts!();
+                session::check_for_interrupts();
                 let tuple = match self.index {
                     Some(_) => pg_sys::systable_getnext_ordered(
                         scan,
@@ -253,12 +253,13 @@ pub(super) unsafe fn form_tuple(
     shape: pg_sys::TupleDesc,
     values: &[Option<Value>],
 ) -> pg_sys::HeapTuple {
-    const MOST_COLUMNS: usize = 16;
+    const MOST_COLUMNS: usize = 32;
     let (mut datums, mut nulls) = ([Datum::null(); MOST_COLUMNS], [true; MOST_COLUMNS]);
     // SAFETY: there is a datum for each attribute, and each pointer is of its attribute's type.
     unsafe {
         let attributes = PgTupleDesc::from_pg_unchecked(shape);
-        assert!(values.len() == attributes.len() && values.len() <= MOST_COLUMNS);
+        // An update of the extension may add columns under a session that has this library.
+        assert!(values.len() <= attributes.len() && attributes.len() <= MOST_COLUMNS);
         for (position, (attribute, value)) in attributes.iter().zip(values).enumerate() {
             let Some(value) = value else { continue };
             assert!(attribute.attbyval || Type::new(attribute.atttypid, -1).oid == value.ty().oid);

@@ -8,7 +8,7 @@ use std::ptr;
 
 use pgrx::pg_sys::{self, Oid};
 
-use super::{Class, Type, Value, encoding, session};
+use super::{Type, Value, encoding, session};
 
 const BYTEA_OUTPUT_HEX: c_int = 1;
 const XMLOPTION_CONTENT: c_int = 1;
@@ -28,7 +28,7 @@ pub struct Printer {
 impl Printer {
     pub fn new(ty: Type) -> Self {
         let mut output = ptr::null_mut::<pg_sys::FmgrInfo>();
-        if !ty.class.is_text() && !matches!(ty.class, Class::Int2 | Class::Int4 | Class::Int8) {
+        if !ty.class.is_text() && !ty.class.is_integer() {
             let (mut function, mut is_varlena) = (Oid::INVALID, false);
             // SAFETY: catalog look-ups into memory of the right size.
             unsafe {

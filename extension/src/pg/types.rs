@@ -1,9 +1,11 @@
 //! What the catalogs say about a data type.
 
-use pgrx::PgTupleDesc;
-use pgrx::pg_sys::{self, Oid};
+use std::ffi::c_int;
 
-use super::{catalog, encoding};
+use pgrx::PgTupleDesc;
+use pgrx::pg_sys::{self, Oid, SysCacheIdentifier};
+
+use super::{Value, catalog, encoding, versions};
 
 /// A type with any domains over it taken off.
 #[derive(Clone, Copy)]
@@ -36,6 +38,10 @@ pub enum Class {
 }
 
 impl Class {
+    pub fn is_integer(self) -> bool {
+        matches!(self, Self::Int2 | Self::Int4 | Self::Int8)
+    }
+
     pub fn is_text(self) -> bool {
         matches!(self, Self::Text | Self::Char | Self::Citext | Self::CString)
     }
@@ -65,6 +71,51 @@ impl Type {
             _ => Class::Other,
         };
         Self { oid, modifier, class }
+    }
+
+    /// The type that SQL means by this text; raises an error if there is none.
+    pub fn parse(text: &str) -> Self {
+        let (mut oid, mut modifier) = (Oid::INVALID, -1);
+        // SAFETY: reads a C string into two locals.
+        unsafe { versions::parse_type_string(encoding::c_string(text), &mut oid, &mut modifier) };
+        Self::new(oid, modifier)
+    }
+
+    /// The enum or `citext` of that name, in the schema or else on the search path.
+    pub fn harmless(schema: Option<&str>, name: &str) -> Option<Self> {
+        // SAFETY: catalog look-ups that tolerate what is missing; that cache's keys are a name and
+        // a schema.
+        unsafe {
+            let in_schema = schema.and_then(catalog::schema).map(|schema| {
+                pg_sys::GetSysCacheOid(
+                    SysCacheIdentifier::TYPENAMENSP as c_int,
+                    pg_sys::Anum_pg_type_oid as i16,
+                    Value::name(name).datum,
+                    schema.into(),
+                    pg_sys::Datum::null(),
+                    pg_sys::Datum::null(),
+                )
+            });
+            let oid = in_schema
+                .filter(|oid| *oid != Oid::INVALID)
+                .unwrap_or_else(|| pg_sys::TypenameGetTypid(encoding::c_string(name)));
+            let ty = (oid != Oid::INVALID).then(|| Self::new(oid, -1))?;
+            (ty.oid == oid && (pg_sys::type_is_enum(oid) || ty.class == Class::Citext))
+                .then_some(ty)
+        }
+    }
+
+    /// Whether both have one representation, whatever their declared lengths and scales.
+    pub fn is_like(self, other: Self) -> bool {
+        self.oid == other.oid
+    }
+
+    pub fn has_modifier(self) -> bool {
+        self.modifier >= 0
+    }
+
+    pub fn without_modifier(self) -> Self {
+        Self { modifier: -1, ..self }
     }
 
     pub fn class(self) -> Class {

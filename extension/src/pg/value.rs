@@ -216,20 +216,19 @@ impl Value {
         // SAFETY: the datum is a tuple, whose header names its descriptor; `PgTupleDesc`
         // releases that.
         unsafe {
-            let header = pg_sys::pg_detoast_datum(self.datum.cast_mut_ptr());
-            let mut tuple = pg_sys::HeapTupleData {
-                t_len: pgrx::varsize(header) as u32,
-                t_data: header.cast(),
-                ..Default::default()
-            };
-            let datum_fields = (*tuple.t_data).t_choice.t_datum;
-            let shape = pg_sys::lookup_rowtype_tupdesc(
-                datum_fields.datum_typeid,
-                datum_fields.datum_typmod,
-            );
+            let header: pg_sys::HeapTupleHeader =
+                pg_sys::pg_detoast_datum(self.datum.cast_mut_ptr()).cast();
+            let names = (*header).t_choice.t_datum;
+            let shape = pg_sys::lookup_rowtype_tupdesc(names.datum_typeid, names.datum_typmod);
             let attributes = PgTupleDesc::from_pg(shape);
             let live = attributes.iter().filter(|field| !field.attisdropped);
-            live.map(|field| super::table::attribute(&mut tuple, shape, field.attnum)).collect()
+            // The server's own reader refuses a row from before a change to its type.
+            live.map(|field| {
+                let mut is_null = false;
+                let datum = pg_sys::GetAttributeByNum(header, field.attnum, &mut is_null);
+                (!is_null).then(|| Self::new(datum, Type::new(field.atttypid, field.atttypmod)))
+            })
+            .collect()
         }
     }
 }

@@ -7,6 +7,8 @@ use std::ptr;
 
 use pgrx::pg_sys::{self, Bitmapset, Node, Oid, PlannerInfo, RelOptInfo};
 
+pub const FOLDS_SELF_JOINS: bool = cfg!(feature = "pg18");
+
 pub type Mutator = unsafe extern "C-unwind" fn(*mut Node, *mut c_void) -> *mut Node;
 
 /// Raises an error if there is no such type.

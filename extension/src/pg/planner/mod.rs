@@ -81,60 +81,34 @@ impl Planner {
         }
     }
 
-    /// Reads the query as written: the planner's own list drops a join whose subquery is unique.
+    /// Reads the query's own tree: the planner's list drops a join whose subquery is unique.
     pub fn existences(self) -> Vec<Existence> {
-        let (mut found, mut folded) = (Vec::new(), Vec::new());
-        self.walk_joins(self.query().jointree.cast(), &mut found, &mut folded);
-        // SAFETY: the range table is a list of entries.
-        let tables: Vec<_> = unsafe {
-            let entries = pointers::<pg_sys::RangeTblEntry>(self.query().rtable);
-            entries.into_iter().map(|entry| (*entry).relid).collect()
-        };
-        let table = |place: &i32| tables[*place as usize - 1];
-        for Existence { inside, outside, .. } in &mut found {
-            let is_twin = |place: &&i32| inside.iter().map(table).any(|own| own == table(place));
-            outside.extend(folded.iter().filter(is_twin));
-        }
+        let mut found = Vec::new();
+        self.walk_joins(self.query().jointree.cast(), &mut found);
         found
     }
 
     /// Returns the relations at and below the node, less those that the planner found needless.
-    ///
-    /// From 18 on, a table that is joined to itself on a unique key is scanned once. `folded` gets
-    /// the places so dropped, apart from those that the subquery of a test has dropped.
-    fn walk_joins(
-        self,
-        node: *mut pg_sys::Node,
-        found: &mut Vec<Existence>,
-        folded: &mut Vec<i32>,
-    ) -> Relids {
+    fn walk_joins(self, node: *mut pg_sys::Node, found: &mut Vec<Existence>) -> Relids {
         // SAFETY: each node is cast to the type that its tag names.
         unsafe {
             let kept = |place| &members(versions::query_relids(self.info())) & &[place].into();
             match (*node).type_ {
-                NodeTag::T_RangeTblRef => {
-                    let place = (*node.cast::<pg_sys::RangeTblRef>()).rtindex;
-                    folded.extend(kept(place).is_empty().then_some(place));
-                    kept(place)
-                }
+                NodeTag::T_RangeTblRef => kept((*node.cast::<pg_sys::RangeTblRef>()).rtindex),
                 NodeTag::T_FromExpr => pointers((*node.cast::<pg_sys::FromExpr>()).fromlist)
                     .into_iter()
-                    .flat_map(|item| self.walk_joins(item, found, folded))
+                    .flat_map(|item| self.walk_joins(item, found))
                     .collect(),
                 NodeTag::T_JoinExpr => {
                     let join = &*node.cast::<pg_sys::JoinExpr>();
-                    let before = folded.len();
-                    let inside = self.walk_joins(join.rarg, found, folded);
-                    // Nor does a left join count that was dropped as needless.
-                    if join.jointype != JoinType::JOIN_INNER && inside.is_empty()
-                        || join.jointype == JoinType::JOIN_SEMI
-                    {
-                        folded.truncate(before);
-                    }
-                    let all = &self.walk_joins(join.larg, found, folded) | &inside;
+                    let inside = self.walk_joins(join.rarg, found);
+                    let all = &self.walk_joins(join.larg, found) | &inside;
                     let is_negated = join.jointype == JoinType::JOIN_ANTI;
-                    if is_negated || join.jointype == JoinType::JOIN_SEMI {
-                        let outside = &self.relids_in(Expr(join.quals)) - &inside;
+                    // From 16.16, 17.12 and 18.7 on, the test of a unique subquery is marked as
+                    // an inner join here. Unlike a written one, it has no place of its own.
+                    if is_negated || join.jointype == JoinType::JOIN_SEMI || join.rtindex == 0 {
+                        let mentioned = &self.relids_in(Expr(join.quals)) - &inside;
+                        let outside = &mentioned | &self.folded_into(&inside);
                         found.push(Existence { is_negated, inside, outside });
                     }
                     &all | &kept(join.rtindex)
@@ -142,6 +116,37 @@ impl Planner {
                 _ => Relids::new(),
             }
         }
+    }
+
+    /// From 18 on, a table that is joined to itself on a unique key is scanned once, even if one
+    /// side is the unique subquery of a test. This gives the places that may have gone that way.
+    /// The planner keeps no record of where one went, so all that went of the same table count.
+    fn folded_into(self, inside: &Relids) -> Relids {
+        // SAFETY: the lists hold what their names say, and the sets are the planner's.
+        let (entries, is_still_tested) = unsafe {
+            let tests = pointers::<pg_sys::SpecialJoinInfo>(self.info().join_info_list);
+            let entries = pointers::<pg_sys::RangeTblEntry>(self.query().rtable);
+            (
+                entries.into_iter().map(|entry| &*entry).collect::<Vec<_>>(),
+                tests.into_iter().any(|test| members((*test).syn_righthand) == *inside),
+            )
+        };
+        if !versions::FOLDS_SELF_JOINS || is_still_tested {
+            return Relids::new();
+        }
+        let entry = |place: i32| entries[place as usize - 1];
+        let is_twin = |place: i32| {
+            entry(place).inFromCl
+                && entry(place).relkind as u8 == pg_sys::RELKIND_RELATION
+                && inside.iter().any(|own| entry(*own).relid == entry(place).relid)
+        };
+        // A join's entry follows that of its right side. A needless left join goes too.
+        let is_left_joined = |place: i32| {
+            entries.get(place as usize).is_some_and(|next| next.jointype == JoinType::JOIN_LEFT)
+        };
+        let planned: Relids = self.tables().into_iter().map(Rel::place).collect();
+        let gone = (1..=entries.len() as i32).filter(|place| !planned.contains(place));
+        gone.filter(|place| is_twin(*place) && !is_left_joined(*place)).collect()
     }
 
     /// The aggregate calls of this level.
