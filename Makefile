@@ -18,7 +18,8 @@ CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 PORTABLE ?= $(shell grep -qsw avx2 /proc/cpuinfo || echo 1)
 
-PG_MAJOR := $(shell $(PG_CONFIG) --version 2>/dev/null | sed -E 's/[^0-9]*([0-9]+).*/\1/')
+# Without a PostgreSQL, the build installs 15.
+PG_MAJOR := $(or $(shell $(PG_CONFIG) --version 2>/dev/null | sed -E 's/[^0-9]*([0-9]+).*/\1/'),15)
 ifneq ($(filter-out 15 16 17 18,$(PG_MAJOR)),)
 $(error $(PG_CONFIG) is of PostgreSQL $(PG_MAJOR); set PG_CONFIG to that of 15, 16, 17 or 18)
 endif
@@ -73,7 +74,7 @@ all: $(MENDED_HEADERS)
 	@scripts/install-tools.sh build
 	@rm -f $(CARGO_TARGET_DIR)/built-for-*
 	$(CARGO) build $(CARGO_FLAGS)
-	@touch $(BUILT)
+	@echo '$(PORTABLE)' > $(BUILT)
 
 %/xlocale.h: $(HEADERS)/pg_config.h
 	rm -rf '$*' && mkdir -p '$*' && cp -RLT '$(HEADERS)' '$*'
@@ -83,7 +84,10 @@ all: $(MENDED_HEADERS)
 $(BUILT): $(SOURCES)
 	$(MAKE) all
 
-install: $(if $(filter command environment,$(origin PORTABLE)),all,$(BUILT))
+# And what was built for other processors than PORTABLE says, if it is given.
+REBUILD = $(and $(filter-out file,$(origin PORTABLE)),$(filter-out x$(file <$(BUILT)),x$(PORTABLE)))
+
+install: $(if $(REBUILD),all,$(BUILT))
 	$(MAKE) --no-print-directory install-extension install-command
 
 install-command:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import resource
 import subprocess
 import time
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from .context import Bench
 from .data import FULL_KEYS_LOG2, email, require_answer
+from .product import peak_bytes
 from .report import megabytes, seconds
 
 FULL_ROWS = 10_000_000
@@ -39,12 +39,6 @@ def write_file(path: Path, numbers: range) -> None:
     with path.open("w") as file:
         file.write("name,email,seen\n")
         file.writelines(f"Lead {number},{email(number)},2025-04-03\n" for number in numbers)
-
-
-def peak_bytes(pid: int) -> int:
-    """Unlike `ru_maxrss`, this leaves out what the process had before its `exec`."""
-    found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
-    return int(found[1]) * 1024 if found else 0
 
 
 def processor_seconds() -> float:

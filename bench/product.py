@@ -176,9 +176,19 @@ class Product:
 
 
 def private_bytes(pid: int) -> int:
-    """Resident memory that is neither shared nor a file's; 0 once the process is gone."""
+    """Resident memory that is neither shared nor a file's."""
+    return status_bytes(pid, "RssAnon")
+
+
+def peak_bytes(pid: int) -> int:
+    """Unlike `ru_maxrss`, this leaves out what the process had before its `exec`."""
+    return status_bytes(pid, "VmHWM")
+
+
+def status_bytes(pid: int, field: str) -> int:
+    """0 once the process is gone."""
     try:
-        found = re.search(r"RssAnon:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
+        found = re.search(rf"{field}:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
     except OSError:
         return 0
     return int(found[1]) * 1024 if found else 0

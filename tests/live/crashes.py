@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psycopg
 
-from harness import wait_until
+from harness import wait_until, control
 
 
 def status(pid: int) -> tuple[str, int]:
@@ -53,7 +53,7 @@ class Cluster:
         before = self.recoveries()
         if chance.random() < 0.5:
             self.kill_all()
-            subprocess.run([os.environ["PSI_CTL"], "start"], check=True)
+            control("start")
         else:
             with psycopg.connect(autocommit=True) as connection:
                 listed = """SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()

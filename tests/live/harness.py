@@ -39,6 +39,11 @@ def lines(keys: Iterable[object]) -> str:
     return "".join(f"{key}\n" for key in keys)
 
 
+def control(*arguments: str) -> None:
+    """Runs `pg_ctl` on the cluster."""
+    subprocess.run([os.environ["PSI_CTL"], *arguments], check=True)
+
+
 def wait_until(condition: Callable[[], object], what: str) -> None:
     """The deadline is only there to end a failing test."""
     deadline = time.monotonic() + 60

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import psycopg
 import pytest
 
-from harness import Database, wait_until
+from harness import Database, wait_until, control
 
 THRESHOLD = 1024
 WORKERS = "FROM pg_stat_activity WHERE backend_type = 'psi merge' AND datname = current_database()"
@@ -53,12 +53,12 @@ only_plain = pytest.mark.parametrize("table", ["plain"], indirect=True)
 @contextmanager
 def worker_slots(count: int) -> Iterator[None]:
     options = f"-c max_worker_processes={count} -c max_logical_replication_workers=0"
-    subprocess.run([os.environ["PSI_CTL"], "restart", "--options", options], check=True)
+    control("restart", "--options", options)
     try:
         yield
     finally:
-        subprocess.run([os.environ["PSI_CTL"], "stop"], check=True)
-        subprocess.run([os.environ["PSI_CTL"], "start"], check=True)
+        control("stop")
+        control("start")
 
 
 def meet_in_mid_merge(db: Database, start: str, act: Callable[[], object], waits: str) -> None:

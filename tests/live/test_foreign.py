@@ -14,7 +14,7 @@ from typing import Any
 import psycopg
 import pytest
 
-from harness import Database, Rows, wait_until
+from harness import Database, Rows, wait_until, control
 from shapes import KEYS, Shapes
 
 Connection = psycopg.Connection[tuple[Any, ...]]
@@ -170,17 +170,16 @@ def test_plain_explain_opens_no_query(db: Database, partner: Connection) -> None
 def test_owner_killed_in_mid_query_is_an_error(db: Database, partner: Connection) -> None:
     slow = """SELECT psi.count('members', ARRAY(SELECT generate_series(1, 50000)::text),
               server => 'acme', protocol => 'pepsi')"""
-    restart = [os.environ["PSI_CTL"], "restart", "--mode", "immediate"]
     with ThreadPoolExecutor(1) as pool:
         query = pool.submit(rows, partner, slow)
         running = f"{SESSIONS} AND query LIKE '%%psi.exchange%%'"
         wait_until(lambda: db.sql(running, db.name, user="postgres"), "the query runs")
-        subprocess.run(restart, check=True)
+        control("restart", "--mode", "immediate")
         with pytest.raises(psycopg.errors.ConnectionFailure, match='server "acme"'):
             query.result()
     assert rows(partner, JOIN) == [("a", 1)]
     # A connection that died while it was idle costs no error at all.
-    subprocess.run(restart, check=True)
+    control("restart", "--mode", "immediate")
     assert rows(partner, JOIN) == [("a", 1)]
 
 
@@ -242,7 +241,7 @@ def test_ordinary_role_connects_with_its_password(db: Database, partner: Connect
     db.sql("CREATE ROLE guarded LOGIN PASSWORD 'right' IN ROLE partner", user="postgres")
     rules = Path(db.value("SHOW hba_file", user="postgres"))
     rules.write_text(f"local all guarded scram-sha-256\n{rules.read_text()}")
-    subprocess.run([os.environ["PSI_CTL"], "restart"], check=True)
+    control("restart")
     partner.execute("""
         CREATE ROLE analyst; GRANT USAGE ON SCHEMA far TO analyst;
         GRANT SELECT ON l, far.members TO analyst; GRANT USAGE ON FOREIGN SERVER acme TO analyst;

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Database, lines, wait_until
+from harness import Database, lines, wait_until, control
 
 ACTIVE_PARTNER = "FROM pg_stat_activity WHERE usename = 'partner' AND query LIKE '%psi.exchange%'"
 
@@ -17,7 +17,7 @@ def test_restart_needs_no_rebuild(db: Database) -> None:
     query = "intersect members --protocol filter --stats"
     download = db.pgpsi(query, "k1\n").stats["bytes_received"]
     db.insert([["before"]])
-    subprocess.run([os.environ["PSI_CTL"], "restart", "--mode", "immediate"], check=True)
+    control("restart", "--mode", "immediate")
     db.insert([["after"]])
     outcome = db.pgpsi(query, "k1\nbefore\nafter\nnever\n")
     assert outcome.answer == "k1\nbefore\nafter\n"

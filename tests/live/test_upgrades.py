@@ -9,11 +9,7 @@ from pathlib import Path
 import pytest
 
 import partitioned
-from harness import Database
-
-
-def control(*arguments: str) -> None:
-    subprocess.run([os.environ["PSI_CTL"], *arguments], check=True)
+from harness import Database, control
 
 
 def test_pg_upgrade_keeps_storage_grants_and_the_trigger(
