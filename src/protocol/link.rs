@@ -4,6 +4,8 @@
 //! a CRC-32. A reply repeats the id and the number, so neither side takes a message
 //! that is damaged, out of order or from another query.
 
+use std::collections::VecDeque;
+
 use super::query::Outcome;
 use super::table::Finish;
 use crate::codec::{Reader, Writer};
@@ -81,12 +83,14 @@ pub(super) struct Link<'a> {
     channel: &'a mut dyn Channel,
     sent: Sequence,
     received: Sequence,
+    /// The numbers of the outstanding messages whose replies are empty.
+    told: VecDeque<u32>,
 }
 
 impl<'a> Link<'a> {
     pub fn new(channel: &'a mut dyn Channel, id: [u8; 8]) -> Self {
         let start = Sequence { id, next: 0 };
-        Self { channel, sent: start, received: start }
+        Self { channel, sent: start, received: start, told: VecDeque::new() }
     }
 
     pub fn send(&mut self, body: &[u8]) -> Result<()> {
@@ -97,8 +101,26 @@ impl<'a> Link<'a> {
         self.channel.send(&message)
     }
 
+    /// Sends a message whose reply is empty. [`Self::receive`] passes over that.
+    pub fn tell(&mut self, body: &[u8]) -> Result<()> {
+        self.told.push_back(self.sent.next);
+        self.send(body)
+    }
+
     /// Gives the next reply to `read`, which must use all of it.
     pub fn receive<T>(&mut self, read: impl FnOnce(&mut Reader) -> Result<T>) -> Result<T> {
+        while self.told.front() == Some(&self.received.next) {
+            self.pass()?;
+        }
+        self.next_reply(read)
+    }
+
+    fn pass(&mut self) -> Result<()> {
+        self.told.pop_front();
+        self.next_reply(|_| Ok(()))
+    }
+
+    fn next_reply<T>(&mut self, read: impl FnOnce(&mut Reader) -> Result<T>) -> Result<T> {
         let reply = self.channel.receive()?;
         let mut reader = self.received.open(&reply)?;
         let value = read(&mut reader)?;
@@ -126,12 +148,9 @@ impl<'a> Link<'a> {
         Ok(())
     }
 
-    /// Takes the replies to all outstanding messages, which must be empty.
+    /// Waits until the server has taken all that it was told.
     pub fn drain(&mut self) -> Result<()> {
-        while self.received.next != self.sent.next {
-            self.receive(|_| Ok(()))?;
-        }
-        Ok(())
+        (0..self.told.len()).try_for_each(|_| self.pass())
     }
 
     pub fn exchange<T>(

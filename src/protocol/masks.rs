@@ -6,7 +6,7 @@
 
 use super::link::unexpected;
 use super::table::Client;
-use crate::codec::Writer;
+use crate::codec::{Reader, Writer};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::store::payload;
@@ -27,6 +27,14 @@ pub(super) fn mask_bytes(false_match_bits: u8, server_masks: u64, client_keys: u
 /// A mask of `length` bytes: the high ones of a word.
 pub(super) fn shortened(word: u128, length: usize) -> u128 {
     word & (u128::MAX << (128 - 8 * length))
+}
+
+#[inline]
+fn read_mask(reader: &mut Reader, length: usize) -> Result<u128> {
+    // A whole word is far faster to read than a part of one.
+    let (word, own) = (reader.peek().first_chunk(), reader.take(length)?);
+    let padded = || std::array::from_fn(|at| own.get(at).copied().unwrap_or(0));
+    Ok(shortened(u128::from_be_bytes(word.copied().unwrap_or_else(padded)), length))
 }
 
 /// The server's masks, sorted in bounded memory.
@@ -99,9 +107,7 @@ pub(super) fn compare(
     let (mut next, mut previous) = (0, 0);
     client.link.fetch_all(&[], replies, WINDOW, client.host, |_, reply| {
         while !reply.is_empty() && count > 0 {
-            let mut mask = [0; 16];
-            mask[..length].copy_from_slice(reply.take(length)?);
-            let mask = u128::from_be_bytes(mask);
+            let mask = read_mask(reply, length)?;
             reply.require(mask >= previous, "the masks are out of order")?;
             let rest = reply.peek();
             request.payloads().try_for_each(|_| payload::read(reply).map(drop))?;

@@ -7,7 +7,7 @@
 //! For a shuffled count one `r` blinds every key, and the server returns the points in a
 //! random order, so the client gets its set of tags but not which key has which.
 
-use super::link::unexpected;
+use super::link::{Link, unexpected};
 use super::query::QueryKind;
 use super::request::Request;
 use super::table::{Client, Cost};
@@ -41,38 +41,48 @@ pub(super) fn cost(curve: Curve, keys: u64) -> Cost {
 
 /// The tags of the client's keys: in their order, unless the query is a shuffled count.
 pub(super) fn fetch(client: &mut Client) -> Result<Vec<Tag>> {
+    fetch_beside(client, |_| Ok(()))
+}
+
+/// [`fetch`], with a call of `meanwhile` once it has no more to send, if there are keys. What
+/// that tells the server is work for it while the client takes its blinds off.
+pub(super) fn fetch_beside(
+    client: &mut Client,
+    meanwhile: fn(&mut Link) -> Result<()>,
+) -> Result<Vec<Tag>> {
     let (curve, keys) = (client.description.layout.curve, client.keys);
-    let mut generator = Generator::fresh();
-    let mut tags = Vec::with_capacity(keys.len());
-    if shuffled(client.request) {
-        let mut blind = [curve.random_scalar(&mut generator)];
-        for window in keys.chunks(WINDOW_CHUNKS * CHUNK_KEYS) {
+    let (mut generator, is_shuffled) = (Generator::fresh(), shuffled(client.request));
+    let (mut tags, mut blinds) = (Vec::with_capacity(keys.len()), Vec::new());
+    let windows = keys.chunks(WINDOW_CHUNKS * CHUNK_KEYS);
+    if is_shuffled {
+        blinds.push(curve.random_scalar(&mut generator));
+        for window in windows.clone() {
+            send(client, window, blinds.iter().cycle(), Link::tell)?;
             client.link.drain()?;
-            send(client, window, blind.iter().cycle())?;
         }
-        // The reply to the last message is empty like the rest; each further one fetches points.
-        client.link.drain()?;
-        curve.invert(&mut blind);
-        for window in keys.chunks(WINDOW_CHUNKS * CHUNK_KEYS) {
+        curve.invert(&mut blinds);
+    }
+    for window in windows {
+        if is_shuffled {
             window.chunks(CHUNK_KEYS).try_for_each(|_| client.link.send(&[]))?;
-            receive(client, window.len(), blind.iter().cycle(), &mut tags)?;
-        }
-    } else {
-        for window in keys.chunks(WINDOW_CHUNKS * CHUNK_KEYS) {
-            let mut blinds: Vec<_> =
-                window.iter().map(|_| curve.random_scalar(&mut generator)).collect();
-            send(client, window, blinds.iter())?;
+        } else {
+            blinds = window.iter().map(|_| curve.random_scalar(&mut generator)).collect();
+            send(client, window, blinds.iter(), Link::send)?;
             curve.invert(&mut blinds);
-            receive(client, window.len(), blinds.iter(), &mut tags)?;
         }
+        if tags.len() + window.len() == keys.len() {
+            meanwhile(&mut client.link)?;
+        }
+        receive(client, window.len(), blinds.iter().cycle(), &mut tags)?;
     }
     Ok(tags)
 }
 
-fn send<'a>(
-    client: &mut Client,
+fn send<'a, 'c>(
+    client: &mut Client<'c>,
     keys: &[Digest],
     mut blinds: impl Iterator<Item = &'a Scalar>,
+    post: fn(&mut Link<'c>, &[u8]) -> Result<()>,
 ) -> Result<()> {
     let curve = client.description.layout.curve;
     for chunk in keys.chunks(CHUNK_KEYS) {
@@ -80,7 +90,7 @@ fn send<'a>(
         let points = parallel_chunks(client.host, &pairs, TAGS_PER_JOB, |pairs| {
             curve.hash_and_multiply_all(pairs)
         })?;
-        client.link.send(points.as_flattened())?;
+        post(&mut client.link, points.as_flattened())?;
     }
     Ok(())
 }

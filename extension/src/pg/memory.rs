@@ -1,5 +1,5 @@
-//! Giving freed memory back to the system. The C library's allocator would keep hundreds of
-//! megabytes after one large query, for as long as the session lasts.
+//! When freed memory goes back to the system. The C library's allocator would give it back in
+//! the middle of a query, and yet keep hundreds of megabytes after one for the whole session.
 
 use std::cell::Cell;
 
@@ -14,7 +14,11 @@ thread_local! {
 
 /// Notes that this transaction runs a build, a merge or a query.
 pub fn note_work() {
-    HAS_WORKED.set(true);
+    if !HAS_WORKED.replace(true) {
+        // glibc trims its heap at twice the largest block that it has unmapped. Without this
+        // one, which is never touched, a query would fault the same memory in again and again.
+        drop(std::hint::black_box(Vec::<u8>::with_capacity(16 << 20)));
+    }
 }
 
 /// Call it when a transaction has ended. One that failed or was cancelled leaves nothing.

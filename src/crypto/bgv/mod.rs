@@ -6,11 +6,13 @@
 //! grows by a polynomial for each digit, and no evaluation keys travel.
 
 mod kernel;
+mod opener;
 mod reply;
 mod scheme;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use kernel::{Coefficients, Evaluator};
-pub(crate) use reply::{Veil, read_reply};
+pub(crate) use opener::Opener;
+pub(crate) use reply::Veil;
 pub(crate) use scheme::{MODULUS, MOST_DEGREE, SLOTS, Scheme};

@@ -5,11 +5,10 @@
 //! the rounding error comes out as a multiple of `t`, like any other noise.
 
 use super::kernel::{Evaluator, Residues, Value};
-use super::scheme::{MODULUS, SLOTS, Scheme};
+use super::scheme::{MODULUS, SLOTS};
 use crate::codec::{Reader, Writer};
 use crate::crypto::random::Generator;
-use crate::crypto::ring::{inverse, power};
-use crate::crypto::seal::{Ciphertext, Context};
+use crate::crypto::ring::inverse;
 use crate::error::Result;
 
 /// The client's public key, with which a reply is made to tell nothing but its plaintext.
@@ -68,7 +67,7 @@ impl Evaluator {
         (polynomials, mask)
     }
 
-    /// As [`Context::import`] takes them.
+    /// One polynomial after another, each by prime.
     pub(super) fn coefficients(&self, mut value: Value) -> Vec<u64> {
         let size = self.scheme.reply_bits().len();
         let mut polynomials = Vec::with_capacity(size * self.primes.len() * SLOTS);
@@ -113,38 +112,4 @@ fn error(generator: &mut Generator) -> i64 {
     let (bits, pairs) = (generator.u64(), (1 << 21) - 1);
     (i64::from((bits & pairs).count_ones()) - i64::from((bits >> 21 & pairs).count_ones()))
         * i64::from(MODULUS)
-}
-
-/// Undoes the rounding, for SEAL to decrypt. Any bytes of the right length make a ciphertext.
-pub(crate) fn read_reply(
-    reply: &mut Reader,
-    scheme: &Scheme,
-    context: &Context,
-) -> Result<Ciphertext> {
-    let primes = &context.ring().primes[..scheme.primes];
-    let modulus_low = primes.iter().fold(1u64, |product, prime| product.wrapping_mul(*prime));
-    let mut polynomials = Vec::with_capacity(scheme.reply_bits().len() * primes.len() * SLOTS);
-    for bits in scheme.reply_bits() {
-        // round(q·v / 2^bits) = (q·v - r) / 2^bits for the centred remainder r, and q is 0
-        // modulo each prime. Here r comes with half its range added, to keep it positive.
-        let half = 1 << (bits - 1);
-        let remainder =
-            |kept: u64| kept.wrapping_mul(modulus_low).wrapping_add(half) & (2 * half - 1);
-        let remainders: Vec<u64> = reply.packed(SLOTS, *bits)?.map(remainder).collect();
-        for prime in primes {
-            let factor = prime
-                - u64::from(MODULUS) * inverse(power(2, (*bits).into(), *prime), *prime) % prime;
-            let (quotient, offset) =
-                ((u128::from(factor) << 64) / u128::from(*prime), prime - half % prime);
-            polynomials.extend(remainders.iter().map(|remainder| {
-                // Shoup's multiplication by a constant.
-                let value = remainder + offset;
-                let estimate = ((u128::from(value) * quotient) >> 64) as u64;
-                let product =
-                    value.wrapping_mul(factor).wrapping_sub(estimate.wrapping_mul(*prime));
-                product.min(product.wrapping_sub(*prime))
-            }));
-        }
-    }
-    context.import(scheme.primes, &polynomials)
 }

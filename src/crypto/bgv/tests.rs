@@ -80,11 +80,11 @@ impl Batch {
     /// The slots of a rounded reply, which must leave a bit more to spare than the client asks.
     fn receive(&mut self, reply: &[u8]) -> Vec<u32> {
         assert_eq!(reply.len(), self.scheme.reply_bytes());
-        let ciphertext =
-            read_reply(&mut Reader::message(reply), &self.scheme, self.secret.context()).unwrap();
-        let (plain, spare_bits) = self.secret.decrypt_unchecked(&ciphertext).unwrap();
+        let mut opener = Opener::new(&self.scheme, &self.secret).unwrap();
+        let ciphertext = opener.read(&mut Reader::message(reply)).unwrap();
+        let (_, spare_bits) = opener.secret.decrypt_unchecked(&ciphertext).unwrap();
         assert!(spare_bits >= 2, "{:?} has {spare_bits} bits to spare", self.scheme);
-        self.evaluator.slots.decode(plain)
+        opener.open(&ciphertext).unwrap()
     }
 }
 
@@ -125,6 +125,18 @@ fn polynomials_of_any_lower_degree_are_evaluated() {
             "{count}"
         );
     }
+}
+
+#[test]
+fn a_reply_whose_noise_has_overflowed_is_refused() {
+    let batch = Batch::new(Scheme::with_digits(26, 3, None).unwrap());
+    let mut opener = Opener::new(&batch.scheme, &batch.secret).unwrap();
+    let mut reply = batch.evaluator.reply(batch.evaluate(27));
+    // The lowest bits of the last polynomial, which the key's cube magnifies.
+    let last = reply.len() - 46 * SLOTS / 8;
+    reply[last + 1] ^= 0x80;
+    let ciphertext = opener.read(&mut Reader::message(&reply)).unwrap();
+    assert!(opener.open(&ciphertext).unwrap_err().message().contains("does not decrypt"));
 }
 
 #[test]

@@ -14,6 +14,7 @@
 #include <seal/seal.h>
 #include <seal/util/ntt.h>
 #include <seal/util/polyarithsmallmod.h>
+#include <seal/util/rlwe.h>
 
 using seal::Ciphertext;
 using std::size_t;
@@ -44,13 +45,12 @@ struct Context {
 
 struct Secret {
     seal::KeyGenerator generator;
-    seal::Encryptor encryptor;
     seal::Decryptor decryptor;
     std::optional<seal::RelinKeys> relin;
 
-    explicit Secret(const Context &context)
-        : generator(context.seal), encryptor(context.seal, generator.secret_key()),
-          decryptor(context.seal, generator.secret_key()) {}
+    template <typename... Key>
+    explicit Secret(const Context &context, const Key &...key)
+        : generator(context.seal, key...), decryptor(context.seal, generator.secret_key()) {}
 };
 
 struct PublicKeys {
@@ -122,22 +122,25 @@ seal::Plaintext plaintext(const Context &context, const uint32_t *coefficients, 
     return plain;
 }
 
-// Writes the first half that has the same phase beside `mask` as (c0, c1): c0 + (c1 - mask) * s.
-void remask(const Context &context, const Secret &secret, Ciphertext ciphertext,
-            const uint64_t *mask, uint64_t *body) {
+// For what would show the secret key. SEAL clears such a pool when its last user goes.
+seal::MemoryPoolHandle wiped_pool() { return seal::MemoryPoolHandle::New(true); }
+
+// body -= mask * s, modulo the first `primes` primes.
+void subtract_masked(const Context &context, const Secret &secret, size_t primes,
+                     const uint64_t *mask, uint64_t *body) {
     using namespace seal::util;
-    const size_t n = context.degree(), primes = ciphertext.coeff_modulus_size();
+    const size_t n = context.degree();
     const auto &level = context.level(primes);
-    set_form(context, ciphertext, false);
+    seal::DynArray<uint64_t> scratch(n, wiped_pool());
+    uint64_t *product = scratch.begin();
     for (size_t i = 0; i < primes; i++) {
         const auto &modulus = level.parms().coeff_modulus()[i];
-        uint64_t *out = body + i * n;
-        sub_poly_coeffmod(ciphertext.data(1) + i * n, mask + i * n, n, modulus, out);
-        ntt_negacyclic_harvey(out, level.small_ntt_tables()[i]);
-        dyadic_product_coeffmod(out, secret.generator.secret_key().data().data() + i * n, n,
-                                modulus, out);
-        inverse_ntt_negacyclic_harvey(out, level.small_ntt_tables()[i]);
-        add_poly_coeffmod(out, ciphertext.data(0) + i * n, n, modulus, out);
+        std::copy_n(mask + i * n, n, product);
+        ntt_negacyclic_harvey(product, level.small_ntt_tables()[i]);
+        dyadic_product_coeffmod(product, secret.generator.secret_key().data().data() + i * n, n,
+                                modulus, product);
+        inverse_ntt_negacyclic_harvey(product, level.small_ntt_tables()[i]);
+        sub_poly_coeffmod(body + i * n, product, n, modulus, body + i * n);
     }
 }
 
@@ -168,16 +171,50 @@ Status pgpsi_seal_secret_new(const Context *context, Secret **out) noexcept {
     return guarded([&] { *out = new Secret(*context); });
 }
 
-Status pgpsi_seal_encrypt_zero(const Context *context, const Secret *secret, size_t primes,
-                               const uint64_t *mask, uint64_t *body) noexcept {
+// The same small polynomial as `secret`, modulo the primes of another context of that degree.
+Status pgpsi_seal_secret_move(const Context *from, const Secret *secret, const Context *to,
+                              Secret **out) noexcept {
     return guarded([&] {
-        Ciphertext zero(context->pool);
-        secret->encryptor.encrypt_zero_symmetric(context->level(primes).parms_id(), zero,
-                                                 context->pool);
-        remask(*context, *secret, std::move(zero), mask, body);
+        using namespace seal::util;
+        const size_t n = from->degree();
+        if (to->degree() != n)
+            throw std::invalid_argument("another degree");
+        const auto &source = *from->seal.key_context_data(), &target = *to->seal.key_context_data();
+        seal::DynArray<uint64_t> ternary(n, wiped_pool());
+        std::copy_n(secret->generator.secret_key().data().data(), n, ternary.begin());
+        inverse_ntt_negacyclic_harvey(ternary.begin(), source.small_ntt_tables()[0]);
+        const auto &primes = target.parms().coeff_modulus();
+        seal::SecretKey key;
+        key.data().resize(n * primes.size());
+        for (size_t i = 0; i < primes.size(); i++) {
+            // -1 is one below its prime.
+            const uint64_t gap = primes[i].value() - source.parms().coeff_modulus()[0].value();
+            uint64_t *residues = key.data().data() + i * n;
+            for (size_t j = 0; j < n; j++)
+                residues[j] = ternary[j] + (gap & -uint64_t{ternary[j] > 1});
+            ntt_negacyclic_harvey(residues, target.small_ntt_tables()[i]);
+        }
+        key.parms_id() = target.parms_id();
+        *out = new Secret(*to, key);
     });
 }
 
+// t * e - mask * s, with SEAL's error e. Its Encryptor cannot be given the mask.
+Status pgpsi_seal_encrypt_zero(const Context *context, const Secret *secret, size_t primes,
+                               const uint64_t *mask, uint64_t *body) noexcept {
+    return guarded([&] {
+        const size_t n = context->degree();
+        const auto &parameters = context->level(primes).parms();
+        seal::util::sample_poly_cbd(parameters.random_generator()->create(), parameters, body);
+        for (size_t i = 0; i < primes; i++)
+            seal::util::multiply_poly_scalar_coeffmod(body + i * n, n,
+                                                      parameters.plain_modulus().value(),
+                                                      parameters.coeff_modulus()[i], body + i * n);
+        subtract_masked(*context, *secret, primes, mask, body);
+    });
+}
+
+// For SEAL's key (c0, c1), c0 - (mask - c1) * s has the same phase beside `mask`.
 Status pgpsi_seal_relin_key(const Context *context, Secret *secret, size_t position,
                             const uint64_t *mask, uint64_t *body) noexcept {
     return guarded([&] {
@@ -186,7 +223,15 @@ Status pgpsi_seal_relin_key(const Context *context, Secret *secret, size_t posit
             secret->generator.create_relin_keys(made);
             secret->relin = std::move(made);
         }
-        remask(*context, *secret, secret->relin->key(2).at(position).data(), mask, body);
+        Ciphertext key(secret->relin->key(2).at(position).data(), context->pool);
+        set_form(*context, key, false);
+        const size_t n = context->degree(), primes = key.coeff_modulus_size();
+        for (size_t i = 0; i < primes; i++)
+            seal::util::sub_poly_coeffmod(mask + i * n, key.data(1) + i * n, n,
+                                          context->level(primes).parms().coeff_modulus()[i],
+                                          key.data(1) + i * n);
+        std::copy_n(key.data(0), primes * n, body);
+        subtract_masked(*context, *secret, primes, key.data(1), body);
     });
 }
 

@@ -37,6 +37,7 @@ unsafe extern "C" {
         out: *mut Raw,
     ) -> c_int;
     fn pgpsi_seal_secret_new(context: Raw, out: *mut Raw) -> c_int;
+    fn pgpsi_seal_secret_move(from: Raw, secret: Raw, to: Raw, out: *mut Raw) -> c_int;
     fn pgpsi_seal_encrypt_zero(
         context: Raw,
         secret: Raw,
@@ -197,6 +198,15 @@ impl SecretKey {
         // SAFETY: the context is live.
         let handle = Handle::new(pgpsi_seal_secret_free, |out| unsafe {
             pgpsi_seal_secret_new(context.raw(), out)
+        })?;
+        Ok(Self { handle, context: context.clone() })
+    }
+
+    /// The same key under other primes.
+    pub fn under(&self, context: &Context) -> Result<Self> {
+        // SAFETY: the handles are live, and the bridge checks that the degrees agree.
+        let handle = Handle::new(pgpsi_seal_secret_free, |out| unsafe {
+            pgpsi_seal_secret_move(self.context.raw(), self.handle.raw(), context.raw(), out)
         })?;
         Ok(Self { handle, context: context.clone() })
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{BATCH_KEYS, Params};
-use crate::crypto::bgv::{MODULUS, SLOTS, read_reply};
+use crate::crypto::bgv::{MODULUS, Opener, SLOTS};
 use crate::crypto::random::Generator;
 use crate::crypto::ring::{Slots, encrypt};
 use crate::crypto::seal::{Context, SecretKey};
@@ -13,6 +13,7 @@ use crate::host::parallel;
 use crate::protocol::link::Verdict;
 use crate::protocol::placement::place;
 use crate::protocol::table::Client;
+use crate::protocol::tags;
 use crate::store::BinEncoding;
 use crate::store::bins::item::{Place, SPY};
 
@@ -21,6 +22,8 @@ pub(crate) struct Asker<'a> {
     params: &'a Params,
     /// `None` in a query without keys.
     secret: Option<SecretKey>,
+    /// Made while the server evaluates the first batch.
+    opener: Option<Opener>,
     slots: Slots,
     /// For each layer. Known once the first batch is over, and the same for all batches.
     partitions: Vec<Option<usize>>,
@@ -39,17 +42,24 @@ pub(crate) struct Batch {
 /// place in [`Params::positions`]. They come in that order.
 pub(crate) type Read<'a> = &'a mut dyn FnMut(&Batch, usize, usize, Vec<u32>);
 
+/// The client's tags. While it takes the blinds off and encrypts, the server reads ahead.
+pub(crate) fn fetch_tags(client: &mut Client) -> Result<Vec<Tag>> {
+    tags::fetch_beside(client, |link| link.tell(&[]))
+}
+
 impl<'a> Asker<'a> {
-    /// Tells the server to read ahead.
-    pub fn new(params: &'a Params, client: &mut Client) -> Result<Self> {
-        if params.batches > 0 {
-            client.link.send(&[])?;
-        }
+    pub fn new(params: &'a Params) -> Result<Self> {
         let ring = params.scheme.ring();
         let secret =
             (params.batches > 0).then(|| SecretKey::generate(&Context::new(&ring, false)?));
         let partitions = vec![None; params.shape.layers];
-        Ok(Self { params, secret: secret.transpose()?, slots: ring.slots(), partitions })
+        Ok(Self {
+            params,
+            secret: secret.transpose()?,
+            opener: None,
+            slots: ring.slots(),
+            partitions,
+        })
     }
 
     /// Runs the batches of `tags[keys]`. Where it can, it sends several before it reads any.
@@ -122,7 +132,7 @@ impl<'a> Asker<'a> {
         let encrypted = parallel(client.host, plains, |plain| {
             encrypt(secret, scheme.primes, &self.slots.encode(plain))
         })?;
-        client.link.send(&encrypted.concat())?;
+        client.link.tell(&encrypted.concat())?;
         (0..self.asked_ahead(batch.layer)).try_for_each(|_| client.link.send(&[]))
     }
 
@@ -137,10 +147,11 @@ impl<'a> Asker<'a> {
         let mut asked = self.asked_ahead(batch.layer);
         let settled = self.partitions[batch.layer];
         let mut known = settled.unwrap_or(params.shape.partitions);
-        let secret = self.secret.as_mut().expect("there is a batch");
-        // The replies to the powers, and before the first of those to the reading ahead, are empty.
-        (0..1 + usize::from(self.partitions[0].is_none()))
-            .try_for_each(|_| client.link.receive(|_| Ok(())))?;
+        let secret = self.secret.as_ref().expect("there is a batch");
+        let opener = match &mut self.opener {
+            Some(opener) => opener,
+            none => none.insert(Opener::new(&params.scheme, secret)?),
+        };
         let mut partition = 0;
         while partition < known {
             for (number, pass) in passes.iter().enumerate() {
@@ -151,11 +162,9 @@ impl<'a> Asker<'a> {
                 }
                 client.link.receive(|reply| {
                     for position in pass.clone() {
-                        let ciphertext = read_reply(reply, &params.scheme, secret.context())?;
-                        let plain = verdict
-                            .hold(secret.decrypt(&ciphertext))
-                            .unwrap_or_else(|| vec![0; SLOTS]);
-                        read(batch, partition, position, self.slots.decode(plain));
+                        let ciphertext = opener.read(reply)?;
+                        let slots = verdict.hold(opener.open(&ciphertext));
+                        read(batch, partition, position, slots.unwrap_or_else(|| vec![0; SLOTS]));
                     }
                     if number + 1 == passes.len() {
                         let more = reply.bool()?;

@@ -1,6 +1,6 @@
 //! The server's evaluation of the bins, one partition and pass to a message.
 //!
-//! A first, empty message has the server read ahead while the client encrypts. Each layer of a
+//! A first, empty message has the server read ahead while the client is busy. Each layer of a
 //! batch then starts with its encrypted powers; the very first, with a public key before them if
 //! replies are veiled. Each further message is empty and gets the next pass. The last reply of a
 //! partition ends with a flag that says whether another follows, since pending changes may add some.
@@ -63,6 +63,10 @@ impl Coefficients for Stored {
 impl Evaluation {
     pub fn new(params: Params) -> Self {
         Self { params, ready: None, layers_begun: 0, batch: None }
+    }
+
+    pub fn has_read_ahead(&self) -> bool {
+        self.ready.is_some()
     }
 
     /// Returns the batch's masks with its last reply.

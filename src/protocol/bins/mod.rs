@@ -19,7 +19,7 @@ mod matches;
 #[cfg(test)]
 mod tests;
 
-pub(super) use ask::{Asker, Batch};
+pub(super) use ask::{Asker, Batch, fetch_tags};
 pub(super) use evaluate::{Evaluation, Masks};
 
 use std::ops::Range;
@@ -169,13 +169,13 @@ fn ask(mut client: Client) -> Result<Finish> {
         return Err(Error::malformed("the bins have too few layers for their size"));
     }
     let params = Params::for_request(shape, client.request);
-    let tags = tags::fetch(&mut client)?;
+    let tags = fetch_tags(&mut client)?;
     let long = join::download(&mut client, &params, &tags)?;
     let (mut matches, mut verdict) = (Matches::new(&params.shape, tags.len()), Verdict::default());
     let mut read = |batch: &Batch, _partition, position, slots: Vec<u32>| {
         matches.read(batch, position, &slots)
     };
-    let mut asker = Asker::new(&params, &mut client)?;
+    let mut asker = Asker::new(&params)?;
     asker.run(&mut client, &tags, 0..tags.len(), &mut verdict, &mut read)?;
     let found = verdict.hold(matches.finish()).unwrap_or_default();
     let request = client.request.clone();
@@ -214,7 +214,9 @@ impl Serve for BinsServer {
     ) -> Result<()> {
         if !self.tags.is_done() {
             self.tags.respond(message, reply, store)
-        } else if let (Some(long), Some(number)) = (&self.long, self.long_blocks.next()) {
+        } else if self.evaluation.has_read_ahead()
+            && let (Some(long), Some(number)) = (&self.long, self.long_blocks.next())
+        {
             reply.raw(&long.block(store.index, &mut store.source, number)?);
             Ok(())
         } else {

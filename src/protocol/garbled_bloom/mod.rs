@@ -95,7 +95,7 @@ fn transfer(client: &mut Client, garbler: &mut Garbler, mut receiver: Receiver) 
         }
         let mut message = Writer::new();
         let rows = receiver.choose(&bits[..count], &mut message);
-        client.link.send(&message.0)?;
+        client.link.tell(&message.0)?;
         sent += 1;
         bits.drain(..count);
         garbler.take_pads(&rows.pads(&[[0]], 1), client.host)?;

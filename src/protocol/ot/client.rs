@@ -87,7 +87,7 @@ fn transfer(
             hashing.codewords(owners.iter().map(|owner| owner.map_or(0, |key| items[key])));
         let mut message = Writer::new();
         let rows = receiver.extend(&codewords, &mut message);
-        client.link.send(&message.0)?;
+        client.link.tell(&message.0)?;
         for (owner, pads) in owners.iter().zip(rows.pads(&[[0; WORDS]], words).chunks(words)) {
             let Some(key) = owner else { continue };
             own.masks.push((masks::shortened(pads[0], mask_bytes), *key));

@@ -119,7 +119,7 @@ impl<'a> Asker<'a> {
             for prime in 0..primes - 1 {
                 ring.write_fresh(primes, &mut keys, |mask| secret.relin_key(prime, mask))?;
             }
-            client.link.send(&keys.0)?;
+            client.link.tell(&keys.0)?;
         }
         Ok((Self { client, slots: ring.slots(), params, secret }, tags))
     }
@@ -130,7 +130,7 @@ impl<'a> Asker<'a> {
             encrypt(secret, primes, &slots.encode(plain))
         })?;
         self.client.link.drain()?;
-        self.client.link.send(&encrypted.concat())
+        self.client.link.tell(&encrypted.concat())
     }
 
     /// Places a batch's tags, and sends their words.

@@ -16,7 +16,7 @@ mod tests;
 
 use ethnum::{I256, U256};
 
-use super::bins::{Asker, BATCH_KEYS, Batch, Evaluation, Masks, Params};
+use super::bins::{Asker, BATCH_KEYS, Batch, Evaluation, Masks, Params, fetch_tags};
 use super::description::Description;
 use super::link::{Verdict, unexpected};
 use super::query::{Outcome, QueryKind};
@@ -131,8 +131,8 @@ fn greet(client: &mut Client) -> Result<(Params, Circuit, u32)> {
 
 fn ask(mut client: Client) -> Result<Finish> {
     let (request, (params, circuit, min_count)) = (client.request, greet(&mut client)?);
-    let tags = tags::fetch(&mut client)?;
-    let (mut asker, mut verdict) = (Asker::new(&params, &mut client)?, Verdict::default());
+    let tags = fetch_tags(&mut client)?;
+    let (mut asker, mut verdict) = (Asker::new(&params)?, Verdict::default());
     let group_keys = circuit.group_batches(&params) * BATCH_KEYS;
     let mut tally = Tally::new(Role::Client, circuit);
     for first in (0..tags.len()).step_by(group_keys) {

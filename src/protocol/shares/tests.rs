@@ -15,8 +15,8 @@ fn the_clients_shares_are_uniform_whether_or_not_its_keys_match() {
         &digests(0..4000),
         |mut client| {
             let (params, _, _) = greet(&mut client)?;
-            let tags = tags::fetch(&mut client)?;
-            let mut asker = Asker::new(&params, &mut client)?;
+            let tags = fetch_tags(&mut client)?;
+            let mut asker = Asker::new(&params)?;
             gather(&mut client, &mut asker, &params, &tags, 0..4000, &mut Verdict::default())
         },
     );
