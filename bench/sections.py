@@ -11,6 +11,7 @@ from .data import Data, label
 from .files import files_section
 from .foreign import Partner
 from .product import Product, in_turn, median
+from .profile import profile_section
 from .report import kilobytes, megabytes, seconds
 from .scale import scale_section
 
@@ -195,6 +196,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Bench], None]]] = {
     "sql": ("JOIN with a foreign table", sql_section),
     "shares": ("shares: count, and sum of a bigint", shares_section),
     "ot": ("ot: as many keys as the server has, beside the peer's small query", ot_section),
+    "profile": ("Where the time goes", profile_section),
     "files": ("A large file", files_section),
     "scale": ("Sixteen times the keys", scale_section),
     "comparison": ("All protocols, and the papers' own traffic", comparison_section),
