@@ -21,13 +21,13 @@ pub(super) fn lowercase(text: &[char]) -> String {
     lowered
 }
 
-/// Whether the table folds this letter or its counterpart in the other case.
+/// Whether the table folds this letter to another, or another to it.
 fn has_case(letter: char) -> bool {
-    let folds = |letter: char| !std::iter::once(letter).default_case_fold().eq([letter]);
+    let is_folded = std::iter::once(letter).default_case_fold().eq([letter]);
+    let has_capital = letter.to_uppercase().ne([letter])
+        && letter.to_uppercase().default_case_fold().eq([letter]);
     // Cherokee alone folds to its capitals.
-    folds(letter)
-        || matches!(letter, 'Ꭰ'..='Ᏽ')
-        || letter.is_lowercase() && letter.to_uppercase().all(folds)
+    !is_folded || has_capital || matches!(letter, 'Ꭰ'..='Ᏽ')
 }
 
 /// Whether a letter with case comes first, after any marks and the stops that a word may hold.
@@ -51,6 +51,6 @@ mod tests {
     #[test]
     fn no_compiler_changes_any_character() {
         let all: Vec<char> = ('\0'..=char::MAX).flat_map(|any| ['a', 'Σ', any, ' ']).collect();
-        assert_eq!(crc32fast::hash(lowercase(&all).as_bytes()), 0);
+        assert_eq!(crc32fast::hash(lowercase(&all).as_bytes()), 1_367_099_868);
     }
 }

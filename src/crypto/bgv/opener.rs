@@ -45,12 +45,16 @@ impl Opener {
         context.import(1, &polynomials)
     }
 
-    /// The slots. Whether it fails depends on the key, so the server must not learn that.
-    pub fn open(&mut self, ciphertext: &Ciphertext) -> Result<Vec<u32>> {
-        let mut plain = self.secret.decrypt(ciphertext)?;
+    /// The slots, and whether they can be trusted. That depends on the key, so the server must not
+    /// learn it: both cases take as long.
+    pub fn open(&mut self, ciphertext: &Ciphertext) -> (Vec<u32>, Result<()>) {
+        let (mut plain, verdict) = match self.secret.decrypt(ciphertext) {
+            Ok(plain) => (plain, Ok(())),
+            Err(error) => (vec![0; SLOTS], Err(error)),
+        };
         for coefficient in &mut plain {
             *coefficient = (u64::from(*coefficient) * self.correction % u64::from(MODULUS)) as u32;
         }
-        Ok(self.slots.decode(plain))
+        (self.slots.decode(plain), verdict)
     }
 }

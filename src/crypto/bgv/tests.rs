@@ -84,7 +84,7 @@ impl Batch {
         let ciphertext = opener.read(&mut Reader::message(reply)).unwrap();
         let (_, spare_bits) = opener.secret.decrypt_unchecked(&ciphertext).unwrap();
         assert!(spare_bits >= 2, "{:?} has {spare_bits} bits to spare", self.scheme);
-        opener.open(&ciphertext).unwrap()
+        opener.open(&ciphertext).0
     }
 }
 
@@ -136,7 +136,7 @@ fn a_reply_whose_noise_has_overflowed_is_refused() {
     let last = reply.len() - 46 * SLOTS / 8;
     reply[last + 1] ^= 0x80;
     let ciphertext = opener.read(&mut Reader::message(&reply)).unwrap();
-    assert!(opener.open(&ciphertext).unwrap_err().message().contains("does not decrypt"));
+    assert!(opener.open(&ciphertext).1.unwrap_err().message().contains("does not decrypt"));
 }
 
 #[test]

@@ -51,6 +51,14 @@ struct Secret {
     template <typename... Key>
     explicit Secret(const Context &context, const Key &...key)
         : generator(context.seal, key...), decryptor(context.seal, generator.secret_key()) {}
+
+    // Beside what was sent under other masks, these would give the key away.
+    ~Secret() {
+        if (relin)
+            for (auto &key : relin->data().front())
+                seal::util::seal_memzero(key.data().data(),
+                                         key.data().dyn_array().size() * sizeof(uint64_t));
+    }
 };
 
 struct PublicKeys {
@@ -223,7 +231,7 @@ Status pgpsi_seal_relin_key(const Context *context, Secret *secret, size_t posit
             secret->generator.create_relin_keys(made);
             secret->relin = std::move(made);
         }
-        Ciphertext key(secret->relin->key(2).at(position).data(), context->pool);
+        Ciphertext key(secret->relin->key(2).at(position).data(), wiped_pool());
         set_form(*context, key, false);
         const size_t n = context->degree(), primes = key.coeff_modulus_size();
         for (size_t i = 0; i < primes; i++)

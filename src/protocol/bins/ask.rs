@@ -163,8 +163,9 @@ impl<'a> Asker<'a> {
                 client.link.receive(|reply| {
                     for position in pass.clone() {
                         let ciphertext = opener.read(reply)?;
-                        let slots = verdict.hold(opener.open(&ciphertext));
-                        read(batch, partition, position, slots.unwrap_or_else(|| vec![0; SLOTS]));
+                        let (slots, decrypted) = opener.open(&ciphertext);
+                        verdict.hold(decrypted);
+                        read(batch, partition, position, slots);
                     }
                     if number + 1 == passes.len() {
                         let more = reply.bool()?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
+use crate::key::Digest;
 use crate::protocol::Protocol;
 use crate::protocol::testing::{Fixture, digests};
 

@@ -124,13 +124,13 @@ impl<'a> Asker<'a> {
         Ok((Self { client, slots: ring.slots(), params, secret }, tags))
     }
 
-    fn send_encrypted(&mut self, plains: Vec<Vec<u32>>, primes: usize) -> Result<()> {
+    /// The next message, once the server has taken the one before.
+    fn encrypted(&mut self, plains: Vec<Vec<u32>>, primes: usize) -> Result<Vec<u8>> {
         let (secret, slots) = (&self.secret, &self.slots);
         let encrypted = parallel(self.client.host, plains, |plain| {
             encrypt(secret, primes, &slots.encode(plain))
         })?;
-        self.client.link.drain()?;
-        self.client.link.tell(&encrypted.concat())
+        self.client.link.drain().map(|()| encrypted.concat())
     }
 
     /// Places a batch's tags, and sends their words.
@@ -141,7 +141,8 @@ impl<'a> Asker<'a> {
         let words =
             owners.iter().enumerate().filter_map(|(bin, key)| Some((bin, fingerprints[(*key)?])));
         for bits in self.params.code.spread(words).chunks(BITS_PER_MESSAGE) {
-            self.send_encrypted(bits.to_vec(), self.params.word_primes())?;
+            let message = self.encrypted(bits.to_vec(), self.params.word_primes())?;
+            self.client.link.tell(&message)?;
         }
         Ok(owners.into_iter().map(|owner| owner.map(|key| (key, tags[key]))).collect())
     }
@@ -162,9 +163,9 @@ impl<'a> Asker<'a> {
             }
         }
         let pads = pads.into_iter().map(|slots| self.params.divide_by_factorial(slots)).collect();
-        self.send_encrypted(pads, LIMB_PRIMES)?;
+        let message = self.encrypted(pads, LIMB_PRIMES)?;
         let context = self.secret.context();
-        self.client.link.receive(|reply| {
+        self.client.link.exchange(&message, |reply| {
             pass.clone().map(|_| context.import(1, &context.ring().read(reply, 2, 1)?)).collect()
         })
     }
