@@ -134,7 +134,7 @@ class Index:
         """
         given = _values.listed(keys, "keys")
         texts = None if weights is None else _values.weight_texts(weights)
-        totals = [Decimal(total) for total in self._ask("sum", given, columns, texts).sums]
+        totals = [Decimal(total) for total in self._ask("sum", given, _names(columns), texts).sums]
         return totals[0] if isinstance(columns, str) else totals
 
     def join(self, keys: Iterable[Any], columns: Sequence[str] | None = None) -> _rows.Rows:
@@ -144,7 +144,7 @@ class Index:
         `columns`: by default, all that the role may ask for.
         """
         given = _values.listed(keys, "keys")
-        answer = self._ask("join", given, columns)
+        answer = self._ask("join", given, None if columns is None else _names(columns))
         matches = zip((given[position] for position in answer.positions), answer.rows, strict=True)
         key_names = [name for name, _ in self._description.key_columns]
         return _rows.joined(key_names, answer.columns, matches)
@@ -160,12 +160,11 @@ class Index:
 
         def prepare(present: _native.Description) -> _native.Question:
             self._description = present
-            names = list(self.columns) if columns is None else columns
             return _native.Question(
                 query,
                 _values.key_parts(keys, present.key_types),
                 len(present.key_types),
-                [names] if isinstance(names, str) else list(names),
+                list(self.columns if columns is None else columns),
                 weights,
             )
 
@@ -193,3 +192,7 @@ class Index:
         for message in answer.warnings:
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         return answer
+
+
+def _names(columns: Sequence[str]) -> list[str]:
+    return [columns] if isinstance(columns, str) else list(columns)

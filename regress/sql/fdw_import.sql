@@ -74,9 +74,10 @@ SELECT * FROM (SELECT email::text FROM near.leads OFFSET 0) o WHERE o.email IN (
     SELECT l.email FROM near.leads l JOIN far.members m USING (email)
     WHERE m.email IN (SELECT email FROM near.leads)
 ) ORDER BY 1;
--- One that the planner drops does not.
-SELECT spend FROM far.members m LEFT JOIN near.leads l ON l.email = m.spend::text
-WHERE m.email IN (SELECT email FROM near.leads) ORDER BY 1;
+CREATE TABLE near.visits (id int PRIMARY KEY, email text);
+INSERT INTO near.visits VALUES (1, 'bo@example.org'), (2, 'bo@example.org');
+SELECT count(*) FROM near.leads o RIGHT JOIN near.visits v ON o.email = v.id::text
+JOIN far.members m ON m.email = v.email WHERE v.id IN (SELECT id FROM near.visits);
 SELECT count(DISTINCT email), sum(spend) FROM far.members WHERE email IN (SELECT email FROM near.leads);
 
 SET client_min_messages = warning;

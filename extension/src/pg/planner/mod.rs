@@ -120,7 +120,8 @@ impl Planner {
 
     /// From 18 on, a table that is joined to itself on a unique key is scanned once, even if one
     /// side is the unique subquery of a test. This gives the places that may have gone that way.
-    /// The planner keeps no record of where one went, so all that went of the same table count.
+    /// The planner keeps no record of where one went, or why, so all that went of the same table
+    /// count. One too many costs a push-down; one too few would drop rows.
     fn folded_into(self, inside: &Relids) -> Relids {
         // SAFETY: the lists hold what their names say, and the sets are the planner's.
         let (entries, is_still_tested) = unsafe {
@@ -140,13 +141,9 @@ impl Planner {
                 && entry(place).relkind as u8 == pg_sys::RELKIND_RELATION
                 && inside.iter().any(|own| entry(*own).relid == entry(place).relid)
         };
-        // A join's entry follows that of its right side. A needless left join goes too.
-        let is_left_joined = |place: i32| {
-            entries.get(place as usize).is_some_and(|next| next.jointype == JoinType::JOIN_LEFT)
-        };
         let planned: Relids = self.tables().into_iter().map(Rel::place).collect();
         let gone = (1..=entries.len() as i32).filter(|place| !planned.contains(place));
-        gone.filter(|place| is_twin(*place) && !is_left_joined(*place)).collect()
+        gone.filter(|place| is_twin(*place)).collect()
     }
 
     /// The aggregate calls of this level.
