@@ -3,13 +3,12 @@
 import os
 import random
 import signal
-import subprocess
 from contextlib import suppress
 from pathlib import Path
 
 import psycopg
 
-from harness import wait_until, control
+from harness import control, wait_until
 
 
 def status(pid: int) -> tuple[str, int]:

@@ -1,8 +1,6 @@
 """The background worker keeps the log short and the storage small, and stays out of the way."""
 
 import itertools
-import os
-import subprocess
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +9,7 @@ from contextlib import contextmanager
 import psycopg
 import pytest
 
-from harness import Database, wait_until, control
+from harness import Database, control, wait_until
 
 THRESHOLD = 1024
 WORKERS = "FROM pg_stat_activity WHERE backend_type = 'psi merge' AND datname = current_database()"

@@ -14,7 +14,7 @@ from typing import Any
 import psycopg
 import pytest
 
-from harness import Database, Rows, wait_until, control
+from harness import Database, Rows, control, wait_until
 from shapes import KEYS, Shapes
 
 Connection = psycopg.Connection[tuple[Any, ...]]

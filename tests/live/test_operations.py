@@ -1,13 +1,12 @@
 """Restarts, dumps, time-outs and background work, as a partner and an owner see them."""
 
-import os
 import subprocess
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Database, lines, wait_until, control
+from harness import Database, control, lines, wait_until
 
 ACTIVE_PARTNER = "FROM pg_stat_activity WHERE usename = 'partner' AND query LIKE '%psi.exchange%'"
 

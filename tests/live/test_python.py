@@ -205,10 +205,10 @@ def test_a_handle_follows_its_grant_and_its_index(db: Database, index: Open) -> 
     db.offer("k int, a int, b int", [(1, 2, 3)], "(k) INCLUDE (a, b)", "join")
     members = index()
     db.sql("SELECT psi.grant('members', 'partner', '{join}', columns => '{b}')")
-    assert list(members.join([1])) == db.sql("SELECT k, b FROM t")
+    assert members.join([1]) == [db.value("SELECT to_jsonb(t) - 'a' FROM t")]
     db.sql("DROP INDEX members; CREATE INDEX members ON t USING psi (k, a) INCLUDE (b)")
     db.sql("SELECT psi.grant('members', 'partner', '{join}')")
-    assert list(members.join([(1, 2)])) == db.sql("SELECT k, a, b FROM t")
+    assert members.join([(1, 2)]) == [db.value("SELECT to_jsonb(t) FROM t")]
 
 
 def test_each_refusal_has_its_own_exception(db: Database, index: Open) -> None:

@@ -34,6 +34,8 @@ pub(crate) struct Scheme {
 impl Scheme {
     /// The cheapest scheme for about `replies` polynomials of `degree` in each batch. To be
     /// flooded, it needs a bound on the replies in the whole query.
+    ///
+    /// Both sides choose for themselves, so this and its costs are part of the wire format.
     pub fn choose(degree: usize, replies: usize, flooded: Option<u64>) -> Self {
         let schemes =
             (1..=MOST_DIGITS).filter_map(|digits| Self::with_digits(degree, digits, flooded));

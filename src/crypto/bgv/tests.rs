@@ -278,3 +278,18 @@ fn the_primes_the_slot_order_and_the_seeds_are_pinned() {
          [1143200, 642657, 1395743, 390114] [769702006, 272495008]"
     );
 }
+
+#[test]
+fn the_choice_of_a_scheme_is_pinned() {
+    let mut choices = crc32fast::Hasher::new();
+    for degree in 1..=MOST_DEGREE {
+        for replies in [1, 3, 6, 16, 100, 10_000] {
+            for flooded in [None, Some(replies as u64), Some(1 << 30)] {
+                let Scheme { radices, primes, flood_bits } =
+                    Scheme::choose(degree, replies, flooded);
+                choices.update(format!("{radices:?} {primes} {flood_bits:?}").as_bytes());
+            }
+        }
+    }
+    assert_eq!(choices.finalize(), 4_283_450_076);
+}
