@@ -51,7 +51,7 @@ def bins_section(bench: Bench) -> None:
     report.size("stored", ours.state("bytes"), 140)
 
     merged = median(bench.runs, lambda: ours.query("intersect", "bins"))
-    report.faster("intersect", merged.seconds, "APSI", apsi.query.seconds if apsi else None, 6)
+    report.faster("intersect", merged.seconds, "APSI", apsi.query.seconds if apsi else None, 10)
     report.faster("intersect", merged.seconds, "OpenMined", peer.query.seconds, 2)
     report.size("traffic", merged.bytes, 3.3, f"APSI {megabytes(apsi.query.bytes)}" if apsi else "")
     report.size("backend's private memory", ours.backend_memory("intersect", "bins"), 200)
