@@ -62,7 +62,7 @@ impl Module for PgPsi {
         // After those, since it takes a lock that other partners wait for.
         serve::transaction_ending(stage)?;
         if matches!(stage, Stage::Committed | Stage::Abandoned) {
-            pg::memory::release(stage == Stage::Abandoned);
+            pg::memory::release();
         }
         Ok(())
     }

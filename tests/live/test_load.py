@@ -11,7 +11,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
+from statistics import median_low
 from typing import Any
 
 import psycopg
@@ -115,8 +117,8 @@ def test_memory_is_flat_on_both_sides_of_a_foreign_server(db: Database) -> None:
         assert len({pid for pid, _ in series}) == 1
         sizes = [size for _, size in series]
         report(f"{side}'s backend, private kB after each {len(cycle)} queries: {sizes}")
-        # The allocator keeps a varying amount, so a leak shows as a rising floor.
-        assert min(sizes[-2:]) < max(sizes[:2]) + 4096
+        # What the allocator keeps moves in a few steps, and a leak would raise every sample.
+        assert median_low(later - earlier for earlier, later in pairwise(sizes)) < 1024
 
 
 def longest_deafness(db: Database, connection: Connection, work: Callable[[], object]) -> float:

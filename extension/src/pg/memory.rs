@@ -3,13 +3,8 @@
 
 use std::cell::Cell;
 
-/// Less is left for the next query, which is faster for not having to fault it in again.
-const MOST_KEPT_KB: u64 = 128 << 10;
-
 thread_local! {
     static HAS_WORKED: Cell<bool> = const { Cell::new(false) };
-    /// The backend's size when it last held nothing to give back.
-    static FLOOR_KB: Cell<u64> = const { Cell::new(0) };
 }
 
 /// Notes that this transaction runs a build, a merge or a query.
@@ -21,28 +16,10 @@ pub fn note_work() {
     }
 }
 
-/// Call it when a transaction has ended. One that failed or was cancelled leaves nothing.
-pub fn release(has_failed: bool) {
-    if !HAS_WORKED.take() {
-        return;
-    }
-    let mut size = private_kb().unwrap_or(0);
-    if has_failed || size > FLOOR_KB.get() + MOST_KEPT_KB {
-        trim();
-        size = private_kb().unwrap_or(0);
-        FLOOR_KB.set(size);
-    }
-    FLOOR_KB.set(size.min(FLOOR_KB.get()));
-}
-
-fn private_kb() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    status.split_once("RssAnon:")?.1.split_whitespace().next()?.parse().ok()
-}
-
-fn trim() {
+/// Call it when a transaction has ended.
+pub fn release() {
     #[cfg(target_env = "gnu")]
-    {
+    if HAS_WORKED.take() {
         unsafe extern "C" {
             safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
         }
