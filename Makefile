@@ -25,7 +25,7 @@ $(error $(PG_CONFIG) is of PostgreSQL $(PG_MAJOR); set PG_CONFIG to that of 15, 
 endif
 # The extension's default feature is pg15.
 ifneq ($(filter-out 15,$(PG_MAJOR)),)
-PG_FEATURES = --no-default-features --features pg_psi/pg$(PG_MAJOR),pgpsi/default
+PG_FEATURES = --no-default-features --features pg_psi/pg$(PG_MAJOR)
 endif
 
 # conda-forge's PostgreSQL 18 includes a header that glibc no longer has. It goes in a copy of
@@ -59,7 +59,7 @@ VENV = $(CARGO_TARGET_DIR)/venv
 PKGLIBDIR = $(shell $(PG_CONFIG) --pkglibdir)
 EXTENSIONDIR = $(shell $(PG_CONFIG) --sharedir)/extension
 SOURCES = Cargo.toml Cargo.lock build.rs \
-	$(shell find src extension -name '*.rs' -o -name '*.c' -o -name '*.cpp' -o -name '*.toml')
+	$(shell find src driver client cli extension -name '*.rs' -o -name '*.c' -o -name '*.cpp' -o -name '*.toml')
 
 CARGO_FLAGS = --release --locked --workspace $(PG_FEATURES)
 IN_CLUSTER = PSI_COMMAND='$(abspath $(COMMAND))' scripts/cluster.sh
@@ -175,14 +175,14 @@ load: all $(VENV)/tests.installed
 
 # For the test that the two builds agree. SEAL is the same in both.
 portable-command: all
-	RUSTFLAGS= $(SAME_SEAL) $(CARGO) build --release --locked --bin pgpsi --target-dir $(PORTABLE_DIR)
+	RUSTFLAGS= $(SAME_SEAL) $(CARGO) build --release --locked --package pgpsi-cli --target-dir $(PORTABLE_DIR)
 
 lint: $(MENDED_HEADERS) $(VENV)/tests.installed
 	@scripts/install-tools.sh build lint
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy $(CARGO_FLAGS) --all-targets -- -D warnings
 	$(CARGO) clippy --release --locked --package pgpsi-python --features bindings -- -D warnings
-	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --release --locked --no-deps --lib
+	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --release --locked --no-deps --package pgpsi
 	clang-format --dry-run --Werror $(filter %.c %.cpp,$(SOURCES))
 	shellcheck .ci/run scripts/*.sh regress/*.sh fuzz/*.sh
 	rustfmt --edition 2024 --check fuzz/*.rs

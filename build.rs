@@ -15,13 +15,6 @@ fn main() {
     }
     check.inherit_rustflags(false).file(watched("src/crypto/cpu.c")).compile("pgpsi_cpu");
 
-    // Only the command exits at load; the extension has a server to report to.
-    let mut at_load = cc::Build::new();
-    at_load.inherit_rustflags(false).file(watched("src/bin/pgpsi/cpu_check.c"));
-    for object in at_load.compile_intermediates() {
-        println!("cargo::rustc-link-arg-bins={}", object.display());
-    }
-
     println!("cargo::rerun-if-env-changed=SEAL_DIR");
     let seal = env::var_os("SEAL_DIR").map_or_else(bundled_seal, PathBuf::from);
     let headers = find(&seal.join("include"), |name| name.starts_with("SEAL-4."));

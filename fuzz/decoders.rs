@@ -1,6 +1,6 @@
 #![no_main]
 
-use pgpsi::fuzzing::{Decoder, check, targets};
+use pgpsi_core::fuzzing::{Decoder, check, targets};
 
 const DECODER: Decoder = targets::decoder(env!("CARGO_BIN_NAME"));
 

@@ -93,14 +93,14 @@ BEGIN
         upper(encode('psi/v1/definition\000'::bytea || definition, 'hex')));
     SELECT left(line, 32) INTO hashed FROM output;
     DROP TABLE output;
-    -- Version, query id, definition; kind, protocol, number of keys, no weights, no columns.
-    RETURN '\001query id'::bytea || decode(hashed || '00' || '00' || '0100000000000000' || '0000' || '00', 'hex');
+    -- The version, then a tag and a length before each of: query id, definition, protocol, keys.
+    RETURN '\002\003\010query id'::bytea || decode('0510' || hashed || '070100' || '09080100000000000000', 'hex');
 END
 $$;
 
 CREATE FUNCTION test.message(number integer, body bytea) RETURNS bytea LANGUAGE plpgsql AS $$
 DECLARE
-    message bytea := '\001query id'::bytea || set_byte('\x00000000', 0, number) || body;
+    message bytea := '\002query id'::bytea || set_byte('\x00000000', 0, number) || body;
     crc bigint := 4294967295;
 BEGIN
     FOR i IN 0 .. 8 * length(message) - 1 LOOP

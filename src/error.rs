@@ -49,46 +49,75 @@ pub enum ErrorKind {
     Server,
 }
 
-/// A kind's first SQLSTATE is the one that this crate gives it.
-const SQLSTATES: [(ErrorKind, &str); 26] = [
-    (ErrorKind::InvalidArgument, "22023"),
-    (ErrorKind::InvalidKey, "22P02"),
-    (ErrorKind::UnknownIndex, "42704"),
-    (ErrorKind::UnknownIndex, "42602"),
-    (ErrorKind::UnknownIndex, "42809"),
-    (ErrorKind::UnknownIndex, "42P09"),
-    (ErrorKind::UnknownColumn, "42703"),
-    (ErrorKind::WrongType, "42804"),
-    (ErrorKind::Unsupported, "0A000"),
-    (ErrorKind::Denied, "42501"),
-    (ErrorKind::Withheld, "PS001"),
-    (ErrorKind::OutOfRange, "22003"),
-    (ErrorKind::Limit, "54000"),
-    (ErrorKind::Exhausted, "53400"),
-    (ErrorKind::Changed, "40001"),
-    (ErrorKind::Malformed, "08P01"),
-    (ErrorKind::Damaged, "XX002"),
-    (ErrorKind::Canceled, "57014"),
-    (ErrorKind::Connection, "08006"),
-    // The server has ended the session.
-    (ErrorKind::Connection, "25P03"),
-    (ErrorKind::Connection, "25P04"),
-    (ErrorKind::Connection, "57P01"),
-    (ErrorKind::Connection, "57P02"),
-    (ErrorKind::Connection, "57P05"),
-    (ErrorKind::Io, "58030"),
-    (ErrorKind::Internal, "XX000"),
-];
+/// Marks an error as being of a grant's budget, in the field for a constraint's name. PostgreSQL's
+/// own limits, such as `temp_file_limit`, have the same SQLSTATE.
+const BUDGET_CONSTRAINT: &str = "psi_budget";
+
+/// Makes [`Condition`] from each one's name, its SQLSTATE, and the kind of error that it is.
+macro_rules! conditions {
+    ($($(#[$doc:meta])* $name:ident = $sqlstate:literal, $kind:ident;)*) => {
+        /// A SQLSTATE that pg_psi raises or recognises. [`Error::new`] takes its kind's first.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Condition {
+            $($(#[$doc])* $name,)*
+        }
+
+        /// In the order of [`Condition`].
+        const CONDITIONS: &[(&str, ErrorKind)] = &[$(($sqlstate, ErrorKind::$kind),)*];
+    };
+}
+
+conditions! {
+    InvalidArgument = "22023", InvalidArgument;
+    InvalidKey = "22P02", InvalidKey;
+    UndefinedObject = "42704", UnknownIndex;
+    InvalidName = "42602", UnknownIndex;
+    WrongObjectType = "42809", UnknownIndex;
+    AmbiguousName = "42P09", UnknownIndex;
+    UnknownColumn = "42703", UnknownColumn;
+    WrongType = "42804", WrongType;
+    Unsupported = "0A000", Unsupported;
+    Denied = "42501", Denied;
+    Withheld = "PS001", Withheld;
+    OutOfRange = "22003", OutOfRange;
+    Limit = "54000", Limit;
+    Exhausted = "53400", Exhausted;
+    Changed = "40001", Changed;
+    Malformed = "08P01", Malformed;
+    Damaged = "XX002", Damaged;
+    Canceled = "57014", Canceled;
+    ConnectionLost = "08006", Connection;
+    IdleTransactionTimeout = "25P03", Connection;
+    TransactionTimeout = "25P04", Connection;
+    Shutdown = "57P01", Connection;
+    Crash = "57P02", Connection;
+    IdleSessionTimeout = "57P05", Connection;
+    Io = "58030", Io;
+    Internal = "XX000", Internal;
+    /// The object or the transaction is not in the state that the call needs.
+    NotReady = "55000", Server;
+    CannotConnect = "08001", Server;
+    ReadOnly = "25006", Server;
+    Unencrypted = "28000", Server;
+    StillNeeded = "2BP01", Server;
+    PasswordRequired = "2F003", Server;
+    NotCalledByTrigger = "39P01", Server;
+    NotCalledByEventTrigger = "39P03", Server;
+    OutOfResources = "53000", Server;
+    ObjectInUse = "55006", Server;
+    InvalidOption = "HV00D", Server;
+    Notice = "00000", Server;
+    Warning = "01000", Server;
+}
+
+impl Condition {
+    pub fn error(self, message: impl Into<String>) -> Error {
+        let (sqlstate, kind) = CONDITIONS[self as usize];
+        Error::of(kind, sqlstate, message.into())
+    }
+}
 
 /// An error in PostgreSQL's form: a message, and perhaps a detail and a hint.
-///
-/// ```
-/// # let mut client = pgpsi::Client::connect("dbname=crm user=partner")?;
-/// # let mut members = client.index("members")?;
-/// let error = members.sum(&["ann@example.org"], &["salary"]).unwrap_err();
-/// assert_eq!((error.kind(), error.sqlstate()), (pgpsi::ErrorKind::UnknownColumn, "42703"));
-/// # Ok::<(), pgpsi::Error>(())
-/// ```
 #[derive(Clone, Debug)]
 pub struct Error(Box<Report>);
 
@@ -127,31 +156,39 @@ impl Error {
         self.0.hint.as_deref()
     }
 
+    /// What a server reports with it as the name of a constraint.
+    #[doc(hidden)]
+    pub fn constraint(&self) -> Option<&'static str> {
+        (self.kind() == ErrorKind::Exhausted).then_some(BUDGET_CONSTRAINT)
+    }
+
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        let known = SQLSTATES.iter().find(|(k, _)| *k == kind);
-        Self(Box::new(Report {
-            kind,
-            sqlstate: known.map_or("XX000", |(_, state)| state).into(),
-            message: message.into(),
-            detail: None,
-            hint: None,
-        }))
+        let first = CONDITIONS.iter().find(|(_, of_kind)| *of_kind == kind);
+        Self::of(kind, first.expect("every kind has a condition").0, message.into())
     }
 
     /// An error that a server reported.
     #[doc(hidden)]
-    pub fn remote(sqlstate: &str, message: impl Into<String>) -> Self {
-        let message = message.into();
-        let known = SQLSTATES.iter().find(|(_, state)| *state == sqlstate);
-        let kind = match known.map_or(ErrorKind::Server, |(kind, _)| *kind) {
-            // PostgreSQL's own limits, such as temp_file_limit, have the same SQLSTATE.
-            ErrorKind::Exhausted if !message.contains("budget for index") => ErrorKind::Server,
-            kind => kind,
+    pub fn remote(sqlstate: &str, constraint: Option<&str>, message: impl Into<String>) -> Self {
+        let kind = match CONDITIONS.iter().find(|(known, _)| *known == sqlstate) {
+            Some((_, ErrorKind::Exhausted)) if constraint != Some(BUDGET_CONSTRAINT) => {
+                ErrorKind::Server
+            }
+            Some((_, kind)) => *kind,
+            None => ErrorKind::Server,
         };
-        let mut error = Self::new(kind, message);
-        error.0.sqlstate = sqlstate.into();
-        error
+        Self::of(kind, sqlstate, message.into())
+    }
+
+    fn of(kind: ErrorKind, sqlstate: &str, message: String) -> Self {
+        Self(Box::new(Report {
+            kind,
+            sqlstate: sqlstate.into(),
+            message,
+            detail: None,
+            hint: None,
+        }))
     }
 
     #[doc(hidden)]
@@ -169,7 +206,8 @@ impl Error {
     }
 
     /// The other party broke the protocol.
-    pub(crate) fn malformed(cause: impl fmt::Display) -> Self {
+    #[doc(hidden)]
+    pub fn malformed(cause: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Malformed, format!("invalid psi message: {cause}"))
     }
 

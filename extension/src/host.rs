@@ -2,8 +2,8 @@
 
 use std::ffi::CStr;
 
-use pgpsi::Result;
-use pgpsi::host::{Host, Phase, Scratch};
+use pgpsi_core::Result;
+use pgpsi_core::host::{Host, Phase, Scratch};
 
 use crate::pg::access_method::Progress;
 use crate::pg::temp_file::TempFile;

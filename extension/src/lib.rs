@@ -6,54 +6,28 @@
 //!                        storage, at one snapshot -> serve (partners), query (the owner)
 //! ```
 //!
-//! `docs/architecture.md` gives the reasons for this shape. `fdw` is the partner's side. `pg` wraps
-//! PostgreSQL's C interface; the rest is safe code, and the cryptography is all in `pgpsi`.
+//! Each folder imports only from those before it: `pg` wraps PostgreSQL's C interface, `index` is
+//! an index and its storage, `serve` is grants and queries, `maintain` keeps an index in step with
+//! its table, and `fdw` is the partner's side. `docs/architecture.md` gives the reasons.
 
-mod access;
-mod allowance;
-mod audit;
-mod background;
-mod basis;
-mod budget;
-mod build;
-mod changes;
-mod confinement;
-mod coverage;
-mod ddl;
-mod deadline;
-mod definition;
-mod errors;
 mod fdw;
-mod former_names;
-mod grants;
 mod host;
 mod index;
-mod inspect;
-mod keys;
-mod leaves;
-mod log;
-mod merge;
-mod method;
-mod options;
-mod partitions;
+mod maintain;
 mod pg;
-mod query;
-mod rebuild;
-mod repack;
-mod restore;
 mod schema;
 mod serve;
-mod storage;
-mod triggers;
 
+use maintain::{background, ddl, inspect, log, merge, method, partitions, rebuild};
 use pg::hooks::{Module, ObjectChange, Stage};
+use serve::{audit, confinement, deadline, grants, restore};
 
 struct PgPsi;
 
 impl Module for PgPsi {
     fn load() {
         pg::settings::define_all();
-        pg::planner::callbacks::install();
+        fdw::callbacks::install();
         pg::metarow::forbid_scans();
         ddl::library_loaded();
     }
@@ -62,7 +36,7 @@ impl Module for PgPsi {
         ddl::object_changed(change);
     }
 
-    fn transaction_ending(stage: Stage) -> pgpsi::Result<()> {
+    fn transaction_ending(stage: Stage) -> pgpsi_core::Result<()> {
         confinement::transaction_ending(stage)?;
         deadline::transaction_ending(stage)?;
         // DDL may log a partition's rows, which count towards a merge.
@@ -111,10 +85,10 @@ pg::call::sql_functions! {
     value "psi_index_oversized_keys" => inspect::oversized_keys;
     value "psi_index_pending" => inspect::pending;
     value "psi_index_bytes" => inspect::bytes;
-    rows "psi_intersect" => query::intersect;
-    rows "psi_join" => query::join;
-    value "psi_count" => query::count;
-    value "psi_sum" => query::sum;
+    rows "psi_intersect" => fdw::functions::intersect;
+    rows "psi_join" => fdw::functions::join;
+    value "psi_count" => fdw::functions::count;
+    value "psi_sum" => fdw::functions::sum;
     value "psi_fdw_handler" => pg::planner::callbacks::handler;
     value "psi_fdw_validator" => fdw::options::validate;
     value "psi_describe" => serve::describe;

@@ -2,10 +2,9 @@
 
 use std::ffi::CStr;
 
-use pgpsi::Result;
+use pgpsi_core::{Condition, Result};
 
-use crate::errors::State;
-use crate::pg::table::Table;
+use crate::pg::table::DirectTable;
 use crate::pg::trigger::Event;
 use crate::pg::{Lock, Oid, Relation, catalog};
 
@@ -33,8 +32,9 @@ impl Schema {
     }
 
     pub fn get() -> Result<Self> {
-        Self::find()
-            .ok_or_else(|| State::UndefinedObject.error("extension \"pg_psi\" is not installed"))
+        Self::find().ok_or_else(|| {
+            Condition::UndefinedObject.error("extension \"pg_psi\" is not installed")
+        })
     }
 
     pub fn is_psi_index(self, relation: Oid) -> bool {
@@ -119,8 +119,8 @@ impl Schema {
 }
 
 /// For what needs the catalog of this library's version.
-pub fn outdated() -> pgpsi::Error {
-    State::NotReady
+pub fn outdated() -> pgpsi_core::Error {
+    Condition::NotReady
         .error("extension \"pg_psi\" is older than its library")
         .with_hint("A superuser can run ALTER EXTENSION pg_psi UPDATE.")
 }
@@ -130,15 +130,15 @@ impl TableId {
         self.table
     }
 
-    pub fn read(self) -> Table {
+    pub fn read(self) -> DirectTable {
         self.open(Lock::AccessShare)
     }
 
-    pub fn write(self) -> Table {
+    pub fn write(self) -> DirectTable {
         self.open(Lock::RowExclusive)
     }
 
-    pub fn open(self, lock: Lock) -> Table {
-        Table::open(self.table, self.primary_key, lock)
+    pub fn open(self, lock: Lock) -> DirectTable {
+        DirectTable::open(self.table, self.primary_key, lock)
     }
 }

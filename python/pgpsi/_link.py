@@ -20,8 +20,8 @@ from psycopg.pq.abc import PGresult
 from . import _native
 from ._errors import ConnectionFailed, Error, InvalidArgument, NotIdle, ProtocolViolation
 
-# SQLSTATE, message, detail and hint.
-Report = tuple[str, str, str | None, str | None]
+# SQLSTATE, constraint, message, detail and hint.
+Report = tuple[str, str | None, str, str | None, str | None]
 
 # How long a server may take to give up a query before the connection is closed instead.
 CANCEL_SECONDS = 10
@@ -171,7 +171,7 @@ class Link:
         )
         detail, hint = field(DiagnosticField.MESSAGE_DETAIL), field(DiagnosticField.MESSAGE_HINT)
         if sqlstate and field(DiagnosticField.SEVERITY_NONLOCALIZED) == "ERROR":
-            return sqlstate, message, detail, hint
+            return sqlstate, field(DiagnosticField.CONSTRAINT_NAME), message, detail, hint
         error = ConnectionFailed(message, detail, hint)
         error.sqlstate = sqlstate or error.sqlstate
         raise error

@@ -8,8 +8,10 @@ mod entry;
 mod link;
 mod question;
 
-use pgpsi::key::{Hash, KeyColumn};
-use pgpsi::{Column, Index, Protocol};
+use pgpsi_core::key::{Hash, KeyColumn};
+use pgpsi_core::protocol::Protocol;
+use pgpsi_core::query::Column;
+use pgpsi_driver::IndexHandle;
 use pyo3::prelude::*;
 
 /// An index, as the connected role sees it.
@@ -27,9 +29,9 @@ struct Description {
 }
 
 impl Description {
-    fn of(index: &Index) -> Self {
+    fn of(index: &IndexHandle) -> Self {
         let pair = |column: &Column| (column.name.clone(), column.sql_type.clone());
-        let key = &index.description().layout.key;
+        let key = &index.description().index.layout.key;
         let key_type = |(column, hash): (&KeyColumn, &Hash)| match hash {
             Hash::None => column.key_type.to_string(),
             Hash::Sha256 => "hashed".into(),
@@ -61,7 +63,7 @@ fn indexes(link: Bound<PyAny>) -> PyResult<Vec<String>> {
 /// The arithmetic that this build uses on this processor.
 #[pyfunction]
 fn build_info() -> String {
-    pgpsi::kernels()
+    pgpsi_core::kernels()
 }
 
 /// What [`entry`] loads once it has checked the processor.

@@ -5,8 +5,8 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use pgpsi::driver::{self, Statement, Transport};
-use pgpsi::{Client, Error, ErrorKind, Result};
+use pgpsi_core::{Error, ErrorKind, Result};
+use pgpsi_driver::{Driver, Statement, Transport};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
@@ -17,7 +17,7 @@ const BETWEEN_SIGNAL_CHECKS: Duration = Duration::from_millis(50);
 /// Runs `work` without the GIL. Whatever Python raises meanwhile ends it, and is raised again.
 pub fn with_client<T: Send>(
     link: Bound<PyAny>,
-    work: impl FnOnce(Client, &Raised) -> Result<T> + Send,
+    work: impl FnOnce(Driver, &Raised) -> Result<T> + Send,
 ) -> PyResult<T> {
     let py = link.py();
     let origin = link.call_method0("origin")?.extract()?;
@@ -32,7 +32,7 @@ pub fn with_client<T: Send>(
         *checked = Instant::now();
         signals.call(|py| py.check_signals())
     };
-    let outcome = py.detach(|| work(Client::over(transport).with_poll(check_signals), &raised));
+    let outcome = py.detach(|| work(Driver::over(transport).with_poll(check_signals), &raised));
     let raised = raised.slot().take();
     raised.map_or_else(|| outcome.map_err(|error| exception(py, &error)), Err)
 }
@@ -74,7 +74,7 @@ struct Link {
 #[derive(FromPyObject)]
 enum Reply {
     Value(PyBackedBytes),
-    Report(String, String, Option<String>, Option<String>),
+    Report(String, Option<String>, String, Option<String>, Option<String>),
 }
 
 impl Transport for Link {
@@ -90,8 +90,8 @@ impl Transport for Link {
         self.raised.call(|py| {
             Ok(match self.link.call_method0(py, "receive")?.extract(py)? {
                 Reply::Value(bytes) => Ok(bytes.to_vec()),
-                Reply::Report(sqlstate, message, detail, hint) => {
-                    let error = Error::remote(&sqlstate, message);
+                Reply::Report(sqlstate, constraint, message, detail, hint) => {
+                    let error = Error::remote(&sqlstate, constraint.as_deref(), message);
                     let error = detail.into_iter().fold(error, Error::with_detail);
                     Err(hint.into_iter().fold(error, Error::with_hint))
                 }
@@ -115,15 +115,15 @@ impl Transport for Link {
     }
 }
 
-/// [`driver::Relay`], in place until the end of a `with` statement.
+/// [`pgpsi_driver::Relay`], in place until the end of a `with` statement.
 #[pyclass(module = "pgpsi._native")]
-pub struct Relay(Option<driver::Relay>);
+pub struct Relay(Option<pgpsi_driver::Relay>);
 
 impl Relay {
     fn with<T>(
         &mut self,
         py: Python,
-        call: impl FnOnce(&mut driver::Relay) -> Result<T>,
+        call: impl FnOnce(&mut pgpsi_driver::Relay) -> Result<T>,
     ) -> PyResult<T> {
         call(self.0.as_mut().expect("it is in place")).map_err(|error| exception(py, &error))
     }
@@ -133,7 +133,7 @@ impl Relay {
 impl Relay {
     #[new]
     fn insert(py: Python, socket: RawFd) -> PyResult<Self> {
-        let relay = driver::Relay::insert(socket).map_err(|error| exception(py, &error))?;
+        let relay = pgpsi_driver::Relay::insert(socket).map_err(|error| exception(py, &error))?;
         Ok(Self(Some(relay)))
     }
 
@@ -151,11 +151,11 @@ impl Relay {
     }
 
     fn send(&mut self, py: Python) -> PyResult<bool> {
-        self.with(py, driver::Relay::send)
+        self.with(py, pgpsi_driver::Relay::send)
     }
 
     fn feed(&mut self, py: Python) -> PyResult<bool> {
-        self.with(py, driver::Relay::feed)
+        self.with(py, pgpsi_driver::Relay::feed)
     }
 
     fn holds_input(&mut self, py: Python) -> PyResult<bool> {

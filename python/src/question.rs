@@ -3,8 +3,11 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use pgpsi::key::{Digest, Survey};
-use pgpsi::{Decimal, Error, ErrorKind, Index, Key, Protocol, QueryKind, Result, Row};
+use pgpsi_core::key::Survey;
+use pgpsi_core::protocol::Protocol;
+use pgpsi_core::query::{Aggregate, Intersect, Join, Joined, QueryKind};
+use pgpsi_core::{Decimal, Error, ErrorKind, Result};
+use pgpsi_driver::{IndexHandle, Row};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::PyList;
@@ -109,57 +112,46 @@ pub fn ask(
 }
 
 impl Question {
-    fn answer(&self, mut index: Index) -> Result<Answer> {
-        let key = &index.description().layout.key;
+    fn answer(&self, mut index: IndexHandle) -> Result<Answer> {
+        let key = &index.description().index.layout.key;
         let mut survey = Survey::new(key).with_country_codes(self.country_codes);
         let read = |(position, parts): (usize, &[Option<PyBackedStr>])| {
-            let digest =
-                survey.digest_text(&parts.iter().map(Option::as_deref).collect::<Vec<_>>());
-            Ok(Given { digest: digest.map_err(|error| located(error, position))?, position })
+            let parts: Vec<_> = parts.iter().map(Option::as_deref).collect();
+            survey.digest_text(&parts).map_err(|error| located(error, position))
         };
         let keys = self.parts.chunks(self.width.get()).enumerate().map(read);
         let keys = keys.collect::<Result<Vec<_>>>()?;
-        let skipped = survey.verdict(
+        let skipped = survey.findings(
             |position| Some(format!("at position {position}")),
             "If they all have a country code, say client.index(..., country_codes=True).",
         )?;
-        let columns: Vec<_> = self.columns.iter().map(String::as_str).collect();
         let mut answer =
             Answer { skipped: skipped.iter().map(in_full).collect(), ..Answer::default() };
         match self.kind {
             QueryKind::Intersect => {
-                answer.positions = index.intersect(&keys)?.iter().map(|key| key.position).collect();
+                let found = index.ask(Intersect, keys)?;
+                answer.positions = (0..found.len()).filter(|at| found[*at]).collect();
             }
             QueryKind::Join => {
-                let joined = index.join(&keys, &columns)?.into_iter();
-                (answer.positions, answer.rows) =
-                    joined.map(|(key, row)| (key.position, row)).unzip();
+                let Joined { group_of, groups } = index.ask(Join::of(&self.columns), keys)?;
+                let groups = index.printed(groups, &self.columns)?;
+                for (position, group) in group_of.into_iter().enumerate() {
+                    answer.positions.extend(groups[group].iter().map(|_| position));
+                    answer.rows.extend_from_slice(&groups[group]);
+                }
                 let granted = Description::of(&index).columns;
-                let typed = |name: &&str| granted.iter().find(|(granted, _)| granted == name);
-                answer.columns = columns.iter().filter_map(typed).cloned().collect();
+                let typed = |name: &String| granted.iter().find(|(granted, _)| granted == name);
+                answer.columns = self.columns.iter().filter_map(typed).cloned().collect();
             }
-            QueryKind::Count => answer.count = index.count(&keys)?,
+            QueryKind::Count => {
+                answer.count = index.ask(Aggregate::count(), keys)?[0].units.as_u64()
+            }
             _ => {
-                let sums = match &self.weights {
-                    Some(weights) => index.weighted_sum(&keys, weights, &columns)?,
-                    None => index.sum(&keys, &columns)?,
-                };
+                let sums = index.ask(Aggregate::sum(&self.columns, self.weights.clone()), keys)?;
                 answer.sums = sums.iter().map(ToString::to_string).collect();
             }
         }
         Ok(answer)
-    }
-}
-
-/// A key that has been read already, so that any complaint is in Python's terms.
-struct Given {
-    digest: Option<Digest>,
-    position: usize,
-}
-
-impl Key for Given {
-    fn read(&self, _: &mut Survey) -> Result<Option<Digest>> {
-        Ok(self.digest)
     }
 }
 

@@ -16,7 +16,7 @@ use crate::key::Digest;
 pub(crate) type Ciphertext = [Point; 2];
 
 /// What a sum looks like to whoever holds the key, and what it decrypts to if it was of zeros.
-pub(crate) struct Veiled {
+pub(crate) struct MaskedSum {
     pub ciphertext: Ciphertext,
     pub mask: Point,
 }
@@ -98,16 +98,16 @@ pub(crate) fn noise(curve: Curve, seed: &Digest) -> Point {
 ///
 /// A pair that is no point counts as one that is not zero, and takes as long. Otherwise whoever
 /// made the pairs could tell which were added.
-pub(crate) fn veil_sums(
+pub(crate) fn masked_sums(
     curve: Curve,
     public: &Point,
     lists: &[Vec<(Digest, Point)>],
-) -> Result<Vec<Veiled>> {
+) -> Result<Vec<MaskedSum>> {
     let mut generator = Generator::fresh();
     let blinds: Vec<_> = lists.iter().map(|_| curve.random_scalar(&mut generator)).collect();
     let pads =
         curve.multiply_all(&blinds.iter().map(|blind| (public, blind)).collect::<Vec<_>>())?;
-    let veiled = lists.iter().zip(&blinds).zip(&pads).map(|((list, blind), pad)| {
+    let masked = lists.iter().zip(&blinds).zip(&pads).map(|((list, blind), pad)| {
         let mask = Element::times_generator(curve, &curve.random_scalar(&mut generator));
         let mut sums =
             [Element::times_generator(curve, blind), Element::decode(curve, pad)?.plus(mask)];
@@ -118,9 +118,9 @@ pub(crate) fn veil_sums(
                 sums[1].plus(Element::decode(curve, stored).unwrap_or(first)),
             ];
         }
-        Ok(Veiled { ciphertext: sums.map(Element::encode), mask: mask.encode() })
+        Ok(MaskedSum { ciphertext: sums.map(Element::encode), mask: mask.encode() })
     });
-    veiled.collect()
+    masked.collect()
 }
 
 pub(crate) fn decrypt(curve: Curve, secret: &Scalar, pairs: &[Ciphertext]) -> Result<Vec<Point>> {
@@ -154,10 +154,10 @@ mod tests {
                 with([0; 32]),
                 with(loose),
             ];
-            let veiled = veil_sums(curve, &public_key(curve, &secret), &lists).unwrap();
-            let pairs: Vec<_> = veiled.iter().map(|veiled| veiled.ciphertext).collect();
+            let masked = masked_sums(curve, &public_key(curve, &secret), &lists).unwrap();
+            let pairs: Vec<_> = masked.iter().map(|masked| masked.ciphertext).collect();
             let plain = decrypt(curve, &secret, &pairs).unwrap();
-            let is_mask = veiled.iter().zip(&plain).map(|(veiled, plain)| veiled.mask == *plain);
+            let is_mask = masked.iter().zip(&plain).map(|(masked, plain)| masked.mask == *plain);
             assert!(is_mask.eq([true, true, false, false, false]));
             assert_eq!(BTreeSet::from_iter(pairs.as_flattened().iter().chain(&plain)).len(), 15);
         }

@@ -12,6 +12,7 @@ use libsodium_rs::crypto_scalarmult::ristretto255::scalarmult;
 use zeroize::Zeroizing;
 
 use super::random::Generator;
+pub(crate) use super::scalar::{Point, Scalar};
 use crate::error::{Error, Result};
 use crate::key::Digest;
 use crate::names::parse_name;
@@ -22,23 +23,6 @@ pub enum Curve {
     #[default]
     Gls254,
     Ristretto255,
-}
-
-/// The canonical encoding of a group element.
-pub(crate) type Point = [u8; 32];
-
-/// A secret non-zero exponent, little-endian.
-#[derive(Clone)]
-pub(crate) struct Scalar(pub Zeroizing<[u8; 32]>);
-
-impl Scalar {
-    pub fn new(bytes: [u8; 32]) -> Self {
-        Self(Zeroizing::new(bytes))
-    }
-
-    pub(super) fn gls254(&self) -> gls254::Scalar {
-        gls254::Scalar::decode_reduce(&*self.0)
-    }
 }
 
 impl Curve {

@@ -11,6 +11,7 @@ pub(crate) mod mpc;
 pub(crate) mod ot;
 pub(crate) mod random;
 pub(crate) mod ring;
+mod scalar;
 pub(crate) mod seal;
 pub(crate) mod tag;
 

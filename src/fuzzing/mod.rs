@@ -5,21 +5,20 @@
 //! the cryptography. Both mend checksums first, or hardly any input would get past them.
 
 mod edit;
+mod sample;
 mod scenarios;
-mod table;
+pub(crate) mod sent;
 pub mod targets;
 
 use std::sync::LazyLock;
 
+pub(crate) use sample::{HOST, SampleIndex, wanted};
 pub use scenarios::{Scenario, scenarios};
-pub(crate) use table::{HOST, Table, question};
 
 use crate::codec::Writer;
 use crate::error::{ErrorKind, Result};
 use crate::key::{Decimal, KeyColumn, KeySchema, KeyType, Rule};
-use crate::protocol::fuzzing as sent;
-use crate::store::fuzzing as stored;
-use crate::store::{BuildId, Index, Layout, SumType, ValueColumn};
+use crate::store::{BuildId, Layout, StoredIndex, SumType, ValueColumn, fuzzing as stored};
 
 /// One format, and how to read it.
 #[derive(Clone, Copy)]
@@ -66,10 +65,10 @@ pub(crate) fn layout() -> Layout {
 }
 
 /// An index of [`layout`] whose build id is the same in every run.
-pub(crate) static INDEX: LazyLock<Index> = LazyLock::new(|| generate(layout()));
+pub(crate) static INDEX: LazyLock<StoredIndex> = LazyLock::new(|| generate(layout()));
 
-fn generate(layout: Layout) -> Index {
-    let mut index = Index::generate(layout);
+fn generate(layout: Layout) -> StoredIndex {
+    let mut index = StoredIndex::generate(layout);
     index.build = BuildId([7; 16]);
     index
 }

@@ -6,14 +6,17 @@
 use std::cell::LazyCell;
 use std::collections::HashMap;
 
-use super::table::{HOST, Table, question};
+use super::sample::{HOST, SampleIndex, wanted};
+use super::sent::{HEADER_BYTES, stores_for};
 use super::{edit, layout, sealed};
 use crate::crypto::group::{Curve, Scalar};
 use crate::crypto::hash::hash;
 use crate::crypto::random::Generator;
 use crate::error::{ErrorKind, Result};
-use crate::protocol::fuzzing::{HEADER_BYTES, stores_for};
-use crate::protocol::{Description, Plan, Protocol, QueryKind, choices};
+use crate::grant::Description;
+use crate::protocol::Protocol;
+use crate::query::QueryKind;
+use crate::run::{choices, choose};
 use crate::store::fuzzing::edit_block;
 use crate::store::{self, BinEncoding, Layout, Store};
 
@@ -63,12 +66,12 @@ fn layouts(protocol: Protocol) -> Vec<Layout> {
 }
 
 /// Each layout's table, with each kind of query that the protocol answers on it.
-fn cases(protocol: Protocol) -> Vec<(Table, QueryKind)> {
+fn cases(protocol: Protocol) -> Vec<(SampleIndex, QueryKind)> {
     let mut cases = Vec::new();
-    for mut table in layouts(protocol).into_iter().map(Table::new) {
+    for mut table in layouts(protocol).into_iter().map(SampleIndex::new) {
         let description = table.description().expect("a sound index");
         let is_answered = |kind: &QueryKind| {
-            Plan::new(&description, &question(*kind), &[None; 5], Some(protocol), None).is_ok()
+            choose(&description, &wanted(*kind), 0, Some(protocol), None).is_ok()
         };
         cases.extend(
             QueryKind::ALL.into_iter().filter(is_answered).map(|kind| (table.clone(), kind)),
@@ -95,7 +98,7 @@ fn messages(protocol: Protocol) -> Run {
             length
         });
         let (victim, mut seen) = (usize::from(u16::from_be_bytes([*low, *high])) % length, 0);
-        let mut wire = |message: &mut Vec<u8>| {
+        let mut tap = |message: &mut Vec<u8>| {
             if seen == victim {
                 let mut body = message[HEADER_BYTES..message.len() - 4].to_vec();
                 edit::apply(script, &mut body);
@@ -104,7 +107,7 @@ fn messages(protocol: Protocol) -> Run {
             seen += 1;
         };
         use ErrorKind::{Limit, Malformed, Withheld};
-        allow(table.ask(protocol, kind, None, &mut wire), &[Malformed, Limit, Withheld]);
+        allow(table.ask(protocol, kind, None, &mut tap), &[Malformed, Limit, Withheld]);
     })
 }
 
@@ -143,7 +146,7 @@ fn blocks(protocol: Protocol) -> Run {
 /// Edits a description, and plans a query by the sizes that it claims.
 fn plan() -> Run {
     let sound = LazyCell::new(|| {
-        let description = Table::new(layout()).description().expect("a sound index");
+        let description = SampleIndex::new(layout()).description().expect("a sound index");
         super::unsealed(&description.encode())
     });
     Box::new(move |input| {
@@ -151,8 +154,8 @@ fn plan() -> Run {
         let mut bytes = sound.clone();
         edit::apply(script, &mut bytes);
         if let Ok(description) = Description::decode(&sealed(&bytes)) {
-            let question = question(*pick(&QueryKind::ALL, *kind));
-            let _ = choices(&description, &question, (1 << (keys % 30)) - 1, None);
+            let wanted = wanted(*pick(&QueryKind::ALL, *kind));
+            let _ = choices(&description, &wanted, (1 << (keys % 30)) - 1, None);
         }
     })
 }

@@ -150,7 +150,7 @@ impl Survey {
     ///
     /// `place` makes a phrase such as "on line 3". `country_codes` is a sentence on how this
     /// caller can say that numbers begin with their country code.
-    pub fn verdict(
+    pub fn findings(
         &self,
         place: impl Fn(u64) -> Option<String>,
         country_codes: &str,
@@ -174,10 +174,10 @@ impl Survey {
         Ok(warnings)
     }
 
-    /// The part of the verdict that is about a column as a whole, and not a few of its values.
+    /// The part of the findings that is about a column as a whole, and not a few of its values.
     pub fn doubt(&self, country_codes: &str) -> Option<Error> {
-        let verdict = self.verdict(|_| None, country_codes);
-        verdict.and_then(|_| self.misread_numbers(country_codes)).unwrap_or_else(Some)
+        let findings = self.findings(|_| None, country_codes);
+        findings.and_then(|_| self.misread_numbers(country_codes)).unwrap_or_else(Some)
     }
 
     fn unreadable(&self) -> u64 {

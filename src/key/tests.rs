@@ -305,14 +305,14 @@ fn digests_in_text_match_plain_bytes() {
     );
 }
 
-/// The verdict on keys of one column, in the US: all its words, and whether it is an error.
-fn verdict(key_type: KeyType, rule: Rule, keys: &[&str]) -> (String, bool) {
+/// The findings on keys of one column, in the US: all its words, and whether it is an error.
+fn findings(key_type: KeyType, rule: Rule, keys: &[&str]) -> (String, bool) {
     let schema = KeySchema::new(vec![KeyColumn { key_type, rule }], Some("US")).unwrap();
     let mut survey = Survey::new(&schema);
     keys.iter().for_each(|key| _ = survey.digest_text(&[Some(key)]));
-    let verdict = survey.verdict(|at| Some(format!("at {at}")), "Say so.");
-    let is_error = verdict.is_err();
-    let words = verdict.unwrap_or_else(|error| vec![error]).into_iter().map(|error| {
+    let findings = survey.findings(|at| Some(format!("at {at}")), "Say so.");
+    let is_error = findings.is_err();
+    let words = findings.unwrap_or_else(|error| vec![error]).into_iter().map(|error| {
         format!("{error}. {} {}", error.detail().unwrap(), error.hint().unwrap_or_default())
     });
     (words.collect(), is_error)
@@ -343,13 +343,13 @@ fn mostly_unreadable_keys_are_an_error_that_says_what_they_look_like() {
             (&[good, bad, bad, good, bad, good], false),
         ];
         for (keys, is_error) in lists {
-            let (words, found) = verdict(key_type, rule, keys);
+            let (words, found) = findings(key_type, rule, keys);
             assert!(found == is_error && words.contains(look), "{keys:?}: {words}");
             assert!(!words.contains(bad), "{words}");
         }
     }
-    assert_eq!(verdict(text, Rule::Email, &["", " ", "", ann]), (String::new(), false));
-    let (words, is_error) = verdict(text, Rule::Email, &[ann, "", "n/a", "?"]);
+    assert_eq!(findings(text, Rule::Email, &["", " ", "", ann]), (String::new(), false));
+    let (words, is_error) = findings(text, Rule::Email, &[ann, "", "n/a", "?"]);
     assert!(
         !is_error
             && words.starts_with("2 keys could not be normalized and cannot match, first at 2")
@@ -360,7 +360,7 @@ fn mostly_unreadable_keys_are_an_error_that_says_what_they_look_like() {
 fn numbers_that_fit_a_country_code_are_noticed_anywhere_in_a_long_list() {
     let judge = |parts: &[(&'static str, usize)]| {
         let keys = parts.iter().flat_map(|&(key, times)| std::iter::repeat_n(key, times));
-        let (words, is_error) = verdict(KeyType::Text, Rule::Phone, &keys.collect::<Vec<_>>());
+        let (words, is_error) = findings(KeyType::Text, Rule::Phone, &keys.collect::<Vec<_>>());
         (words.contains("Say so."), is_error)
     };
     // Each is ten digits or has a 1 before them, so that all can be read in the US.
@@ -377,7 +377,7 @@ fn numbers_that_fit_a_country_code_are_noticed_anywhere_in_a_long_list() {
         let expected = schema.digest_text(&[Some("+4930901820")]).unwrap();
         assert_eq!(survey.digest_text(&[Some(given)]).unwrap(), expected);
     }
-    assert!(survey.verdict(|_| None, "").unwrap().is_empty());
+    assert!(survey.findings(|_| None, "").unwrap().is_empty());
 }
 
 #[test]

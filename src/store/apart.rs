@@ -8,7 +8,7 @@
 
 use super::block::{Part, Sink, Source};
 use super::entry::{self, Values};
-use super::layout::{Index, Layout};
+use super::layout::{Layout, StoredIndex};
 use super::sorter::Sorter;
 use crate::codec::{Reader, Writer};
 use crate::error::Result;
@@ -44,7 +44,7 @@ impl Apart {
     /// Passes on every row of its blocks, with how often it came or, if negative, went.
     pub fn read(
         &self,
-        index: &Index,
+        index: &StoredIndex,
         source: &mut dyn Source,
         host: &dyn Host,
         mut each: impl FnMut(&[u8], i64) -> Result<()>,
@@ -81,7 +81,12 @@ impl Apart {
         })
     }
 
-    fn append_block(&mut self, index: &Index, sink: &mut dyn Sink, body: Vec<u8>) -> Result<()> {
+    fn append_block(
+        &mut self,
+        index: &StoredIndex,
+        sink: &mut dyn Sink,
+        body: Vec<u8>,
+    ) -> Result<()> {
         let last = sink.block(Part::Rows as u8, i64::MAX)?;
         let number = last.map_or(0, |(number, _)| number + 1);
         self.blocks.push(number);
@@ -92,7 +97,7 @@ impl Apart {
 /// Folds a key's blocks together, if they have become too many.
 pub(super) fn compact(
     values: &mut Values,
-    index: &Index,
+    index: &StoredIndex,
     sink: &mut dyn Sink,
     host: &dyn Host,
 ) -> Result<()> {
@@ -140,7 +145,7 @@ impl RowChanges {
     pub fn finish(
         self,
         values: &mut Values,
-        index: &Index,
+        index: &StoredIndex,
         sink: &mut dyn Sink,
         host: &dyn Host,
     ) -> Result<()> {

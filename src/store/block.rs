@@ -179,12 +179,12 @@ impl Sink for Layered<'_> {
 
 /// Blocks and a log in memory, for tests and tools that have no database.
 #[derive(Clone, Default)]
-pub struct MemoryStore {
+pub struct MemoryBlocks {
     pub blocks: BTreeMap<(u8, i64), Vec<u8>>,
     pub log: Vec<Vec<u8>>,
 }
 
-impl Source for MemoryStore {
+impl Source for MemoryBlocks {
     fn block(&mut self, part: u8, at_most: i64) -> Result<Option<(i64, Vec<u8>)>> {
         let last = self.blocks.range((part, i64::MIN)..=(part, at_most)).next_back();
         Ok(last.map(|((_, number), bytes)| (*number, bytes.clone())))
@@ -195,7 +195,7 @@ impl Source for MemoryStore {
     }
 }
 
-impl Sink for MemoryStore {
+impl Sink for MemoryBlocks {
     fn put(&mut self, part: u8, number: i64, bytes: &[u8]) -> Result<()> {
         self.blocks.insert((part, number), bytes.to_vec());
         Ok(())

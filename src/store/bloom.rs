@@ -13,7 +13,7 @@ use zeroize::Zeroizing;
 
 use super::block::{Part, Sink, Source, clear};
 use super::entries;
-use super::layout::Index;
+use super::layout::StoredIndex;
 use crate::codec::Reader;
 use crate::crypto::elgamal;
 use crate::crypto::group::{Point, Scalar};
@@ -64,7 +64,7 @@ impl BloomShape {
     }
 
     /// That of the stored filter, which is of so many keys.
-    pub fn read(index: &Index, source: &mut dyn Source, keys: u64) -> Result<Self> {
+    pub fn read(index: &StoredIndex, source: &mut dyn Source, keys: u64) -> Result<Self> {
         let id = Reader::stored(&index.build.read(source, Part::Bloom, 0)?).array()?;
         Ok(Self::new(id, keys, index.layout.false_match_bits))
     }
@@ -84,7 +84,7 @@ impl BloomShape {
 
     pub fn read_block(
         &self,
-        index: &Index,
+        index: &StoredIndex,
         source: &mut dyn Source,
         number: usize,
     ) -> Result<Vec<u8>> {
@@ -108,21 +108,21 @@ impl BloomShape {
     }
 
     /// The filter's ElGamal key, which is kept nowhere.
-    pub fn secret(&self, index: &Index) -> Scalar {
+    pub fn secret(&self, index: &StoredIndex) -> Scalar {
         let seed = hash("psi/v1/bloom-key", &[&*index.secret().0, &self.id]);
         index.layout.curve.random_scalar(&mut Generator::from_seed(seed))
     }
 }
 
 impl KeySet {
-    pub fn new(index: &Index, mut digests: Vec<[u8; 32]>) -> Self {
+    pub fn new(index: &StoredIndex, mut digests: Vec<[u8; 32]>) -> Self {
         digests.sort_unstable();
         let id = hash("psi/v1/bloom-id", &[&*index.secret().0, digests.as_flattened()]);
         let shape = BloomShape::new(id, digests.len() as u64, index.layout.false_match_bits);
         Self { shape, digests }
     }
 
-    fn of_entries(index: &Index, source: &mut dyn Source, host: &dyn Host) -> Result<Self> {
+    fn of_entries(index: &StoredIndex, source: &mut dyn Source, host: &dyn Host) -> Result<Self> {
         let mut digests = Vec::new();
         entries::scan(index, source, host, |batch, _| {
             digests.extend(batch.iter().map(|entry| entry.digest.0));
@@ -132,11 +132,11 @@ impl KeySet {
     }
 
     /// Whether `source` holds this set's filter. One whose id is unreadable is no set's.
-    pub fn is_stored(&self, index: &Index, source: &mut dyn Source) -> bool {
+    pub fn is_stored(&self, index: &StoredIndex, source: &mut dyn Source) -> bool {
         BloomShape::read(index, source, 0).is_ok_and(|stored| stored.id == self.shape.id)
     }
 
-    pub fn write(&self, index: &Index, sink: &mut dyn Sink, host: &dyn Host) -> Result<()> {
+    pub fn write(&self, index: &StoredIndex, sink: &mut dyn Sink, host: &dyn Host) -> Result<()> {
         index.build.write(sink, Part::Bloom, 0, self.shape.id.into())?;
         self.encrypt(index, host, &mut |number, body| {
             host.progress(Phase::Bloom, number as u64 + 1, self.shape.blocks() as u64);
@@ -147,7 +147,7 @@ impl KeySet {
     /// Passes on each block of the filter, with its number.
     fn encrypt(
         &self,
-        index: &Index,
+        index: &StoredIndex,
         host: &dyn Host,
         each: &mut dyn FnMut(usize, Vec<u8>) -> Result<()>,
     ) -> Result<()> {
@@ -184,7 +184,7 @@ impl KeySet {
 
 /// Makes the stored filter that of the stored entries, of which there are `keys`.
 pub(super) fn refresh(
-    index: &Index,
+    index: &StoredIndex,
     sink: &mut dyn Sink,
     keys: u64,
     host: &dyn Host,
@@ -202,7 +202,7 @@ pub(super) fn refresh(
 
 /// Fails unless it is.
 pub(super) fn check(
-    index: &Index,
+    index: &StoredIndex,
     source: &mut dyn Source,
     keys: u64,
     host: &dyn Host,

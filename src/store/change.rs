@@ -8,7 +8,7 @@ use ethnum::I256;
 use super::apart::RowChanges;
 use super::block::Sink;
 use super::entry::{self, Values};
-use super::layout::{Index, Layout};
+use super::layout::{Layout, StoredIndex};
 use super::sorter::{Sorted, Sorter};
 use crate::codec::{Reader, Writer};
 use crate::error::Result;
@@ -31,7 +31,7 @@ pub enum Sign {
 pub struct Cell<'a> {
     pub amount: Amount,
     /// What `join` returns: text in UTF-8, or the bytes of a `bytea`. `None` is NULL.
-    pub shown: Option<&'a [u8]>,
+    pub join_value: Option<&'a [u8]>,
 }
 
 /// What a value adds to a sum.
@@ -76,7 +76,7 @@ impl Layout {
             row.option(units, entry::write_units);
         }
         if self.joins() {
-            cells.iter().for_each(|cell| entry::write_shown(&mut row, cell.shown));
+            cells.iter().for_each(|cell| entry::write_join_value(&mut row, cell.join_value));
         }
         row.finish()
     }
@@ -187,7 +187,7 @@ impl SortedChanges {
     pub fn apply(
         &mut self,
         values: &mut Values,
-        index: &Index,
+        index: &StoredIndex,
         sink: &mut dyn Sink,
         host: &dyn Host,
     ) -> Result<()> {

@@ -1,15 +1,15 @@
 //! The stores that are derived from entries: when each is patched, and when built afresh.
 
 use super::bins::{self, BinsShape};
-use super::block::{Sink, Source};
-use super::entry::{Entry, Update};
+use super::block::Sink;
+use super::bloom;
+use super::entry::Update;
 use super::filter::{self, FilterShape};
-use super::layout::{Index, Store, Stores};
-use super::manifest::{Manifest, Summary};
-use super::sorter::{Records, Sorted, Sorter};
-use super::{bloom, entries};
+use super::layout::{Store, StoredIndex, Stores};
+use super::manifest::Manifest;
+use super::summary::Summary;
 use crate::error::Result;
-use crate::host::{Host, parallel};
+use crate::host::Host;
 
 /// Whether so many changed keys are cheaper to patch in than to build afresh from `keys`.
 pub(super) fn worth_patching(updates: u64, keys: u64) -> bool {
@@ -32,7 +32,7 @@ fn fitting_filter(manifest: &Manifest) -> Option<FilterShape> {
 
 /// Brings the `wanted` stores in line with entries that changed by `updates`, if those are known.
 pub(super) fn refresh(
-    index: &Index,
+    index: &StoredIndex,
     sink: &mut dyn Sink,
     manifest: &mut Manifest,
     updates: Option<&[Update]>,
@@ -69,24 +69,4 @@ pub(super) fn refresh(
         bloom::refresh(index, sink, keys, host)?;
     }
     Ok(())
-}
-
-/// Sorts the records that `route` makes of every stored entry.
-pub(super) fn route_entries(
-    index: &Index,
-    source: &mut dyn Source,
-    host: &dyn Host,
-    route: impl Fn(&Entry, &mut Records) + Sync,
-) -> Result<Sorted> {
-    let mut sorter = Sorter::default();
-    entries::scan(index, source, host, |batch, _| {
-        let routed = parallel(host, batch.chunks(1024), |chunk| {
-            let mut records = Records::default();
-            chunk.iter().for_each(|entry| route(entry, &mut records));
-            Ok(records)
-        })?;
-        let mut records = routed.iter().flat_map(Records::iter);
-        records.try_for_each(|(key, record)| sorter.push(key, record, host))
-    })?;
-    sorter.finish(host)
 }

@@ -8,11 +8,12 @@ use super::apart;
 use super::block::{Layered, Part, Sink, Source, missing};
 use super::change::SortedChanges;
 use super::entry::{Entry, Update, Values};
-use super::layout::Index;
+use super::layout::StoredIndex;
+use super::sorter::{Records, Sorted, Sorter};
 use crate::codec::{Reader, Writer};
 use crate::crypto::tag::{TAGS_PER_JOB, Tag};
 use crate::error::Result;
-use crate::host::{Host, Phase, parallel_beside};
+use crate::host::{Host, Phase, parallel, parallel_beside};
 use crate::key::Digest;
 
 /// Small enough for PostgreSQL to keep a block in line, four to a page.
@@ -37,7 +38,7 @@ struct Span {
 
 impl Span {
     /// The block that covers `prefix`.
-    fn read(index: &Index, source: &mut dyn Source, prefix: u64) -> Result<Self> {
+    fn read(index: &StoredIndex, source: &mut dyn Source, prefix: u64) -> Result<Self> {
         let (number, body) = index.build.read_floor(source, Part::Entries, prefix as i64)?;
         let mut reader = Reader::stored(&body);
         let end = reader.u64()?;
@@ -52,7 +53,7 @@ impl Span {
     }
 
     /// Writes the entries back, in blocks of about equal size.
-    fn write(self, index: &Index, sink: &mut dyn Sink) -> Result<()> {
+    fn write(self, index: &StoredIndex, sink: &mut dyn Sink) -> Result<()> {
         let (mut all, mut ends) = (Writer::new(), Vec::with_capacity(self.entries.len()));
         for entry in &self.entries {
             entry.encode(&index.layout, &mut all);
@@ -80,13 +81,13 @@ impl Span {
 }
 
 /// Writes the one block of an index without keys.
-pub(super) fn create(index: &Index, sink: &mut dyn Sink) -> Result<()> {
+pub(super) fn create(index: &StoredIndex, sink: &mut dyn Sink) -> Result<()> {
     Span { numbers: vec![0], end: END, entries: Vec::new() }.write(index, sink)
 }
 
 /// The stored entry of a key, if it has one.
 pub(super) fn find(
-    index: &Index,
+    index: &StoredIndex,
     source: &mut dyn Source,
     digest: Digest,
 ) -> Result<Option<Entry>> {
@@ -97,7 +98,7 @@ pub(super) fn find(
 /// Reads all entries in the order of their digests, some thousands at a time. It lends `source`
 /// to `each`, for the rows that are kept apart.
 pub(super) fn scan(
-    index: &Index,
+    index: &StoredIndex,
     source: &mut dyn Source,
     host: &dyn Host,
     mut each: impl FnMut(Vec<Entry>, &mut dyn Source) -> Result<()>,
@@ -119,7 +120,7 @@ pub(super) fn scan(
 
 /// Applies the next key's changes to its entry. A new key has no tag yet.
 fn next_update(
-    index: &Index,
+    index: &StoredIndex,
     sink: &mut dyn Sink,
     changes: &mut SortedChanges,
     digest: Digest,
@@ -136,7 +137,7 @@ fn next_update(
 
 /// Passes on what `changes` would do to each key, and writes no entry. New keys have no tags.
 pub(super) fn preview(
-    index: &Index,
+    index: &StoredIndex,
     source: &mut Layered,
     changes: &mut SortedChanges,
     host: &dyn Host,
@@ -166,7 +167,11 @@ fn untagged(updates: &mut [Update]) -> impl Iterator<Item = &mut Entry> {
 }
 
 /// Gives the new keys among `updates` their tags.
-pub(super) fn assign_tags(index: &Index, updates: &mut [Update], host: &dyn Host) -> Result<()> {
+pub(super) fn assign_tags(
+    index: &StoredIndex,
+    updates: &mut [Update],
+    host: &dyn Host,
+) -> Result<()> {
     let digests: Vec<Digest> = untagged(updates).map(|entry| entry.digest).collect();
     untagged(updates).zip(index.tags(&digests, host)?).for_each(|(entry, tag)| entry.tag = tag);
     Ok(())
@@ -177,7 +182,7 @@ pub(super) fn assign_tags(index: &Index, updates: &mut [Update], host: &dyn Host
 /// While the other threads compute one batch's tags, this one writes the batch before and
 /// reads the next. That is sound because no two batches share a block.
 pub(super) fn rewrite(
-    index: &Index,
+    index: &StoredIndex,
     sink: &mut dyn Sink,
     changes: &mut SortedChanges,
     host: &dyn Host,
@@ -216,7 +221,12 @@ struct Batch {
 }
 
 impl Batch {
-    fn write(self, index: &Index, sink: &mut dyn Sink, each: &mut dyn FnMut(Update)) -> Result<()> {
+    fn write(
+        self,
+        index: &StoredIndex,
+        sink: &mut dyn Sink,
+        each: &mut dyn FnMut(Update),
+    ) -> Result<()> {
         let mut updates = self.updates.into_iter().peekable();
         for mut span in self.spans {
             let within = |update: &Update| {
@@ -234,7 +244,7 @@ impl Batch {
 }
 
 struct BatchReader<'a> {
-    index: &'a Index,
+    index: &'a StoredIndex,
     changes: &'a mut SortedChanges,
     host: &'a dyn Host,
     /// The part of a block that the last batch had no room for, as a new block.
@@ -295,4 +305,24 @@ impl BatchReader<'_> {
         }
         Ok(updated + block.entries.len())
     }
+}
+
+/// Sorts the records that `route` makes of every stored entry.
+pub(super) fn route_entries(
+    index: &StoredIndex,
+    source: &mut dyn Source,
+    host: &dyn Host,
+    route: impl Fn(&Entry, &mut Records) + Sync,
+) -> Result<Sorted> {
+    let mut sorter = Sorter::default();
+    scan(index, source, host, |batch, _| {
+        let routed = parallel(host, batch.chunks(1024), |chunk| {
+            let mut records = Records::default();
+            chunk.iter().for_each(|entry| route(entry, &mut records));
+            Ok(records)
+        })?;
+        let mut records = routed.iter().flat_map(Records::iter);
+        records.try_for_each(|(key, record)| sorter.push(key, record, host))
+    })?;
+    sorter.finish(host)
 }

@@ -14,7 +14,7 @@ use crate::key::Digest;
 /// Rows that take more memory than this are kept apart from their entry.
 const LARGE_BYTES: usize = 64 << 10;
 const ROW_OVERHEAD_BYTES: usize = 48;
-/// The join form of [`Shown::Absent`].
+/// The join form of [`JoinValue::Absent`].
 const ABSENT: u8 = 1;
 
 #[derive(Clone, PartialEq)]
@@ -45,14 +45,14 @@ pub(crate) struct Total {
 
 /// One column of a kept row.
 #[derive(Clone, Copy)]
-pub(crate) enum Shown<'a> {
+pub(crate) enum JoinValue<'a> {
     Null,
     /// Too long for any join, or left out of this copy of the row.
     Absent,
     Bytes(&'a [u8]),
 }
 
-impl Shown<'_> {
+impl JoinValue<'_> {
     /// What it adds to [`Values::size`].
     pub fn size(self) -> i64 {
         match self {
@@ -218,7 +218,7 @@ impl Values {
             return apart.sizes[column];
         }
         self.kept_rows().into_iter().flatten().fold(0, |size: i64, (row, count)| {
-            size.saturating_add(shown(row, column).size().saturating_mul(count))
+            size.saturating_add(join_value(row, column).size().saturating_mul(count))
         })
     }
 
@@ -259,39 +259,39 @@ pub(crate) fn signed_bits(units: I256) -> u32 {
     257 - if units < 0 { !units } else { units }.leading_zeros()
 }
 
-pub(super) fn write_shown(writer: &mut Writer, shown: Option<&[u8]>) {
-    match shown {
+pub(super) fn write_join_value(writer: &mut Writer, value: Option<&[u8]>) {
+    match value {
         None => writer.u8(0),
         Some(bytes) if bytes.len() > Layout::MAX_KEY_BYTES => writer.u8(ABSENT),
         Some(bytes) => writer.count(bytes.len() + 2).raw(bytes),
     };
 }
 
-fn read_shown<'a>(reader: &mut Reader<'a>) -> Result<Shown<'a>> {
+fn read_join_value<'a>(reader: &mut Reader<'a>) -> Result<JoinValue<'a>> {
     Ok(match reader.count(usize::MAX)? {
-        0 => Shown::Null,
-        1 => Shown::Absent,
-        length => Shown::Bytes(reader.take(length - 2)?),
+        0 => JoinValue::Null,
+        1 => JoinValue::Absent,
+        length => JoinValue::Bytes(reader.take(length - 2)?),
     })
 }
 
 /// Returns `row` if it holds a join form for each column.
 pub(super) fn check_row<'a>(layout: &Layout, row: &'a [u8]) -> Result<&'a [u8]> {
     let mut reader = Reader::stored(row);
-    layout.values.iter().try_for_each(|_| read_shown(&mut reader).map(drop))?;
+    layout.values.iter().try_for_each(|_| read_join_value(&mut reader).map(drop))?;
     reader.finish().map(|()| row)
 }
 
 /// The columns of a row that has been checked.
-pub(super) fn columns(row: &[u8]) -> impl Iterator<Item = Shown<'_>> {
+pub(super) fn columns(row: &[u8]) -> impl Iterator<Item = JoinValue<'_>> {
     let mut reader = Reader::stored(row);
     std::iter::from_fn(move || {
-        (!reader.is_empty()).then(|| read_shown(&mut reader).expect("the row was checked"))
+        (!reader.is_empty()).then(|| read_join_value(&mut reader).expect("the row was checked"))
     })
 }
 
 /// One column of a row from [`Values::kept_rows`].
-pub(crate) fn shown(row: &[u8], column: usize) -> Shown<'_> {
+pub(crate) fn join_value(row: &[u8], column: usize) -> JoinValue<'_> {
     columns(row).nth(column).expect("the row was checked")
 }
 
@@ -300,8 +300,10 @@ pub(super) fn only(row: &[u8], is_wanted: impl Fn(usize) -> bool) -> Vec<u8> {
     let mut copy = Writer::new();
     for (column, value) in columns(row).enumerate() {
         match value {
-            Shown::Null if is_wanted(column) => write_shown(&mut copy, None),
-            Shown::Bytes(bytes) if is_wanted(column) => write_shown(&mut copy, Some(bytes)),
+            JoinValue::Null if is_wanted(column) => write_join_value(&mut copy, None),
+            JoinValue::Bytes(bytes) if is_wanted(column) => {
+                write_join_value(&mut copy, Some(bytes))
+            }
             _ => _ = copy.u8(ABSENT),
         }
     }

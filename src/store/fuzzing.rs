@@ -10,18 +10,20 @@ use super::entry::Values;
 use super::filter::sketch::{self, Sketch};
 use super::filter::{FilterShape, Fingerprint, Shard};
 use super::payload::{self, Width};
-use super::{Index, Manifest, MemoryStore, count_changes, entries, open_log_row, seal_log_row};
+use super::{
+    Manifest, MemoryBlocks, StoredIndex, count_changes, entries, open_log_row, seal_log_row,
+};
 use crate::codec::{Reader, Writer};
 use crate::crypto::tag::Tag;
 use crate::error::{ErrorKind, Result};
-use crate::fuzzing::{Decoder, HOST, INDEX, Table, layout, sealed, unsealed};
+use crate::fuzzing::{Decoder, HOST, INDEX, SampleIndex, layout, sealed, unsealed};
 
 const FRAME_BYTES: usize = 5;
 
 /// Changes a block's body, and mends its checksum.
 pub(crate) fn edit_block(
-    index: &Index,
-    store: &mut MemoryStore,
+    index: &StoredIndex,
+    store: &mut MemoryBlocks,
     (part, number): (u8, i64),
     edit: impl FnOnce(&mut Vec<u8>),
 ) {
@@ -33,21 +35,21 @@ pub(crate) fn edit_block(
 }
 
 /// A store whose one block has this body.
-fn stored(part: Part, body: &[u8]) -> Result<MemoryStore> {
-    let mut store = MemoryStore::default();
+fn stored(part: Part, body: &[u8]) -> Result<MemoryBlocks> {
+    let mut store = MemoryBlocks::default();
     INDEX.build.write(&mut store, part, 0, body.into()).map(|()| store)
 }
 
 fn first_body(part: Part) -> Vec<u8> {
-    INDEX.build.read(&mut Table::new(layout()).store, part, 0).expect("a sound block")
+    INDEX.build.read(&mut SampleIndex::new(layout()).store, part, 0).expect("a sound block")
 }
 
 pub(crate) const METAPAGE: Decoder = Decoder {
     name: "metapage",
     refusal: ErrorKind::Damaged,
     decode: |input| {
-        let index = Index::decode(&sealed(input))?;
-        assert_eq!(Index::decode(&index.encode())?.layout, index.layout);
+        let index = StoredIndex::decode(&sealed(input))?;
+        assert_eq!(StoredIndex::decode(&index.encode())?.layout, index.layout);
         Ok(())
     },
     samples: || vec![unsealed(&INDEX.encode())],
@@ -64,13 +66,13 @@ pub(crate) const LOG: Decoder = Decoder {
         let mut changes = changes.sort(&HOST)?;
         while changes.next_digest().is_some() {
             let mut values = Values::new(&INDEX.layout);
-            changes.apply(&mut values, &INDEX, &mut MemoryStore::default(), &HOST)?;
+            changes.apply(&mut values, &INDEX, &mut MemoryBlocks::default(), &HOST)?;
             values.settle()?;
         }
         assert!(changes.done <= count);
         Ok(())
     },
-    samples: || Table::new(layout()).store.log.split_off(1),
+    samples: || SampleIndex::new(layout()).store.log.split_off(1),
 };
 
 /// With the frame around every block, and the shapes of all stores.
@@ -78,7 +80,7 @@ pub(crate) const MANIFEST: Decoder = Decoder {
     name: "manifest",
     refusal: ErrorKind::Damaged,
     decode: |input| {
-        let mut store = MemoryStore { blocks: [((0, 0), input.into())].into(), log: Vec::new() };
+        let mut store = MemoryBlocks { blocks: [((0, 0), input.into())].into(), log: Vec::new() };
         let _ = Manifest::read(&INDEX, &mut store);
         let manifest = Manifest::read(&INDEX, &mut stored(Part::Manifest, input)?)?;
         manifest.write(&INDEX, &mut store)?;
@@ -168,15 +170,15 @@ pub(crate) const BINS: Decoder = Decoder {
         let mut reader = Reader::stored(input);
         let shape = BinsShape::decode(&mut reader, &INDEX.layout)?;
         assert_eq!(shape.pieces(1).end, shape.polynomials());
-        let table = bins::Table::from_bytes(reader.rest().into(), 16, shape.degree)?;
+        let table = bins::BinTable::from_bytes(reader.rest().into(), 16, shape.degree)?;
         (0..=table.rows()).for_each(|exponent| table.read_row(exponent, &mut [0; 16]));
         Ok(())
     },
     samples: || {
-        let manifest = Manifest::read(&INDEX, &mut Table::new(layout()).store);
+        let manifest = Manifest::read(&INDEX, &mut SampleIndex::new(layout()).store);
         let mut writer = Writer::new();
         manifest.expect("a manifest").shapes.bins.expect("bins").encode(&mut writer);
-        writer.raw(&bins::Table::empty(16, 0).into_bytes());
+        writer.raw(&bins::BinTable::empty(16, 0).into_bytes());
         vec![writer.finish()]
     },
 };

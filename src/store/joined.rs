@@ -9,7 +9,7 @@ use std::borrow::Cow;
 
 use super::block::Source;
 use super::entry::{self, Entry, Values};
-use super::layout::{Index, Layout};
+use super::layout::{Layout, StoredIndex};
 use super::payload::{self, ROW_COUNT, Refusal, Width};
 use crate::error::Result;
 use crate::host::Host;
@@ -33,7 +33,7 @@ impl Entry {
     /// For each of these columns, the padded content of its payload and the width of that.
     pub fn contents(
         &self,
-        index: &Index,
+        index: &StoredIndex,
         source: &mut dyn Source,
         host: &dyn Host,
         columns: &[usize],
@@ -55,7 +55,7 @@ impl Entry {
     /// Its values with only these columns, and with the rows that are kept apart.
     fn whole_columns(
         &self,
-        index: &Index,
+        index: &StoredIndex,
         source: &mut dyn Source,
         host: &dyn Host,
         columns: &[usize],

@@ -21,7 +21,7 @@ const INDEX_VERSION: u8 = 1;
 
 /// One build of an index. Its encoding holds the secret.
 #[derive(Clone)]
-pub struct Index {
+pub struct StoredIndex {
     pub layout: Layout,
     pub build: BuildId,
     secret: Scalar,
@@ -74,7 +74,7 @@ pub enum Store {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stores(u8);
 
-impl Index {
+impl StoredIndex {
     /// Draws a build id and a secret.
     pub fn generate(layout: Layout) -> Self {
         let secret = layout.curve.random_scalar(&mut Generator::fresh());

@@ -3,18 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::bins::BinsShape;
-use super::bins::shape::{MOST_LIMBS, limbs_for};
 use super::block::{Part, Sink, Source};
-use super::entry::{Entry, Update, signed_bits};
 use super::filter::FilterShape;
-use super::layout::{Index, Layout};
-use super::payload::Width;
+use super::layout::{Layout, StoredIndex};
+use super::summary::{MOST_LISTED_KEYS, Summary};
 use crate::codec::{Reader, Writer};
-use crate::error::{Error, ErrorKind, Result};
-use ethnum::I256;
-
-/// With more busy keys than this, a join finds them by reading all entries.
-const MOST_LISTED_KEYS: usize = 1024;
+use crate::error::Result;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Manifest {
@@ -29,49 +23,8 @@ pub(crate) struct Shapes {
     pub bins: Option<BinsShape>,
 }
 
-/// Counts over all of an index's entries.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Summary {
-    /// Distinct keys.
-    pub keys: u64,
-    /// Rows that have a key.
-    pub rows: u64,
-    /// Rows whose key is NULL or cannot be normalised.
-    pub skipped: u64,
-    pub(crate) row_limbs: LimbCounts,
-    pub(crate) columns: Vec<ColumnSummary>,
-    /// The digests of the keys that outgrew `max_join_bytes` in any column, if all are known.
-    pub(crate) busy: Option<BTreeSet<[u8; 32]>>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct ColumnSummary {
-    /// Rows that cannot be summed.
-    pub not_finite: u64,
-    /// Keys that outgrew `max_join_bytes`.
-    pub outgrown: u64,
-    /// The other keys, by the width of their payload.
-    pub widths: [u64; Width::COUNT],
-    pub limbs: LimbCounts,
-}
-
-/// The keys whose totals need one limb in the bins, two limbs, and so on.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct LimbCounts([u64; MOST_LIMBS]);
-
-impl LimbCounts {
-    fn of(&mut self, total: I256) -> &mut u64 {
-        &mut self.0[limbs_for(signed_bits(total)) - 1]
-    }
-
-    /// The limbs that hold every key's total.
-    pub fn most(&self) -> usize {
-        self.0.iter().rposition(|keys| *keys > 0).unwrap_or(0) + 1
-    }
-}
-
 impl Manifest {
-    pub fn read(index: &Index, source: &mut dyn Source) -> Result<Self> {
+    pub fn read(index: &StoredIndex, source: &mut dyn Source) -> Result<Self> {
         let body = index.build.read(source, Part::Manifest, 0)?;
         let mut reader = Reader::stored(&body);
         let mut summary = Summary::new(&index.layout);
@@ -86,7 +39,7 @@ impl Manifest {
         reader.finish().map(|()| Self { summary, shapes })
     }
 
-    pub fn write(&self, index: &Index, sink: &mut dyn Sink) -> Result<()> {
+    pub fn write(&self, index: &StoredIndex, sink: &mut dyn Sink) -> Result<()> {
         let mut writer = Writer::new();
         for count in self.summary.clone().counts() {
             writer.varint(*count);
@@ -108,84 +61,5 @@ impl Shapes {
     pub fn decode(reader: &mut Reader, layout: &Layout) -> Result<Self> {
         let filter = reader.option(FilterShape::decode)?;
         Ok(Self { filter, bins: reader.option(|reader| BinsShape::decode(reader, layout))? })
-    }
-}
-
-impl Summary {
-    pub(crate) fn new(layout: &Layout) -> Self {
-        let columns = vec![ColumnSummary::default(); layout.values.len()];
-        let (row_limbs, busy) = (LimbCounts::default(), Some(BTreeSet::new()));
-        Self { keys: 0, rows: 0, skipped: 0, row_limbs, columns, busy }
-    }
-
-    pub(crate) fn has_busy_keys(&self) -> bool {
-        self.columns.iter().any(|column| column.outgrown > 0)
-    }
-
-    fn counts(&mut self) -> impl Iterator<Item = &mut u64> {
-        let columns = self.columns.iter_mut().flat_map(|column| {
-            let single = [&mut column.not_finite, &mut column.outgrown];
-            single.into_iter().chain(&mut column.widths).chain(&mut column.limbs.0)
-        });
-        let single = [&mut self.keys, &mut self.rows, &mut self.skipped];
-        single.into_iter().chain(&mut self.row_limbs.0).chain(columns)
-    }
-
-    /// Counts a key in, or with `sign` -1 out.
-    pub(crate) fn account(&mut self, layout: &Layout, entry: &Entry, sign: i64) {
-        let (values, mut is_busy) = (&entry.values, false);
-        let add = |count: &mut u64, by: i64| *count = count.saturating_add_signed(sign * by);
-        add(&mut self.keys, 1);
-        add(&mut self.rows, values.rows);
-        add(self.row_limbs.of(values.rows.into()), 1);
-        for (position, column) in self.columns.iter_mut().enumerate() {
-            add(&mut column.not_finite, values.totals[position].not_finite);
-            add(column.limbs.of(values.totals[position].units), 1);
-            if layout.joins() {
-                match Width::of(layout, values, position) {
-                    Some(width) => add(&mut column.widths[usize::from(width.0)], 1),
-                    None => {
-                        add(&mut column.outgrown, 1);
-                        is_busy = true;
-                    }
-                }
-            }
-        }
-        if let Some(busy) = self.busy.as_mut().filter(|_| is_busy) {
-            _ = if sign > 0 { busy.insert(entry.digest.0) } else { busy.remove(&entry.digest.0) };
-            self.busy.take_if(|busy| busy.len() > MOST_LISTED_KEYS);
-        }
-    }
-
-    pub(crate) fn update(&mut self, layout: &Layout, update: &Update) {
-        update.old.iter().for_each(|old| self.account(layout, old, -1));
-        update.new.iter().for_each(|new| self.account(layout, new, 1));
-    }
-
-    pub(crate) fn skip(&mut self, rows: i64) {
-        self.skipped = self.skipped.saturating_add_signed(rows);
-    }
-}
-
-impl ColumnSummary {
-    /// The width that holds the payload of every key that is not busy.
-    pub fn widest(&self) -> Width {
-        Width::all().rfind(|width| self.widths[usize::from(width.0)] > 0).unwrap_or(Width(0))
-    }
-
-    /// The keys whose payloads need more than `width`, and their bytes in a long table.
-    pub fn longer_than(&self, width: Option<Width>) -> (u64, u64) {
-        Width::all().filter(|own| Some(*own) > width).fold((0, 0), |(keys, bytes), own| {
-            let count = self.widths[usize::from(own.0)];
-            (keys + count, bytes + count * (17 + own.sealed_bytes() as u64))
-        })
-    }
-
-    pub fn check_summable(&self, name: &str) -> Result<()> {
-        if self.not_finite == 0 {
-            return Ok(());
-        }
-        Err(Error::new(ErrorKind::OutOfRange, format!("cannot sum column \"{name}\""))
-            .with_detail("It holds NaN, an infinity or a number too large to be summed."))
     }
 }

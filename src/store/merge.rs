@@ -3,21 +3,22 @@
 use super::block::Sink;
 use super::change::{Changes, SortedChanges};
 use super::entry::Entry;
-use super::layout::{Index, Stores};
-use super::manifest::{Manifest, Shapes, Summary};
+use super::layout::{StoredIndex, Stores};
+use super::manifest::{Manifest, Shapes};
+use super::summary::Summary;
 use super::{derived, entries};
 use crate::error::Result;
 use crate::host::Host;
 
 /// Builds an index from a change for each row of its table.
 pub struct Builder<'a> {
-    index: &'a Index,
+    index: &'a StoredIndex,
     host: &'a dyn Host,
     changes: Changes,
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(index: &'a Index, host: &'a dyn Host) -> Self {
+    pub fn new(index: &'a StoredIndex, host: &'a dyn Host) -> Self {
         Self { index, host, changes: Changes::default() }
     }
 
@@ -36,7 +37,7 @@ impl<'a> Builder<'a> {
 }
 
 /// Folds the sink's log into its blocks. The caller then removes those rows of the log.
-pub fn merge(index: &Index, sink: &mut dyn Sink, host: &dyn Host) -> Result<Summary> {
+pub fn merge(index: &StoredIndex, sink: &mut dyn Sink, host: &dyn Host) -> Result<Summary> {
     let manifest = Manifest::read(index, sink)?;
     let mut changes = Changes::default();
     changes.push_log(sink, host)?;
@@ -45,7 +46,7 @@ pub fn merge(index: &Index, sink: &mut dyn Sink, host: &dyn Host) -> Result<Summ
 
 /// Applies `changes` to the entries, the `wanted` stores and the manifest.
 pub(super) fn fold(
-    index: &Index,
+    index: &StoredIndex,
     sink: &mut dyn Sink,
     mut manifest: Manifest,
     mut changes: SortedChanges,

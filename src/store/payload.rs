@@ -6,8 +6,8 @@
 //! The nonce is a keyed hash of the content, as in SIV: a changed payload gets a new
 //! key stream, an unchanged one needs no stored state, and a wrong one is noticed.
 
-use super::entry::{Entry, Shown, Values, shown};
-use super::layout::{Index, Layout};
+use super::entry::{Entry, JoinValue, Values, join_value};
+use super::layout::{Layout, StoredIndex};
 use crate::codec::{Reader, Writer};
 use crate::crypto::hash::{hash, word};
 use crate::crypto::random::stream;
@@ -68,10 +68,10 @@ impl Width {
         }
         let (mut counted, mut encoded) = (0usize, 0usize);
         for (row, count) in values.kept_rows()? {
-            let length = match shown(row, column) {
-                Shown::Null => 0,
-                Shown::Absent => return None,
-                Shown::Bytes(bytes) => bytes.len(),
+            let length = match join_value(row, column) {
+                JoinValue::Null => 0,
+                JoinValue::Absent => return None,
+                JoinValue::Bytes(bytes) => bytes.len(),
             };
             let prefix = if length + 2 < 0x80 { 1 } else { 2 };
             counted = counted.saturating_add(length.max(1).saturating_mul(count as usize));
@@ -89,19 +89,19 @@ impl Width {
 }
 
 /// Encrypts a key's rows in `column`, which must fit `width`.
-pub(crate) fn seal(index: &Index, entry: &Entry, column: usize, width: Width) -> Vec<u8> {
+pub(crate) fn seal(index: &StoredIndex, entry: &Entry, column: usize, width: Width) -> Vec<u8> {
     encrypt(&entry.tag, column, content(index, entry, column, width))
 }
 
 /// The padded rows that [`seal`] encrypts.
-pub(crate) fn content(index: &Index, entry: &Entry, column: usize, width: Width) -> Vec<u8> {
+pub(crate) fn content(index: &StoredIndex, entry: &Entry, column: usize, width: Width) -> Vec<u8> {
     let mut content = unpadded(index, entry, column, width.sealed_bytes());
     content.resize(width.content_bytes(), 0);
     content
 }
 
 /// [`content`] in the least width that holds it, which may be past `max_join_bytes`.
-pub(super) fn least_content(index: &Index, entry: &Entry, column: usize) -> (Width, Vec<u8>) {
+pub(super) fn least_content(index: &StoredIndex, entry: &Entry, column: usize) -> (Width, Vec<u8>) {
     let mut content = unpadded(index, entry, column, Width(4).sealed_bytes());
     let width = Width::holding(content.len());
     content.resize(width.content_bytes(), 0);
@@ -113,7 +113,7 @@ pub(super) fn refused_content(refusal: Option<Refusal>) -> (Width, Vec<u8>) {
     (Width(0), vec![0, refusal.map_or(0, |refusal| refusal as u8), 0])
 }
 
-fn unpadded(index: &Index, entry: &Entry, column: usize, capacity: usize) -> Vec<u8> {
+fn unpadded(index: &StoredIndex, entry: &Entry, column: usize, capacity: usize) -> Vec<u8> {
     let kept = entry.values.kept_rows().filter(|_| column != ROW_COUNT);
     let mut rows: Vec<_> = kept.into_iter().flatten().collect();
     if rows.len() > 1 {
@@ -122,9 +122,9 @@ fn unpadded(index: &Index, entry: &Entry, column: usize, capacity: usize) -> Vec
     let mut content = Writer(Vec::with_capacity(capacity));
     for (row, count) in rows {
         for _ in 0..count {
-            match shown(row, column) {
-                Shown::Bytes(bytes) => content.count(bytes.len() + 2).raw(bytes),
-                Shown::Null | Shown::Absent => content.u8(1),
+            match join_value(row, column) {
+                JoinValue::Bytes(bytes) => content.count(bytes.len() + 2).raw(bytes),
+                JoinValue::Null | JoinValue::Absent => content.u8(1),
             };
         }
     }

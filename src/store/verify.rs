@@ -3,8 +3,9 @@
 use super::block::{Layered, Overlay, Source};
 use super::change::{Changes, SortedChanges};
 use super::entry::{Entry, Values};
-use super::layout::{Index, Store};
-use super::manifest::{Manifest, Summary};
+use super::layout::{Store, StoredIndex};
+use super::manifest::Manifest;
+use super::summary::Summary;
 use super::{bins, bloom, entries, filter};
 use crate::error::{ErrorKind, Result};
 use crate::host::Host;
@@ -23,7 +24,7 @@ pub struct Fault {
 
 /// Takes a change for each row of the table, as [`super::Builder`] does.
 pub struct Verifier<'a> {
-    index: &'a Index,
+    index: &'a StoredIndex,
     host: &'a dyn Host,
     /// The table's rows count against the index's, so that all should cancel.
     balance: Changes,
@@ -31,7 +32,7 @@ pub struct Verifier<'a> {
 }
 
 impl<'a> Verifier<'a> {
-    pub fn new(index: &'a Index, host: &'a dyn Host) -> Self {
+    pub fn new(index: &'a StoredIndex, host: &'a dyn Host) -> Self {
         Self { index, host, balance: Changes::default(), faults: Vec::new() }
     }
 

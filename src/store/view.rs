@@ -8,20 +8,25 @@ use super::bins::BinsShape;
 use super::block::{Layered, Overlay, Source};
 use super::change::{Changes, SortedChanges, count_skipped};
 use super::entry::{Entry, Update};
-use super::layout::{Index, Store, Stores};
-use super::manifest::{Manifest, Summary};
+use super::layout::{Store, StoredIndex, Stores};
+use super::manifest::Manifest;
+use super::summary::Summary;
 use super::{derived, entries, merge};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::key::Digest;
 
 /// The counts as of the last merge. It reads one block.
-pub fn summary(index: &Index, source: &mut dyn Source) -> Result<Summary> {
+pub fn summary(index: &StoredIndex, source: &mut dyn Source) -> Result<Summary> {
     Ok(Manifest::read(index, source)?.summary)
 }
 
 /// The counts with the pending changes applied.
-pub fn current_summary(index: &Index, source: &mut dyn Source, host: &dyn Host) -> Result<Summary> {
+pub fn current_summary(
+    index: &StoredIndex,
+    source: &mut dyn Source,
+    host: &dyn Host,
+) -> Result<Summary> {
     let mut summary = summary(index, source)?;
     let mut changes = sorted_log(source, host)?;
     summary.skip(changes.skipped);
@@ -34,19 +39,23 @@ pub fn current_summary(index: &Index, source: &mut dyn Source, host: &dyn Host) 
 }
 
 /// The rows without a key, with the pending changes applied. It reads the log, and no entry.
-pub fn current_skipped(index: &Index, source: &mut dyn Source) -> Result<u64> {
+pub fn current_skipped(index: &StoredIndex, source: &mut dyn Source) -> Result<u64> {
     let mut pending = 0;
     source.log(&mut |row| count_skipped(row).map(|count| pending += count))?;
     Ok(summary(index, source)?.skipped.saturating_add_signed(pending))
 }
 
 /// How many keys have a column that `join` cannot return, with the pending changes applied.
-pub fn oversized_keys(index: &Index, source: &mut dyn Source, host: &dyn Host) -> Result<u64> {
+pub fn oversized_keys(
+    index: &StoredIndex,
+    source: &mut dyn Source,
+    host: &dyn Host,
+) -> Result<u64> {
     if !current_summary(index, source, host)?.has_busy_keys() {
         return Ok(0);
     }
     let (columns, mut count) = (Vec::from_iter(0..index.layout.values.len()), 0);
-    let mut view = View::open(index, source, Stores::NONE, host)?;
+    let mut view = ViewState::open(index, source, Stores::NONE, host)?;
     view.on(index, &[], source, host).for_each_busy(&columns, &mut |entry, _| {
         count += u64::from(columns.iter().any(|column| entry.values.refusal(*column).is_some()));
         Ok(())
@@ -64,15 +73,15 @@ fn sorted_log(source: &mut dyn Source, host: &dyn Host) -> Result<SortedChanges>
 }
 
 /// The state of one query's view, which outlives each call into the host.
-pub(crate) struct View {
+pub(crate) struct ViewState {
     manifest: Manifest,
     updates: Vec<Update>,
     overlay: Overlay,
 }
 
-/// A [`View`] and all that reading it takes.
-pub(crate) struct Snapshot<'a> {
-    pub index: &'a Index,
+/// A [`ViewState`] and all that reading it takes.
+pub(crate) struct IndexView<'a> {
+    pub index: &'a StoredIndex,
     /// For each INCLUDE column, whether the client may see it.
     pub granted: &'a [bool],
     /// The current counts, and the shapes of the blocks in `source`.
@@ -83,11 +92,11 @@ pub(crate) struct Snapshot<'a> {
     pub host: &'a dyn Host,
 }
 
-impl View {
+impl ViewState {
     /// Opens a view in which the entries and the `wanted` stores are current. The Bloom filter
     /// is left to its protocol, which makes it only for a client that lacks it.
     pub fn open(
-        index: &Index,
+        index: &StoredIndex,
         source: &mut dyn Source,
         wanted: Stores,
         host: &dyn Host,
@@ -120,20 +129,20 @@ impl View {
         Ok(Self { manifest, updates: Vec::new(), overlay })
     }
 
-    /// `source` must show the same snapshot as it did to [`View::open`].
+    /// `source` must show the same snapshot as it did to [`ViewState::open`].
     pub fn on<'a>(
         &'a mut self,
-        index: &'a Index,
+        index: &'a StoredIndex,
         granted: &'a [bool],
         source: &'a mut dyn Source,
         host: &'a dyn Host,
-    ) -> Snapshot<'a> {
+    ) -> IndexView<'a> {
         let source = Layered { overlay: &mut self.overlay, base: source, host };
-        Snapshot { index, granted, manifest: &self.manifest, updates: &self.updates, source, host }
+        IndexView { index, granted, manifest: &self.manifest, updates: &self.updates, source, host }
     }
 }
 
-impl Snapshot<'_> {
+impl IndexView<'_> {
     pub fn bins_shape(&self) -> Result<BinsShape> {
         self.manifest.shapes.bins.clone().ok_or_else(|| Error::damaged("it has no bins"))
     }

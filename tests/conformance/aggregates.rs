@@ -1,11 +1,15 @@
 //! Thresholds, weights, the edges of limbs, and what the planner picks.
 
 use ethnum::I256;
-use pgpsi::protocol::QueryKind::{Count, Intersect, Join, Sum, WeightedSum};
-use pgpsi::protocol::{Answer, Plan, Protocol, Question, Rights, choices};
-use pgpsi::store::SumType;
-use pgpsi::{Decimal, ErrorKind};
+use pgpsi_core::grant::Rights;
+use pgpsi_core::protocol::Protocol;
+use pgpsi_core::query::QueryKind::{Count, Intersect, Join, Sum, WeightedSum};
+use pgpsi_core::run::Question as _;
+use pgpsi_core::run::{Plan, choices};
+use pgpsi_core::store::SumType;
+use pgpsi_core::{Decimal, ErrorKind};
 
+use crate::any::{Answer, Question};
 use crate::table::{Row, Table, keys, question, row};
 
 fn with_min_count(mut table: Table, min_count: u32) -> Table {
@@ -105,7 +109,7 @@ fn sums_are_exact_on_both_sides_of_every_limb() {
     }
 }
 
-fn weighted(table: &mut Table, pairs: &[(&str, &str)]) -> pgpsi::Result<Vec<String>> {
+fn weighted(table: &mut Table, pairs: &[(&str, &str)]) -> pgpsi_core::Result<Vec<String>> {
     let weights = pairs.iter().map(|(_, weight)| weight.parse().ok()).collect();
     let question = Question::weighted_sum(&["a", "*"], weights);
     let Answer::Sums(sums) =
@@ -159,7 +163,7 @@ fn estimates_are_close_to_the_traffic() {
     let mut table = Table::new((0..30_000).map(|key| row(key, key)));
     let (description, asked) = (table.description().unwrap(), keys(0..2000));
     for question in [Intersect, Join, Sum].map(question) {
-        for choice in choices(&description, &question, 2000, None).unwrap() {
+        for choice in choices(&description, &question.wanted(), 2000, None).unwrap() {
             if choice.protocol == Protocol::Pepsi && question.kind != Intersect
                 || !choice.protocol.is_automatic()
             {

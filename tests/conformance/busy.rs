@@ -1,13 +1,13 @@
 //! One key's size does not affect other keys.
 
-use pgpsi::ErrorKind;
-use pgpsi::protocol::Protocol::{self, Bins, Ot, Pepsi};
-use pgpsi::protocol::QueryKind::{Intersect, Join, Sum};
-use pgpsi::protocol::Question;
-use pgpsi::store::{self, Layout, Sign};
+use pgpsi_core::ErrorKind;
+use pgpsi_core::protocol::Protocol::{self, Bins, Ot, Pepsi};
+use pgpsi_core::query::QueryKind::{Intersect, Join, Sum};
+use pgpsi_core::store::{self, Layout, Sign};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
+use crate::any::Question;
 use crate::table::{Row, Table, keys, question, row};
 
 /// The part of an index that holds the rows of very large keys.

@@ -1,6 +1,7 @@
 //! The client's cached filter: what travels, and that it never makes an answer wrong.
 
-use pgpsi::protocol::{Cache, MemoryCache, Protocol, QueryKind};
+use pgpsi_core::protocol::{Cache, MemoryCache, Protocol};
+use pgpsi_core::query::QueryKind;
 
 use crate::table::{Table, keys, question, row};
 

@@ -1,10 +1,11 @@
 //! Kinds of fault that users have met in other PSI software.
 
-use pgpsi::ErrorKind;
-use pgpsi::protocol::QueryKind::{self, Count, Intersect, Join, Sum};
-use pgpsi::protocol::{Answer, Protocol, Question};
-use pgpsi::store::{Curve, SumType};
+use pgpsi_core::ErrorKind;
+use pgpsi_core::protocol::Protocol;
+use pgpsi_core::query::QueryKind::{self, Count, Intersect, Join, Sum};
+use pgpsi_core::store::{Curve, SumType};
 
+use crate::any::{Answer, Question};
 use crate::table::{Row, Table, UNWEIGHTED, keys, row};
 
 const ALL: &[QueryKind] = &UNWEIGHTED;

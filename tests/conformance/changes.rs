@@ -1,7 +1,7 @@
 //! Answers stay exact through any mix of writes and merges.
 
-use pgpsi::protocol::QueryKind;
-use pgpsi::store;
+use pgpsi_core::query::QueryKind;
+use pgpsi_core::store;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -55,7 +55,7 @@ fn storage_grows_and_shrinks_with_the_table_in_little_memory() {
     let bytes = |table: &Table| table.store.blocks.values().map(Vec::len).sum::<usize>();
     let (empty, asked) = (bytes(&table), keys((0..70_000).step_by(50)));
     table.insert((0..60_000).map(|key| row(key, key)));
-    table.check_by(&[pgpsi::protocol::Protocol::Filter], &[QueryKind::Intersect], &asked);
+    table.check_by(&[pgpsi_core::protocol::Protocol::Filter], &[QueryKind::Intersect], &asked);
     table.merge();
     table.check(&asked, &[]);
     assert_eq!(table.faults(), []);

@@ -1,9 +1,12 @@
 //! The bin encodings other than the default: what they answer, and what they refuse.
 
-use pgpsi::ErrorKind;
-use pgpsi::protocol::QueryKind::{self, Count, Intersect, Join, Sum};
-use pgpsi::protocol::{Protocol, Rights, choices};
-use pgpsi::store::{BinEncoding, Curve};
+use pgpsi_core::ErrorKind;
+use pgpsi_core::grant::Rights;
+use pgpsi_core::protocol::Protocol;
+use pgpsi_core::query::QueryKind::{self, Count, Intersect, Join, Sum};
+use pgpsi_core::run::Question as _;
+use pgpsi_core::run::choices;
+use pgpsi_core::store::{BinEncoding, Curve};
 
 use crate::table::{Row, Table, keys, question, row};
 
@@ -98,7 +101,8 @@ fn what_needs_values_in_the_bins_is_refused_and_never_chosen() {
             assert_eq!(error.kind(), ErrorKind::Unsupported);
             assert!(error.message().ends_with(&format!("bin_encoding is {encoding}")));
             assert!(error.detail().unwrap().contains("sub-items"));
-            let offered = choices(&table.description().unwrap(), &question(kind), 2, None).unwrap();
+            let offered =
+                choices(&table.description().unwrap(), &question(kind).wanted(), 2, None).unwrap();
             assert!(
                 !offered.is_empty() && offered.iter().all(|choice| choice.protocol != protocol)
             );
@@ -107,7 +111,8 @@ fn what_needs_values_in_the_bins_is_refused_and_never_chosen() {
 
         let queries = vec![Count];
         table.rights = Rights { queries, protocols: None, min_count: 1, ..table.rights };
-        let error = choices(&table.description().unwrap(), &question(Count), 2, None).unwrap_err();
+        let error =
+            choices(&table.description().unwrap(), &question(Count).wanted(), 2, None).unwrap_err();
         assert!(error.message().contains("bin_encoding"));
     }
 }
@@ -117,7 +122,7 @@ fn estimates_count_every_layer() {
     for encoding in ENCODINGS {
         let mut table = table(encoding, (0..5000).map(|key| row(key, key)));
         let (description, question) = (table.description().unwrap(), question(Intersect));
-        let offered = choices(&description, &question, 100, None).unwrap();
+        let offered = choices(&description, &question.wanted(), 100, None).unwrap();
         let estimate = offered.iter().find(|choice| choice.protocol == Protocol::Bins).unwrap();
         let mut bytes = 0.0;
         let mut wire = |_, message: &mut Vec<u8>| bytes += message.len() as f64;

@@ -1,8 +1,10 @@
 //! Damage to messages or to storage is an error, never a wrong answer.
 
-use pgpsi::ErrorKind;
-use pgpsi::protocol::{Protocol, QueryKind, Request};
-use pgpsi::store::Sign;
+use pgpsi_core::ErrorKind;
+use pgpsi_core::grant::Request;
+use pgpsi_core::protocol::Protocol;
+use pgpsi_core::query::QueryKind;
+use pgpsi_core::store::Sign;
 
 use crate::table::{Table, UNWEIGHTED, keys, question, row};
 
@@ -100,13 +102,13 @@ fn a_reply_that_does_not_decrypt_changes_nothing_that_the_client_sends() {
 #[test]
 fn cut_off_descriptions_and_requests_are_refused() {
     let description = table().description().unwrap();
-    let plan = pgpsi::protocol::Plan::new(&description, &question(QueryKind::Sum), &[], None, None)
+    let plan = pgpsi_core::run::Plan::new(&description, &question(QueryKind::Sum), &[], None, None)
         .unwrap();
     let (request, encoded) = (plan.request().encode(), description.encode());
     assert!((0..request.len()).all(|length| Request::decode(&request[..length]).is_err()));
     assert!(
         (0..encoded.len())
-            .all(|length| pgpsi::protocol::Description::decode(&encoded[..length]).is_err())
+            .all(|length| pgpsi_core::grant::Description::decode(&encoded[..length]).is_err())
     );
 }
 

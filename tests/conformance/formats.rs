@@ -1,7 +1,9 @@
 //! What any release stored or sent, this build still opens.
 
-use pgpsi::protocol::{Description, Protocol, QueryKind, Request};
-use pgpsi::store::BinEncoding;
+use pgpsi_core::grant::{Description, Request};
+use pgpsi_core::protocol::Protocol;
+use pgpsi_core::query::QueryKind;
+use pgpsi_core::store::BinEncoding;
 
 use crate::samples::{Conversation, Sample, asked, checksum, sample_question, serve};
 use crate::table::{UNWEIGHTED, question, row};
@@ -28,8 +30,8 @@ fn stored_indexes_verify_answer_and_take_changes() {
 fn cached_filters_spare_their_downloads() {
     let mut checked = 0;
     for Sample { name, mut table, cache, conversations, .. } in Sample::all() {
-        for Conversation { request, lengths, .. } in conversations {
-            let Request { protocol, kind, .. } = Request::decode(&request).unwrap();
+        for conversation in conversations {
+            let ((protocol, kind), lengths) = (conversation.subject(), conversation.lengths);
             if [Protocol::Filter, Protocol::Bloom].contains(&protocol) {
                 let (question, before, mut messages) = (question(kind), cache.entries(), 0);
                 let mut wire = |sent, _: &mut Vec<u8>| messages += usize::from(sent);
@@ -47,8 +49,36 @@ fn cached_filters_spare_their_downloads() {
 }
 
 #[test]
-fn the_server_answers_old_clients_as_it_did() {
+fn a_peer_of_the_first_release_is_told_which_side_to_upgrade() {
+    let mut refused = 0;
+    for Sample { name, description, conversations, .. } in Sample::all() {
+        for old in conversations.iter().filter(|said| said.is_outdated()) {
+            let by_server = Request::decode(&old.request).unwrap_err();
+            let by_client = Description::decode(&description).unwrap_err();
+            assert!(by_server.hint().unwrap().starts_with("Upgrade the client"), "{name}");
+            assert!(by_client.hint().unwrap().starts_with("Upgrade the server"), "{name}");
+            assert_eq!([by_server.sqlstate(), by_client.sqlstate()], ["0A000"; 2]);
+            refused += 1;
+        }
+    }
+    assert!(refused >= 20);
+}
+
+/// A client must be able to read that far, or it would never learn that it is too old.
+#[test]
+fn a_description_starts_as_it_did_in_the_first_release() {
     for Sample { name, mut table, description, conversations, .. } in Sample::all() {
+        if conversations[0].is_outdated() {
+            // It ended with an empty string of additions, and a checksum.
+            let opening = &description[..description.len() - 5];
+            assert!(table.description().unwrap().encode().starts_with(opening), "{name}");
+        }
+    }
+}
+
+#[test]
+fn the_server_answers_old_clients_as_it_did() {
+    for Sample { name, mut table, description, conversations, .. } in Sample::of_this_wire() {
         let described = table.description().unwrap();
         assert_eq!(Description::decode(&description).unwrap(), described, "{name}");
         for Conversation { request, steps, .. } in conversations {
@@ -66,12 +96,12 @@ fn the_server_answers_old_clients_as_it_did() {
 
 #[test]
 fn the_client_sends_what_old_servers_expect() {
-    for Sample { name, mut table, conversations, .. } in Sample::all() {
+    for Sample { name, mut table, conversations, .. } in Sample::of_this_wire() {
         for old in conversations {
-            let Request { protocol, kind, .. } = Request::decode(&old.request).unwrap();
+            let (protocol, kind) = old.subject();
             let new = Conversation::new(&mut table, protocol, &sample_question(kind));
-            // After the version comes the query's random id.
-            assert_eq!((new.request[0], &new.request[9..]), (old.request[0], &old.request[9..]));
+            // After the version comes the field of the query's random id.
+            assert_eq!((new.request[0], &new.request[11..]), (old.request[0], &old.request[11..]));
             assert_eq!(new.lengths, old.lengths, "{name}: {kind} by {protocol}");
         }
     }
@@ -79,9 +109,8 @@ fn the_client_sends_what_old_servers_expect() {
 
 #[test]
 fn every_kind_of_query_has_a_pinned_conversation() {
-    let conversations = Sample::all().into_iter().flat_map(|sample| sample.conversations);
-    let pinned: Vec<_> =
-        conversations.map(|said| Request::decode(&said.request).unwrap().kind).collect();
+    let conversations = Sample::of_this_wire().into_iter().flat_map(|sample| sample.conversations);
+    let pinned: Vec<_> = conversations.map(|said| said.subject().1).collect();
     for kind in QueryKind::ALL {
         assert!(pinned.contains(&kind), "{kind}");
     }

@@ -1,6 +1,7 @@
 //! Every protocol against plain set arithmetic, with no database in between.
 
 mod aggregates;
+mod any;
 mod busy;
 mod cache;
 mod cases;

@@ -2,15 +2,17 @@
 
 use std::cell::Cell;
 
-use pgpsi::host::{Host, ProcessHost, Scratch};
-use pgpsi::key::Digest;
-use pgpsi::protocol::Protocol::{Bloom, Circuit, Dh, GarbledBloom};
-use pgpsi::protocol::QueryKind::{Count, Intersect, Sum};
-use pgpsi::protocol::{
-    Answer, Cache, Loopback, MemoryCache, Plan, Protocol, Question, Rights, Server, choices,
-};
-use pgpsi::{Error, ErrorKind, Result};
+use pgpsi_core::grant::Rights;
+use pgpsi_core::host::{Host, ProcessHost, Scratch};
+use pgpsi_core::key::Digest;
+use pgpsi_core::protocol::Protocol::{self, Bloom, Circuit, Dh, GarbledBloom};
+use pgpsi_core::protocol::{Cache, MemoryCache};
+use pgpsi_core::query::QueryKind::{Count, Intersect, Sum};
+use pgpsi_core::run::Question as _;
+use pgpsi_core::run::{Loopback, Plan, Server, choices};
+use pgpsi_core::{Error, ErrorKind, Result};
 
+use crate::any::{Answer, Question};
 use crate::table::{Table, UNWEIGHTED, keys, question, row};
 
 const NAMED: [Protocol; 4] = [Bloom, GarbledBloom, Circuit, Dh];
@@ -60,11 +62,11 @@ fn sizes_past_a_limit_are_refused_before_a_query_opens() {
         (Circuit, 1 << 18, 1 << 18),
         (Dh, 1 << 24, 1 << 24),
     ] {
-        description.sizes.keys = 1;
+        description.index.sizes.keys = 1;
         let plan = Plan::new(&description, &question(Intersect), &[], Some(protocol), None);
         let mut request = plan.unwrap().request().clone();
         for (n, m) in [(0, 0), (1, 0), (0, 1)] {
-            (description.sizes.keys, request.keys) = (index_keys + n, query_keys + m);
+            (description.index.sizes.keys, request.task.keys) = (index_keys + n, query_keys + m);
             let refusal = Server::new(request.clone(), &description, table.index.clone()).err();
             assert_eq!(refusal.map(|error| error.kind()), (n + m > 0).then_some(ErrorKind::Limit));
         }
@@ -199,7 +201,7 @@ fn their_estimates_are_close_to_the_traffic() {
     let (mut table, asked) = (with_bloom(0..500), keys(0..200));
     let description = table.description().unwrap();
     for question in [Intersect, Count, Sum].map(question) {
-        let choices = choices(&description, &question, 200, None).unwrap();
+        let choices = choices(&description, &question.wanted(), 200, None).unwrap();
         assert!(choices.is_sorted_by_key(|choice| !choice.protocol.is_automatic()));
         for choice in choices.iter().filter(|choice| !choice.protocol.is_automatic()) {
             let mut bytes = 0.0;

@@ -7,13 +7,15 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
-use pgpsi::codec::{Reader, Writer};
-use pgpsi::protocol::{
-    Cache, Description, MemoryCache, Plan, Protocol, QueryKind, Question, Server,
-};
-use pgpsi::store::{BinEncoding, Curve, Index, Layout};
-use pgpsi::{Decimal, Result};
+use pgpsi_core::codec::{Reader, Writer};
+use pgpsi_core::grant::{Description, Request};
+use pgpsi_core::protocol::{Cache, MemoryCache, Protocol};
+use pgpsi_core::query::QueryKind;
+use pgpsi_core::run::{Plan, Server};
+use pgpsi_core::store::{BinEncoding, Curve, Layout, StoredIndex};
+use pgpsi_core::{Decimal, Result};
 
+use crate::any::Question;
 use crate::table::{Row, Table, UNWEIGHTED, keys, question, row};
 
 /// Of a longer conversation, only the first messages are kept whole.
@@ -75,6 +77,21 @@ pub fn checksum(reply: &[u8]) -> u32 {
 }
 
 impl Conversation {
+    /// Whether it is in version 1 of the wire, which only release 0.1.0 spoke.
+    pub fn is_outdated(&self) -> bool {
+        self.request[0] == 1
+    }
+
+    pub fn subject(&self) -> (Protocol, QueryKind) {
+        if self.is_outdated() {
+            // They followed the version, the query's id and the definition.
+            let [kind, protocol] = [25, 26].map(|at| usize::from(self.request[at]));
+            return (Protocol::ALL[protocol], QueryKind::ALL[kind]);
+        }
+        let request = Request::decode(&self.request).unwrap();
+        (request.protocol, request.task.kind())
+    }
+
     /// Has a query with no cache, and checks its answer.
     pub fn new(table: &mut Table, protocol: Protocol, question: &Question) -> Self {
         let (description, mut said) = (table.description().unwrap(), [Vec::new(), Vec::new()]);
@@ -141,6 +158,14 @@ impl Sample {
         samples
     }
 
+    /// Those whose conversations are in the present version of the wire.
+    pub fn of_this_wire() -> Vec<Self> {
+        let mut samples = Self::all();
+        samples.retain(|sample| !sample.conversations[0].is_outdated());
+        assert!(samples.len() >= 5);
+        samples
+    }
+
     fn record(
         name: &str,
         protocols: &[Protocol],
@@ -199,7 +224,7 @@ impl Sample {
         let (mut table, cache) = (Table::new([]), MemoryCache::default());
         table.rows = built_rows();
         change(&mut table);
-        table.index = Index::decode(reader.bytes()?)?;
+        table.index = StoredIndex::decode(reader.bytes()?)?;
         let description = reader.bytes()?.into();
         let blocks = reader.list(usize::MAX, |reader| {
             Ok(((reader.u8()?, reader.u64()? as i64), reader.bytes()?.into()))

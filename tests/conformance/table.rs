@@ -3,17 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ethnum::I256;
-use pgpsi::Result;
-use pgpsi::host::ProcessHost;
-use pgpsi::key::{Decimal, Digest, KeyColumn, KeySchema, KeyType, Part, Rule};
-use pgpsi::protocol::{
-    Answer, Cache, Channel, Column, Description, JoinedRow, Loopback, Plan, Protocol, QueryKind,
-    Question, Request, Rights, Server, Sizes,
-};
-use pgpsi::store::{
-    self, Amount, Builder, Cell, Fault, Index, Layout, MemoryStore, Sign, Store, SumType,
+use pgpsi_core::Result;
+use pgpsi_core::grant::{Description, Request, Rights};
+use pgpsi_core::host::ProcessHost;
+use pgpsi_core::key::{Decimal, Digest, KeyColumn, KeySchema, KeyType, Part, Rule};
+use pgpsi_core::protocol::{Cache, Protocol};
+use pgpsi_core::query::{Column, IndexInfo, Joined, JoinedRow, QueryKind, Sizes};
+use pgpsi_core::run::{Loopback, Plan, Server};
+use pgpsi_core::store::{
+    self, Amount, Builder, Cell, Fault, Layout, MemoryBlocks, Sign, Store, StoredIndex, SumType,
     ValueColumn, Verifier,
 };
+use pgpsi_core::wire::Channel;
+
+use crate::any::{Answer, Question};
 
 /// Its INCLUDE columns are `a` and `b`, which are numbers, and `note`.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,8 +37,8 @@ pub fn keys<T: ToString>(keys: impl IntoIterator<Item = T>) -> Vec<Option<String
 
 pub struct Table {
     pub rows: Vec<Row>,
-    pub index: Index,
-    pub store: MemoryStore,
+    pub index: StoredIndex,
+    pub store: MemoryBlocks,
     pub host: ProcessHost,
     pub rights: Rights,
 }
@@ -101,17 +104,17 @@ impl Table {
             layout.stores = "filter,bins,bloom".parse().unwrap();
         }
         adjust(&mut layout);
-        let index = Index::generate(layout);
+        let index = StoredIndex::generate(layout);
         let rights = Rights::all(["a", "b", "note"].map(String::from).into());
         let mut table =
-            Self { rows, index, store: MemoryStore::default(), host: ProcessHost::new(2), rights };
+            Self { rows, index, store: MemoryBlocks::default(), host: ProcessHost::new(2), rights };
         table.reindex();
         table
     }
 
     pub fn reindex(&mut self) {
-        self.index = Index::generate(self.index.layout.clone());
-        self.store = MemoryStore::default();
+        self.index = StoredIndex::generate(self.index.layout.clone());
+        self.store = MemoryBlocks::default();
         let mut builder = Builder::new(&self.index, &self.host);
         self.rows.iter().for_each(|row| builder.push(&self.change(Sign::Insert, row)).unwrap());
         builder.finish(&mut self.store).unwrap();
@@ -126,9 +129,9 @@ impl Table {
         let amount =
             |number: Option<i128>| number.map_or(Amount::Zero, |units| Amount::Units(units.into()));
         let cells = [
-            Cell { amount: amount(row.a), shown: a.as_ref().map(String::as_bytes) },
-            Cell { amount: amount(Some(row.b)), shown: Some(b.as_bytes()) },
-            Cell { amount: Amount::Zero, shown: row.note.as_deref() },
+            Cell { amount: amount(row.a), join_value: a.as_ref().map(String::as_bytes) },
+            Cell { amount: amount(Some(row.b)), join_value: Some(b.as_bytes()) },
+            Cell { amount: Amount::Zero, join_value: row.note.as_deref() },
         ];
         let mut change = Vec::new();
         self.index.layout.encode_change(sign, self.digest(&row.key), &cells, &mut change);
@@ -163,16 +166,16 @@ impl Table {
         let columns = |names: &[&str]| {
             names.iter().map(|name| Column::new((*name).into(), "any".into())).collect()
         };
-        let description = Description {
+        let index = IndexInfo {
             name: "members".into(),
             identity: [1; 16],
             layout: self.index.layout.clone(),
             key_columns: columns(&["key"]),
             value_columns: columns(&["a", "b", "note"]),
-            rights: self.rights.clone(),
-            budget: Default::default(),
             sizes: Sizes::read(&self.index, &mut self.store)?,
         };
+        let description =
+            Description { index, rights: self.rights.clone(), budget: Default::default() };
         Description::decode(&description.encode())
     }
 
@@ -192,11 +195,17 @@ impl Table {
 
     /// A server knows the types of ungranted columns, which the client's description leaves out.
     pub fn server(&self, request: &[u8], description: &Description) -> Result<Server> {
-        let own = Description { layout: self.index.layout.clone(), ..description.clone() };
+        let mut own = description.clone();
+        own.index.layout = self.index.layout.clone();
         Server::new(Request::decode(request)?, &own, self.index.clone())
     }
 
-    pub fn run(&mut self, plan: Plan, description: &Description, wire: Wire) -> Result<Answer> {
+    pub fn run(
+        &mut self,
+        plan: Plan<Question>,
+        description: &Description,
+        wire: Wire,
+    ) -> Result<Answer> {
         let server = self.server(&plan.request().encode(), description)?;
         plan.run(&mut Tapped(Loopback::new(server, &mut self.store, &self.host), wire), &self.host)
     }
@@ -249,7 +258,7 @@ impl Table {
                 };
                 Decimal { units, scale: 0 }
             })),
-            Answer::Rows { group_of, groups } => {
+            Answer::Rows(Joined { group_of, groups }) => {
                 let shown = |row: &&Row| -> JoinedRow {
                     let shown = |column: &String| match column.as_str() {
                         "note" => row.note.clone(),

@@ -1,7 +1,10 @@
 //! A partner's replies in `bins` are the same to the byte, whatever the ungranted columns hold.
 
-use pgpsi::protocol::{Plan, Protocol, QueryKind, Question};
+use pgpsi_core::protocol::Protocol;
+use pgpsi_core::query::QueryKind;
+use pgpsi_core::run::Plan;
 
+use crate::any::Question;
 use crate::samples::serve;
 use crate::table::{Row, Table, keys, row};
 
@@ -90,7 +93,7 @@ fn when_many_keys_have_several_rows() {
 }
 
 #[test]
-fn when_the_bins_have_several_partitions() {
+fn when_the_bins_have_several_bundles() {
     // A changed key must stay in its own, or the client would see it move.
     assert_b_does_not_show(table(50_000, 0), &Question::new(QueryKind::Intersect, &[]));
 }

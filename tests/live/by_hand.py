@@ -10,13 +10,19 @@ import psycopg
 from harness import Database
 
 QUERY_ID = b"query id"
-KINDS = ["intersect", "join", "count", "sum"]
+VERSION = b"\x02"
+# What a request adds to ask for each kind: a list of no columns, or of one measure or none.
+KINDS = {"intersect": {}, "join": {5: b"\x00"}, "count": {6: b"\x01\x00"}, "sum": {6: b"\x00"}}
 PROTOCOL_CODES = ["filter", "bins", "shares", "pepsi", "ot"]
 
 
 def message(number: int, body: bytes) -> bytes:
-    sealed = b"\x01" + QUERY_ID + struct.pack("<I", number) + body
+    sealed = VERSION + QUERY_ID + struct.pack("<I", number) + body
     return sealed + struct.pack("<I", zlib.crc32(sealed))
+
+
+def field(number: int, value: bytes, is_required: bool = True) -> bytes:
+    return bytes([2 * number + is_required, len(value)]) + value
 
 
 class Partner:
@@ -49,8 +55,9 @@ class Partner:
         return value
 
     def request(self, keys: int, kind: str = "intersect", protocol: str = "filter") -> bytes:
-        what = struct.pack("<BBQHB", KINDS.index(kind), PROTOCOL_CODES.index(protocol), keys, 0, 0)
-        return b"\x01" + QUERY_ID + self.definition + what
+        code = bytes([PROTOCOL_CODES.index(protocol)])
+        fields = {1: QUERY_ID, 2: self.definition, 3: code, 4: struct.pack("<Q", keys)}
+        return VERSION + b"".join(field(*each) for each in (fields | KINDS[kind]).items())
 
     def open(self, keys: int, kind: str = "intersect", protocol: str = "filter") -> None:
         self.value("SELECT psi.open('members', %b)", self.request(keys, kind, protocol))

@@ -4,9 +4,9 @@
 use std::collections::HashMap;
 
 use pgpsi::Protocol;
-use pgpsi::host::ProcessHost;
-use pgpsi::key::Part;
-use pgpsi::store::Index;
+use pgpsi_core::host::ProcessHost;
+use pgpsi_core::key::Part;
+use pgpsi_core::store::StoredIndex;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
@@ -15,16 +15,16 @@ use crate::Database;
 const SETUP: &str = "CREATE TABLE t (k int, v bigint, note text);
     CREATE INDEX members ON t USING psi (k) INCLUDE (v, note)";
 
-fn index_of(database: &Database) -> Index {
+fn index_of(database: &Database) -> StoredIndex {
     database.sql("CHECKPOINT");
     let page = "SELECT encode(pg_read_binary_file(pg_relation_filepath('members')), 'hex')";
     let page = hex::decode(database.sql(page)).unwrap();
     let spans = (0..100).flat_map(|start| (start + 50..start + 150).map(move |end| start..end));
-    spans.into_iter().find_map(|span| Index::decode(&page[span]).ok()).expect("a metapage")
+    spans.into_iter().find_map(|span| StoredIndex::decode(&page[span]).ok()).expect("a metapage")
 }
 
 /// 24 keys of one bin, which overfill its partitions, and 4 pairs that cannot share a partition.
-fn awkward_keys(index: &Index) -> Vec<i64> {
+fn awkward_keys(index: &StoredIndex) -> Vec<i64> {
     let (mut crowd, mut pairs, mut seen) = (Vec::new(), Vec::new(), HashMap::new());
     for first in (10_000..).step_by(50_000) {
         let digest = |key| index.layout.key.digest(&[Some(Part::Integer(key))]).unwrap();

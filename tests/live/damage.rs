@@ -2,8 +2,10 @@
 
 use std::sync::{Arc, Mutex};
 
-use pgpsi::driver::{Libpq, Statement, Transport, wait_in_poll};
-use pgpsi::{Client, Decimal, ErrorKind, Protocol, QueryKind, Result};
+use pgpsi::{Decimal, ErrorKind, Protocol, QueryKind, Result};
+use pgpsi_core::key::Part;
+use pgpsi_core::query::{Aggregate, Intersect, Join, Joined};
+use pgpsi_driver::{Driver, Libpq, Statement, Transport, wait_in_poll};
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
@@ -131,20 +133,29 @@ fn kinds(protocol: Protocol) -> impl DoubleEndedIterator<Item = QueryKind> {
 }
 
 /// Whether the answer is right.
-fn ask(client: &mut Client, protocol: Protocol, kind: QueryKind) -> Result<bool> {
+fn ask(client: &mut Driver, protocol: Protocol, kind: QueryKind) -> Result<bool> {
     let mut members = client.index("members")?.with_protocol(Some(protocol));
+    let key = &members.description().index.layout.key;
+    let keys = ASKED.map(|asked| key.digest(&[Some(Part::Integer(asked))])).to_vec();
     let total = [Decimal::from(MATCHES.iter().sum::<i64>())];
     Ok(match kind {
-        QueryKind::Intersect => members.intersect(&ASKED)? == MATCHES.each_ref(),
-        QueryKind::Count => members.count(&ASKED)? == MATCHES.len() as u64,
-        QueryKind::Sum => members.sum(&ASKED, &["v"])? == total,
+        QueryKind::Intersect => {
+            members.ask(Intersect, keys)? == ASKED.map(|key| MATCHES.contains(&key))
+        }
+        QueryKind::Count => {
+            members.ask(Aggregate::count(), keys)? == [Decimal::from(MATCHES.len() as i64)]
+        }
+        QueryKind::Sum => members.ask(Aggregate::sum(&["v"], None), keys)? == total,
         QueryKind::WeightedSum => {
-            members.weighted_sum(&ASKED, &[Some(1.into()); 5], &["v"])? == total
+            members.ask(Aggregate::sum(&["v"], Some(vec![Some(1.into()); 5])), keys)? == total
         }
         _ => {
             let note = |key: i64| "x".repeat(if key == 20 { 200 } else { 0 });
-            let row = |key: &i64| vec![Some(key.to_string()), Some(note(*key))];
-            members.join(&ASKED, &["v", "note"])? == MATCHES.each_ref().map(|key| (key, row(key)))
+            let row = |key: i64| vec![Some(key.to_string().into()), Some(note(key).into())];
+            let expected =
+                ASKED.map(|key| Vec::from_iter(MATCHES.contains(&key).then(|| row(key))));
+            let Joined { group_of, groups } = members.ask(Join::of(&["v", "note"]), keys)?;
+            group_of.iter().map(|group| &groups[*group]).eq(&expected)
         }
     })
 }
@@ -155,7 +166,7 @@ fn damaged_and_misplaced_messages_and_replies_leave_the_connection_usable() {
     let (database, lanes) = (create("tampered"), Lanes::default());
     let connection = Libpq::connect(&database.conninfo(), wait_in_poll).unwrap();
     let faulty = Faulty { connection, lanes: lanes.clone(), is_exchange: Default::default() };
-    let mut client = Client::over(faulty).with_cache_dir(None);
+    let mut client = Driver::over(faulty).with_cache_dir(None);
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[6; 32]);
     let (mut tried, mut refused) = (0, 0);
     for protocol in Protocol::ALL {
@@ -196,7 +207,8 @@ fn damaged_and_misplaced_messages_and_replies_leave_the_connection_usable() {
 #[ignore = "needs a server"]
 fn damaged_storage_is_never_believed_and_reindex_mends_it() {
     let database = create("damaged");
-    let mut client = database.client();
+    let mut client = Driver::over(Libpq::connect(&database.conninfo(), wait_in_poll).unwrap())
+        .with_cache_dir(None);
     let flipped = |column: &str| {
         let middle = format!("length({column}) / 2");
         format!("{column} = set_byte({column}, {middle}, get_byte({column}, {middle}) # 16)")

@@ -1,7 +1,7 @@
 //! The public Rust interface.
 
-use pgpsi::driver::{Libpq, Statement, Transport, wait_in_poll};
 use pgpsi::{Client, ErrorKind, Protocol};
+use pgpsi_driver::{Libpq, Statement, Transport, wait_in_poll};
 
 use crate::Database;
 

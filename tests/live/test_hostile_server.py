@@ -83,7 +83,7 @@ NOTIFICATION = message("A", bytes(4) + b"c\0\0")
 AFTER_A_QUERY = {
     "a row of 600 MB": Attack(lambda: row(600), TOO_LARGE),
     "a row just too large": Attack(lambda: row(65), TOO_LARGE, 220),
-    "the largest row gets through": Attack(lambda: row(64), "unknown wire version", 220),
+    "the largest row gets through": Attack(lambda: row(64), "cut off or damaged", 220),
     "a length that is only declared": Attack(
         lambda: [columns(1), header("D", 2000 * MB)], "closed|EOF|eof", 16
     ),

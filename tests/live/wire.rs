@@ -2,8 +2,10 @@
 
 use std::sync::mpsc::{self, Sender};
 
-use pgpsi::driver::{Libpq, Statement, Transport, wait_in_poll};
-use pgpsi::{Client, ErrorKind, Result};
+use pgpsi::{ErrorKind, Result};
+use pgpsi_core::key::Part;
+use pgpsi_core::query::Intersect;
+use pgpsi_driver::{Driver, Libpq, Statement, Transport, wait_in_poll};
 
 use crate::Database;
 
@@ -43,8 +45,11 @@ impl Partner {
         let quiet = database.conninfo() + " options='-c client_min_messages=error'";
         let connect = || Libpq::connect(&quiet, wait_in_poll).unwrap();
         let (sender, recorded) = mpsc::channel();
-        let mut client = Client::over(Recorder(connect(), sender)).with_cache_dir(None);
-        assert_eq!(client.index("members").unwrap().intersect(&["a", "b"]).unwrap(), [&"a"]);
+        let mut client = Driver::over(Recorder(connect(), sender)).with_cache_dir(None);
+        let mut members = client.index("members").unwrap();
+        let key = &members.description().index.layout.key;
+        let digests = ["a", "b"].map(|text| key.digest(&[Some(Part::Text(text))]));
+        assert_eq!(members.ask(Intersect, digests.into()).unwrap(), [true, false]);
         let request = recorded.recv().unwrap();
         Self { connection: connect(), request, messages: recorded.try_iter().collect() }
     }

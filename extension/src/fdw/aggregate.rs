@@ -2,15 +2,14 @@
 
 use std::rc::Rc;
 
-use pgpsi::codec::{Reader, Writer};
-use pgpsi::protocol::{Answer, Column, Question};
-use pgpsi::{Decimal, QueryKind, Result};
+use pgpsi_core::codec::{Reader, Writer};
+use pgpsi_core::query::{Aggregate, Column, Measure, Wanted};
+use pgpsi_core::run::Question;
+use pgpsi_core::{Condition, Decimal, Result};
 
 use super::key_source::Recipe;
-use super::lookup::{Lookup, Origin, Padding, RemoteIndex};
-use super::table::Table;
-use super::together::error_is_private;
-use crate::errors::State;
+use super::lookup::{Lookup, Origin, Padding, RemoteIndex, error_is_private};
+use super::table::RemoteTable;
 use crate::pg::call;
 use crate::pg::executor::Explain;
 use crate::pg::executor::aggregate::Input;
@@ -19,16 +18,7 @@ use crate::pg::executor::aggregate::Input;
 pub struct AggregatePlan {
     pub origin: Origin,
     /// One for each column of its row.
-    pub totals: Vec<Total>,
-}
-
-pub enum Total {
-    /// `count(DISTINCT key)`
-    Keys,
-    /// `count(*)`
-    Rows,
-    /// Of the column that the owner calls so.
-    Sum(String),
+    pub totals: Vec<Measure>,
 }
 
 pub struct Aggregation {
@@ -38,49 +28,46 @@ pub struct Aggregation {
     results: Option<Vec<Option<String>>>,
 }
 
-impl Total {
-    /// Its column in a sum query.
-    fn summed(&self) -> Option<&str> {
-        match self {
-            Self::Keys => None,
-            Self::Rows => Some("*"),
-            Self::Sum(column) => Some(column),
-        }
-    }
-}
-
 impl AggregatePlan {
     /// A count, one sum of all columns, or both. A sum also counts its rows, as it is NULL if
     /// there are none.
-    pub fn questions(&self) -> Vec<Question> {
-        let mut columns = Vec::new();
-        let summed = || self.totals.iter().filter_map(Total::summed);
-        for column in summed().chain(summed().map(|_| "*")) {
-            if !columns.contains(&column) {
-                columns.push(column);
+    fn questions(&self) -> Vec<Aggregate> {
+        let mut measures = Vec::new();
+        let summed = || self.totals.iter().filter(|total| **total != Measure::Keys);
+        for measure in summed().chain(summed().map(|_| &Measure::Rows)) {
+            if !measures.contains(measure) {
+                measures.push(measure.clone());
             }
         }
-        let counts = self.totals.iter().any(|total| total.summed().is_none());
-        let count = counts.then(|| Question::new(QueryKind::Count, &[]));
-        let sum = (!columns.is_empty()).then(|| Question::new(QueryKind::Sum, &columns));
+        let count = self.totals.contains(&Measure::Keys).then(Aggregate::count);
+        let sum = (!measures.is_empty()).then_some(Aggregate { measures, weights: None });
         count.into_iter().chain(sum).collect()
+    }
+
+    /// What the owner will be told of each of its questions.
+    pub fn wanted(&self) -> Vec<Wanted> {
+        self.questions().iter().map(Question::wanted).collect()
     }
 
     pub fn encode(&self) -> Vec<u8> {
         let mut writer = Writer::new();
         self.origin.encode(&mut writer);
         writer.list(&self.totals, |writer, total| {
-            writer.option(total.summed(), |writer, column| _ = writer.str(column));
+            match total {
+                Measure::Keys => writer.u8(0),
+                Measure::Rows => writer.u8(1),
+                Measure::Sum(column) => writer.u8(2).str(column),
+            };
         });
         writer.finish()
     }
 
     fn decode(reader: &mut Reader) -> Result<Self> {
         let total = |reader: &mut Reader| {
-            Ok(match reader.option(Reader::str)? {
-                None => Total::Keys,
-                Some("*") => Total::Rows,
-                Some(column) => Total::Sum(column.into()),
+            Ok(match reader.u8()? {
+                0 => Measure::Keys,
+                1 => Measure::Rows,
+                _ => Measure::Sum(reader.str()?.into()),
             })
         };
         Ok(Self { origin: Origin::decode(reader)?, totals: reader.list(usize::MAX, total)? })
@@ -93,7 +80,7 @@ impl Aggregation {
         Ok(Self { lookup: Lookup::new(&plan.origin)?, plan, results: None })
     }
 
-    pub fn table(&self) -> &Table {
+    pub fn table(&self) -> &RemoteTable {
         &self.lookup.table
     }
 
@@ -107,7 +94,7 @@ impl Aggregation {
 
     /// Fails unless the grant and the index allow all that it will ask.
     pub fn require(&mut self) -> Result<()> {
-        self.plan.questions().iter().try_for_each(|question| self.lookup.require(question))
+        self.plan.wanted().iter().try_for_each(|wanted| self.lookup.require(wanted))
     }
 
     /// The text of each total or NULL, over the keys that the input's rows make.
@@ -138,24 +125,22 @@ impl Aggregation {
                 answer => answers.push(answer),
             }
         }
-        let (mut count, mut sums) = (0, Vec::new());
+        let mut totals = Vec::new();
         for (question, answer) in questions.iter().zip(answers) {
-            match answer? {
-                Answer::Count(found) => count = found,
-                Answer::Sums(found) => sums.extend(question.columns.iter().zip(found)),
-                _ => unreachable!("not an answer to count or sum"),
-            }
+            totals.extend(question.measures.iter().zip(answer?));
         }
-        let sum = |name: &str| -> &Decimal {
-            &sums.iter().find(|(column, _)| *column == name).expect("every sum was asked for").1
+        let total = |measure: &Measure| -> &Decimal {
+            &totals.iter().find(|(asked, _)| *asked == measure).expect("it was asked for").1
         };
-        for (column, total) in sums.iter().filter(|_| sum("*").units != 0) {
-            index.value_column(column).inspect(|column| warn_of_doubts(column, total));
+        let has_rows = || total(&Measure::Rows).units != 0;
+        for (measure, sum) in &totals {
+            let column = measure.column().filter(|_| has_rows());
+            column
+                .and_then(|name| index.value_column(name))
+                .inspect(|column| warn_of_doubts(column, sum));
         }
-        let result = |total: &Total| match total {
-            Total::Keys => Some(count.to_string()),
-            Total::Rows => Some(sum("*").to_string()),
-            Total::Sum(column) => (sum("*").units != 0).then(|| sum(column).to_string()),
+        let result = |measure: &Measure| {
+            (measure.column().is_none() || has_rows()).then(|| total(measure).to_string())
         };
         Ok(self.results.insert(self.plan.totals.iter().map(result).collect()).clone())
     }
@@ -167,7 +152,7 @@ impl Aggregation {
 
     /// `rows` is the planner's estimate for the input.
     pub fn explain(&mut self, lines: &Explain, rows: f64) -> Result<()> {
-        self.lookup.explain(lines, &self.plan.questions(), rows)
+        self.lookup.explain(lines, &self.plan.wanted(), rows)
     }
 }
 
@@ -176,7 +161,7 @@ fn warn_of_doubts(column: &Column, total: &Decimal) {
     let warn = |doubt: &str, detail: String, remedy: &str| {
         let message = format!("the sum of column \"{}\" {doubt}", column.name);
         let hint = format!("The table's owner can {remedy}, or allow join.");
-        call::warn(&State::Warning.error(message).with_detail(detail).with_hint(hint));
+        call::warn(&Condition::Warning.error(message).with_detail(detail).with_hint(hint));
     };
     if ["real", "double precision", "numeric"].contains(&column.sql_type.as_str()) {
         let detail = format!("The index keeps {} decimal place(s) of each value.", total.scale);

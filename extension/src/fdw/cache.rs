@@ -1,6 +1,6 @@
 //! Downloaded filters, kept in this backend's memory.
 
-use pgpsi::protocol::{Cache, MemoryCache, Saved};
+use pgpsi_core::protocol::{Cache, MemoryCache, Saved};
 
 thread_local! {
     static FILTERS: MemoryCache = MemoryCache::default();

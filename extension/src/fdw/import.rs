@@ -1,15 +1,14 @@
 //! `IMPORT FOREIGN SCHEMA`: a foreign table for each index that the mapped role may ask.
 
-use pgpsi::Result;
-use pgpsi::key::Hash;
-use pgpsi::protocol::{Column, Description};
+use pgpsi_core::grant::Description;
+use pgpsi_core::key::Hash;
+use pgpsi_core::query::Column;
+use pgpsi_core::{Condition, Result};
 
 use super::options::{self, COLUMN_NAME, INDEX, KEY};
 use super::remote::Remote;
 use super::{order, types};
-use crate::errors::State;
-use crate::pg::catalog::literal;
-use crate::pg::catalog::quoted;
+use crate::pg::catalog::{literal, quoted};
 use crate::pg::foreign::{Import, Server};
 use crate::pg::{Class, Oid, Type, call, session};
 
@@ -24,7 +23,7 @@ pub fn commands(import: &Import, server: Oid) -> Result<Vec<String>> {
     if names.is_empty() {
         let message = format!("schema \"{schema}\" of server {server} has no psi index to import");
         call::warn(
-            &State::Warning
+            &Condition::Warning
                 .error(message)
                 .with_hint("A table's owner can allow queries with psi.grant."),
         );
@@ -40,7 +39,7 @@ pub fn commands(import: &Import, server: Oid) -> Result<Vec<String>> {
     names.iter().filter(|name| import.wants(name)).map(command).collect()
 }
 
-fn columns(index: &Description) -> Result<Vec<String>> {
+fn columns(Description { index, rights, .. }: &Description) -> Result<Vec<String>> {
     let (mut names, mut definitions) = (Vec::new(), Vec::new());
     for (at, column) in index.key_columns.iter().enumerate() {
         if names.contains(&column.name) {
@@ -62,7 +61,7 @@ fn columns(index: &Description) -> Result<Vec<String>> {
     }
     let mut seen = Vec::new();
     for column in &index.value_columns {
-        if !index.rights.columns.contains(&column.name) || seen.contains(&&column.name) {
+        if !rights.columns.contains(&column.name) || seen.contains(&&column.name) {
             continue;
         }
         seen.push(&column.name);
@@ -83,7 +82,7 @@ fn local_type(column: &Column) -> Type {
     types::resolve(&column.sql_type).unwrap_or_else(|| {
         let message = format!("column \"{}\" is imported as text", column.name);
         call::warn(
-            &State::Warning
+            &Condition::Warning
                 .error(message)
                 .with_detail(format!("At the foreign server its type is {}.", column.sql_type))
                 .with_hint("ALTER FOREIGN TABLE can give it any type that reads the same text."),

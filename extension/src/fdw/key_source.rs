@@ -1,14 +1,13 @@
 //! Finding, among a scan's conditions, those that give the whole key.
 
-use pgpsi::Result;
-use pgpsi::codec::{Reader, Writer};
-use pgpsi::{Error, ErrorKind};
+use pgpsi_core::codec::{Reader, Writer};
+use pgpsi_core::{Error, ErrorKind, Result};
 
-use super::table::Table;
-use crate::keys::comparable;
+use super::table::RemoteTable;
+use crate::index::definition;
+use crate::index::keys::comparable;
 use crate::pg::planner::{Expr, Planner, Rel, Relids, Shape};
-use crate::pg::{Class, Type, Value};
-use crate::{definition, pg};
+use crate::pg::{self, Class, Type, Value};
 
 /// The most keys that `a = ANY (...) AND b = ANY (...)` may multiply out to.
 const MAX_COMBINATIONS: usize = 1 << 22;
@@ -47,7 +46,7 @@ struct Equality {
 pub struct Subject<'a> {
     pub planner: Planner,
     pub rel: Rel,
-    pub table: &'a Table,
+    pub table: &'a RemoteTable,
 }
 
 impl Subject<'_> {

@@ -3,18 +3,20 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use pgpsi::codec::{Reader, Writer};
-use pgpsi::key::{Digest, Hash, KeySchema, KeyType, Rule, Survey};
-use pgpsi::protocol::{self, Answer, Description, Question};
-use pgpsi::{Error, ErrorKind, Result};
+use pgpsi_core::codec::{Reader, Writer};
+use pgpsi_core::grant::Description;
+use pgpsi_core::key::{Digest, Hash, KeySchema, KeyType, Rule, Survey};
+use pgpsi_core::query::{self, IndexInfo, Wanted};
+use pgpsi_core::run::Question;
+use pgpsi_core::{Error, ErrorKind, Result};
 
 use super::key_source::Recipe;
 use super::remote::{self, Remote};
-use super::table::{Column, Table};
+use super::table::{Column, RemoteTable};
+use crate::index::{changes, definition, keys};
 use crate::pg::executor::Explain;
 use crate::pg::foreign::Server;
 use crate::pg::{Class, Oid, Value, session};
-use crate::{changes, definition, keys};
 
 /// The part of a plan that says whom to ask about which keys.
 pub struct Origin {
@@ -26,7 +28,7 @@ pub struct Origin {
 
 /// Connects only when it first needs the index.
 pub struct Lookup {
-    pub table: Table,
+    pub table: RemoteTable,
     remote: Remote,
     index: Option<Rc<RemoteIndex>>,
 }
@@ -72,7 +74,7 @@ impl Origin {
 
 impl Lookup {
     pub fn new(origin: &Origin) -> Result<Self> {
-        let table = Table::get(origin.table)?;
+        let table = RemoteTable::get(origin.table)?;
         let role = origin.checked_as.unwrap_or_else(session::user);
         Ok(Self { remote: Remote::new(Server::get(table.server), role)?, table, index: None })
     }
@@ -86,18 +88,18 @@ impl Lookup {
     }
 
     /// Fails unless the grant and the index allow the question.
-    pub fn require(&mut self, question: &Question) -> Result<()> {
+    pub fn require(&mut self, wanted: &Wanted) -> Result<()> {
         let index = self.index()?;
-        remote::choose(&index.description, question, 1, self.table.protocol).map(drop)
+        remote::choose(&index.description, wanted, 1, self.table.protocol).map(drop)
     }
 
-    pub fn ask(&mut self, question: &Question, keys: &[Option<Digest>]) -> Result<Answer> {
+    pub fn ask<Q: Question>(&mut self, question: &Q, keys: &[Option<Digest>]) -> Result<Q::Answer> {
         let index = self.index()?;
         self.remote.ask(&index.description, question, keys, self.table.protocol)
     }
 
     /// Shows what was asked, or else what would be of about so many keys.
-    pub fn explain(&mut self, lines: &Explain, questions: &[Question], keys: f64) -> Result<()> {
+    pub fn explain(&mut self, lines: &Explain, questions: &[Wanted], keys: f64) -> Result<()> {
         let mut protocols = Vec::new();
         if lines.is_plan_only() {
             let (index, named) = (self.index()?, self.table.protocol);
@@ -113,15 +115,11 @@ impl Lookup {
             }
         }
         protocols.dedup();
-        let shown = |question: &Question| match &question.columns[..] {
-            [] => question.kind.to_string(),
-            columns => format!("{} ({})", question.kind, columns.join(", ")),
-        };
         lines.text(c"Remote Index", &self.table.index);
         if !questions.is_empty() {
             lines.text(
                 c"Private Query",
-                &questions.iter().map(shown).collect::<Vec<_>>().join(", "),
+                &questions.iter().map(Wanted::to_string).collect::<Vec<_>>().join(", "),
             );
         }
         if !protocols.is_empty() {
@@ -139,9 +137,9 @@ impl Lookup {
 }
 
 impl RemoteIndex {
-    fn new(description: Description, table: &Table) -> Result<Self> {
-        let schema = &description.layout.key;
-        let places = description.key_columns.iter().enumerate().map(|(at, named)| {
+    fn new(description: Description, table: &RemoteTable) -> Result<Self> {
+        let schema = &description.index.layout.key;
+        let places = description.index.key_columns.iter().enumerate().map(|(at, named)| {
             let is_it =
                 |key: &Column| key.remote_name == named.name && compares_as(key, schema, at);
             table.keys.iter().position(is_it)
@@ -150,13 +148,13 @@ impl RemoteIndex {
             Some(places) if (0..table.keys.len()).all(|place| places.contains(&place)) => {
                 Ok(Self { description, places })
             }
-            _ => Err(other_key(&description, table)),
+            _ => Err(other_key(&description.index, table)),
         }
     }
 
     /// The digest of a key whose parts are in the table's order.
     pub fn digest(&self, parts: &[Option<Value>]) -> Option<Digest> {
-        changes::digest(&self.description.layout.key, &self.in_own_order(parts))
+        changes::digest(&self.description.index.layout.key, &self.in_own_order(parts))
     }
 
     fn in_own_order(&self, parts: &[Option<Value>]) -> Vec<Option<Value>> {
@@ -166,24 +164,24 @@ impl RemoteIndex {
     pub fn gather(&self) -> KeySet<'_> {
         KeySet {
             index: self,
-            survey: Survey::new(&self.description.layout.key),
+            survey: Survey::new(&self.description.index.layout.key),
             digests: Vec::new(),
             distinct: 0,
         }
     }
 
     /// What the owner says of the column at that place in the table's key.
-    pub fn key_column(&self, place: usize) -> &protocol::Column {
+    pub fn key_column(&self, place: usize) -> &query::Column {
         let at = self.places.iter().position(|own| *own == place);
-        &self.description.key_columns[at.expect("every key column is the index's")]
+        &self.description.index.key_columns[at.expect("every key column is the index's")]
     }
 
-    pub fn value_column(&self, name: &str) -> Option<&protocol::Column> {
-        self.description.value_columns.iter().find(|column| column.name == name)
+    pub fn value_column(&self, name: &str) -> Option<&query::Column> {
+        self.description.index.value_columns.iter().find(|column| column.name == name)
     }
 
     pub fn normalizes(&self) -> bool {
-        (0..self.places.len()).any(|at| self.description.layout.key.normalizes(at))
+        (0..self.places.len()).any(|at| self.description.index.layout.key.normalizes(at))
     }
 }
 
@@ -198,7 +196,12 @@ fn compares_as(declared: &Column, schema: &KeySchema, at: usize) -> bool {
     }
 }
 
-fn other_key(index: &Description, table: &Table) -> Error {
+/// Whether the error may be one that only the partner knows of, having opened an answer.
+pub fn error_is_private(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Withheld | ErrorKind::Limit | ErrorKind::Malformed)
+}
+
+fn other_key(index: &IndexInfo, table: &RemoteTable) -> Error {
     let columns = index.key_columns.iter().map(|key| format!("{} {}", key.name, key.sql_type));
     let message = format!("foreign table \"{}\" does not match index {}", table.name, index.name);
     Error::new(ErrorKind::WrongType, message)

@@ -15,19 +15,21 @@
 //! sums over `key IN (...)` replace the whole of this with one aggregate node. `together` sees to
 //! statements that make more than one private query.
 
-pub mod aggregate;
+mod aggregate;
 mod cache;
-pub mod import;
+pub mod callbacks;
+pub mod functions;
+mod import;
 mod key_source;
-pub mod lookup;
+mod lookup;
 pub mod options;
 mod order;
 mod password;
-pub mod plan;
-pub mod plan_aggregate;
-pub mod plan_sets;
-pub mod remote;
-pub mod scan;
+mod plan;
+mod plan_aggregate;
+mod plan_sets;
+mod remote;
+mod scan;
 mod table;
-pub mod together;
-pub mod types;
+mod together;
+mod types;

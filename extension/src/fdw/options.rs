@@ -1,9 +1,9 @@
 //! The options of servers, user mappings, foreign tables and their columns.
 
-use pgpsi::driver::Libpq;
-use pgpsi::{Error, ErrorKind, Protocol, Result};
+use pgpsi_core::protocol::Protocol;
+use pgpsi_core::{Condition, Error, ErrorKind, Result};
+use pgpsi_driver::Libpq;
 
-use crate::errors::State;
 use crate::pg::foreign::{Holder, Options};
 use crate::pg::{Call, Value, session};
 
@@ -58,7 +58,7 @@ pub fn flag(options: &Options, name: &str, default: bool) -> Result<bool> {
 }
 
 pub fn unknown(name: &str, known: &[String]) -> Error {
-    State::InvalidOption.error(format!("invalid option \"{name}\"")).with_hint(match known {
+    Condition::InvalidOption.error(format!("invalid option \"{name}\"")).with_hint(match known {
         [] => "There are no valid options in this context.".into(),
         _ => format!("Valid options in this context are: {}.", known.join(", ")),
     })

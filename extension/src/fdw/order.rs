@@ -1,16 +1,14 @@
 //! Having a foreign table's columns compare as they do at the owner, or refusing to compare them.
 
-use pgpsi::protocol;
-use pgpsi::{Error, ErrorKind, Result};
+use pgpsi_core::{Condition, Error, ErrorKind, Result, query};
 
-use super::table::{Column, Table};
-use crate::errors::State;
+use super::table::{Column, RemoteTable};
+use crate::pg::order::{Collation, Order};
 use crate::pg::planner::Use;
-use crate::pg::types::order::{Collation, Order};
 use crate::pg::{Type, call, catalog};
 
 /// What gives an imported column of that type the owner's collation, with a space before it.
-pub fn collate_clause(remote: &protocol::Column, ty: Type) -> Result<String> {
+pub fn collate_clause(remote: &query::Column, ty: Type) -> Result<String> {
     let Some(Order::Text { collation, .. }) = order_of(remote)?.filter(|_| ty.is_collatable())
     else {
         return Ok(String::new());
@@ -20,7 +18,7 @@ pub fn collate_clause(remote: &protocol::Column, ty: Type) -> Result<String> {
     }
     let message = format!("column \"{}\" is imported without its collation", remote.name);
     call::warn(
-        &State::Warning
+        &Condition::Warning
             .error(message)
             .with_detail("Queries that depend on its collation will be refused.")
             .with_hint(format!("{}, and import the table again.", creation(&collation))),
@@ -30,9 +28,9 @@ pub fn collate_clause(remote: &protocol::Column, ty: Type) -> Result<String> {
 
 /// Fails if using the column so could give another result here than at the owner.
 pub fn require_same(
-    table: &Table,
+    table: &RemoteTable,
     column: &Column,
-    remote: &protocol::Column,
+    remote: &query::Column,
     used: Use,
 ) -> Result<()> {
     let (Some(theirs), ours) = (order_of(remote)?, Order::of(column.ty, column.collation)) else {
@@ -41,7 +39,7 @@ pub fn require_same(
     // The index itself decides which keys are equal.
     let is_key = table.key_place(column.number).is_some();
     let matters = match used {
-        Use::Shown => false,
+        Use::Output => false,
         Use::Equated => !is_key && (theirs.is_loose() || ours.is_loose()),
         Use::Ordered => true,
     };
@@ -58,7 +56,7 @@ pub fn require_same(
 }
 
 fn difference(
-    table: &Table,
+    table: &RemoteTable,
     column: &Column,
     sql_type: &str,
     ours: &Order,
@@ -104,6 +102,6 @@ fn creation(collation: &Collation) -> String {
 }
 
 /// `None` if the owner's release does not say.
-fn order_of(remote: &protocol::Column) -> Result<Option<Order>> {
+fn order_of(remote: &query::Column) -> Result<Option<Order>> {
     remote.order.as_deref().map(Order::decode).transpose()
 }

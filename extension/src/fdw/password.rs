@@ -1,10 +1,8 @@
 //! The rule that a role which is no superuser connects by its own password, and never by the
 //! trust that another server places in this one.
 
-use pgpsi::driver::{Libpq, Statement, Transport};
-use pgpsi::{Error, Result};
-
-use crate::errors::State;
+use pgpsi_core::{Condition, Error, Result};
+use pgpsi_driver::{Libpq, Statement, Transport};
 
 /// A connection that keeps the rule, also for the one that a standby has it make to the primary.
 pub struct Checked {
@@ -42,7 +40,7 @@ impl Transport for Checked {
 }
 
 pub fn required(detail: &str) -> Error {
-    State::PasswordRequired.error("password is required").with_detail(detail).with_hint(
+    Condition::PasswordRequired.error("password is required").with_detail(detail).with_hint(
         "Connect with a password, or have a superuser set password_required to false in the user \
          mapping.",
     )

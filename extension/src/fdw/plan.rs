@@ -6,13 +6,14 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
 
-use pgpsi::{Error, ErrorKind, Result};
+use pgpsi_core::{Error, ErrorKind, Result};
 
 use super::key_source::{KeySource, Recipe, Subject};
 use super::lookup::Origin;
 use super::plan_sets::{self, Listing};
 use super::scan::{Feed, Interest, Repeats, ScanPlan};
-use super::table::Table;
+use super::table::RemoteTable;
+use crate::pg::planner::callbacks::PlannedScan;
 use crate::pg::planner::{Aggregate, Expr, Join, NestedLoop, Path, Planner, Rel, Relids, Use};
 use crate::pg::{Oid, catalog};
 
@@ -29,7 +30,7 @@ const MAX_OUTER_SETS: usize = 64;
 
 /// What the planner keeps about a foreign table.
 pub struct Foreign {
-    pub table: Table,
+    pub table: RemoteTable,
     /// The numbers of the columns, other than keys, that the query reads.
     pub columns: Vec<i16>,
     pub interest: Interest,
@@ -46,16 +47,21 @@ pub struct Foreign {
     batched: RefCell<Option<Vec<Expr>>>,
 }
 
-/// The makings of a scan's plan node.
-pub struct PlannedScan {
-    pub values: Vec<Expr>,
-    pub enforced: Vec<Expr>,
-    pub data: Vec<u8>,
+/// Gives a relation of the planner's what the wrapper keeps with it.
+pub trait WrapperTable {
+    /// `None` unless it is one of the wrapper's tables.
+    fn foreign(&self) -> Option<&Foreign>;
+}
+
+impl WrapperTable for Rel {
+    fn foreign(&self) -> Option<&Foreign> {
+        self.wrapper_state()?.downcast_ref()
+    }
 }
 
 impl Foreign {
     pub fn new(planner: Planner, rel: Rel, table: Oid) -> Result<Self> {
-        let table = Table::get(table)?;
+        let table = RemoteTable::get(table)?;
         let exprs = [rel.outputs(), rel.conditions(planner, &Relids::new())].concat();
         let read: BTreeSet<i16> = exprs.iter().flat_map(|e| e.columns_of(rel.place())).collect();
         let reads_all = read.contains(&0) && !rel.whole_row_is_only_kept(planner);
@@ -65,7 +71,7 @@ impl Foreign {
         let uses = returned.map(|number| (*number, planner.use_of(rel, *number)));
         rel.set_rows(ASSUMED_ROWS);
         Ok(Self {
-            compared: uses.filter(|(_, used)| *used != Use::Shown).collect(),
+            compared: uses.filter(|(_, used)| *used != Use::Output).collect(),
             columns,
             local_sources: RefCell::default(),
             listed_keys: OnceCell::new(),
@@ -328,7 +334,7 @@ fn with_join_order(subject: Subject, refusal: Error) -> Error {
     }
 }
 
-fn no_keys(table: &Table) -> Error {
+fn no_keys(table: &RemoteTable) -> Error {
     let message = format!("cannot scan foreign table \"{}\" without its keys", table.name);
     let types: Vec<_> =
         table.keys.iter().map(|key| format!("{} {}", key.name, key.ty.name())).collect();
@@ -350,7 +356,7 @@ fn no_keys(table: &Table) -> Error {
         ))
 }
 
-fn per_row(table: &Table) -> Error {
+fn per_row(table: &RemoteTable) -> Error {
     let message = format!("cannot ask foreign table \"{}\" once for each row", table.name);
     Error::new(ErrorKind::Unsupported, message)
         .with_detail("Its keys come from outside the subquery or join that it is in.")
@@ -361,6 +367,6 @@ fn per_row(table: &Table) -> Error {
         ))
 }
 
-fn key_names(table: &Table) -> String {
+fn key_names(table: &RemoteTable) -> String {
     table.keys.iter().map(|key| catalog::quoted(&key.name)).collect::<Vec<_>>().join(", ")
 }

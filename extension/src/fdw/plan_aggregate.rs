@@ -1,11 +1,13 @@
 //! Recognising `SELECT count(...), sum(...) FROM foreign_table WHERE key IN (...)`.
 
-use pgpsi::Result;
-use pgpsi::protocol::Description;
+use pgpsi_core::Result;
+use pgpsi_core::grant::Description;
+use pgpsi_core::query::Measure;
 
-use super::aggregate::{AggregatePlan, Total};
+use super::aggregate::AggregatePlan;
 use super::key_source::{KeySource, Subject};
 use super::lookup::{Lookup, Origin};
+use super::plan::WrapperTable;
 use super::scan;
 use super::table::Column;
 use crate::pg::Class;
@@ -38,7 +40,7 @@ pub fn push_down(planner: Planner, input: Rel, output: Rel) -> Result<()> {
         let mut is_best = foreign.columns.iter().all(|number| {
             foreign.table.value(*number).is_some_and(|column| sums_exactly(column, index))
         });
-        for question in plan.questions() {
+        for question in plan.wanted() {
             is_best &= lookup.require(&question).is_ok();
         }
         let rows =
@@ -62,7 +64,7 @@ fn is_only_tested(planner: Planner, rel: Rel, input: Rel) -> bool {
 }
 
 /// The distinct aggregate calls and what each is, if the owner could compute them all.
-fn totals(subject: Subject, output: Rel) -> Option<(Vec<Expr>, Vec<Total>)> {
+fn totals(subject: Subject, output: Rel) -> Option<(Vec<Expr>, Vec<Measure>)> {
     let mut calls = Vec::new();
     for call in
         [output.outputs(), subject.planner.having()].concat().into_iter().flat_map(Expr::inputs)
@@ -75,20 +77,19 @@ fn totals(subject: Subject, output: Rel) -> Option<(Vec<Expr>, Vec<Total>)> {
     (!totals.is_empty()).then_some((calls, totals))
 }
 
-fn total(subject: Subject, call: Expr) -> Option<Total> {
+fn total(subject: Subject, call: Expr) -> Option<Measure> {
     let Shape::Aggregate(aggregate) = call.shape() else { return None };
     let name = aggregate.builtin.filter(|_| !aggregate.is_qualified)?.to_bytes();
     match (name, aggregate.is_distinct, &aggregate.arguments[..]) {
-        (b"count", true, [key]) => is_whole_key(subject, *key).then_some(Total::Keys),
-        (b"count", false, []) => Some(Total::Rows),
+        (b"count", true, [key]) => is_whole_key(subject, *key).then_some(Measure::Keys),
+        (b"count", false, []) => Some(Measure::Rows),
         // No part of a key that matches is NULL.
-        (b"count", false, [part]) => subject.key_place(*part).map(|_| Total::Rows),
+        (b"count", false, [part]) => subject.key_place(*part).map(|_| Measure::Rows),
         (b"sum", false, [value]) => {
             let column = subject.table.value(subject.column(*value)?)?;
             let is_number = column.ty.class().is_integer()
                 || matches!(column.ty.class(), Class::Numeric | Class::Float4 | Class::Float8);
-            // To the owner, "*" would mean the number of rows.
-            (is_number && column.remote_name != "*").then(|| Total::Sum(column.remote_name.clone()))
+            is_number.then(|| Measure::Sum(column.remote_name.clone()))
         }
         _ => None,
     }
@@ -123,8 +124,9 @@ fn keys(subject: Subject, input: Rel, output: Rel) -> Option<(KeySource, Path)> 
 
 /// Other types are rounded to the index's `scale` before they are added, and the owner's sum of
 /// values that are all NULL is 0.
-fn sums_exactly(column: &Column, index: &Description) -> bool {
-    let remote = index.value_columns.iter().find(|value| value.name == column.remote_name);
+fn sums_exactly(column: &Column, description: &Description) -> bool {
+    let remote =
+        description.index.value_columns.iter().find(|value| value.name == column.remote_name);
     (column.ty.class().is_integer() || column.ty.precision_and_scale().is_some())
         && remote.is_some_and(|remote| {
             remote.sql_type == column.ty.name() && remote.has_nulls == Some(false)

@@ -7,8 +7,9 @@
 use std::collections::BTreeMap;
 
 use super::key_source::{Subject, gives_key};
+use super::plan::WrapperTable;
 use super::scan::{Feed, Interest};
-use super::table::Table;
+use super::table::RemoteTable;
 use crate::pg::planner::{Operation, Planner, Rel, SetKind, SetTree};
 use crate::pg::{Class, Type};
 
@@ -102,7 +103,7 @@ fn feed_arm(
 }
 
 /// Whether `=` in that type is the one that the key column goes by.
-fn equates(ty: Type, table: &Table, key: usize) -> bool {
+fn equates(ty: Type, table: &RemoteTable, key: usize) -> bool {
     let column = table.keys[key].ty;
     let agree_on = |class| (ty.class() == class) == (column.class() == class);
     gives_key(ty, column) && agree_on(Class::Char) && agree_on(Class::Citext)

@@ -7,15 +7,17 @@
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 
-use pgpsi::driver::Libpq;
-use pgpsi::key::Digest;
-use pgpsi::protocol::{self, Answer, Description, Plan, Question};
-use pgpsi::{Client, Error, ErrorKind, Protocol, Result};
+use pgpsi_core::grant::Description;
+use pgpsi_core::key::Digest;
+use pgpsi_core::protocol::Protocol;
+use pgpsi_core::query::{MAX_KEYS, Wanted};
+use pgpsi_core::run::{self, Plan, Question};
+use pgpsi_core::{Condition, Error, ErrorKind, Result};
+use pgpsi_driver::{Driver, Libpq};
 
 use super::cache::Filters;
 use super::options::{self, KEEP_CONNECTIONS, PASSWORD_REQUIRED};
 use super::password;
-use crate::errors::State;
 use crate::host::Work;
 use crate::pg::foreign::{self, Descriptor, Options, Server};
 use crate::pg::{Oid, catalog, session};
@@ -57,7 +59,7 @@ struct Route {
 
 struct Connection {
     route: Route,
-    client: Client,
+    client: Driver,
     /// libpq's, and the two of its relay.
     _descriptors: [Descriptor; 3],
 }
@@ -70,7 +72,7 @@ impl Remote {
             catalog::schema("psi").and_then(|psi| catalog::function_in(psi, "fdw_handler"));
         if handler != Some(server.handler) {
             let message = format!("server \"{name}\" does not use the psi wrapper");
-            return Err(State::WrongObjectType.error(message));
+            return Err(Condition::WrongObjectType.error(message));
         }
         Self::new(server, session::user())
     }
@@ -106,23 +108,23 @@ impl Remote {
     }
 
     /// Never retried: a server that can provoke a retry can learn from it.
-    pub fn ask(
+    pub fn ask<Q: Question>(
         &mut self,
-        index: &Description,
-        question: &Question,
+        description: &Description,
+        question: &Q,
         keys: &[Option<Digest>],
         protocol: Option<Protocol>,
-    ) -> Result<Answer> {
-        index.require_current_rules()?;
-        let plan = Plan::new(index, question, keys, protocol, Some(&Filters))?;
+    ) -> Result<Q::Answer> {
+        description.index.require_current_rules()?;
+        let plan = Plan::new(description, question, keys, protocol, Some(&Filters))?;
         self.usage.protocols.push(plan.request().protocol);
-        self.usage.keys += plan.request().keys;
+        self.usage.keys += plan.request().task.keys;
         let connection = self.take_idle().map_or_else(|| self.connect(), Ok)?;
-        self.using(connection, |client| client.run(index, plan, &Work::Query))
+        self.using(connection, |client| client.run(description, plan, &Work::Query))
     }
 
     /// For calls that involve no keys, and so can find out that an idle connection has died.
-    fn look_up<T>(&mut self, call: impl Fn(&mut Client) -> Result<T>) -> Result<T> {
+    fn look_up<T>(&mut self, call: impl Fn(&mut Driver) -> Result<T>) -> Result<T> {
         if let Some(connection) = self.take_idle() {
             match self.using(connection, &call) {
                 Err(_) => drop(self.take_idle()),
@@ -135,7 +137,7 @@ impl Remote {
     fn using<T>(
         &mut self,
         mut connection: Connection,
-        call: impl FnOnce(&mut Client) -> Result<T>,
+        call: impl FnOnce(&mut Driver) -> Result<T>,
     ) -> Result<T> {
         let before = connection.client.traffic();
         let result = call(&mut connection.client);
@@ -171,7 +173,7 @@ impl Remote {
         let Route { settings, needs_password, .. } = &self.route;
         let failed = |cause: &str| {
             let message = format!("could not connect to server \"{}\"", self.name);
-            State::CannotConnect.error(message).with_detail(cause)
+            Condition::CannotConnect.error(message).with_detail(cause)
         };
         // Without one, libpq would look for a password in this server's own files.
         if *needs_password && settings.get("password").is_none_or(str::is_empty) {
@@ -186,7 +188,7 @@ impl Remote {
         let settings: Vec<_> = given.chain([("fallback_application_name", "pg_psi")]).collect();
         let transport = Libpq::connect_with(&settings, foreign::wait)
             .map_err(|error| failed(error.message()))?;
-        let client = Client::over(password::Checked::new(transport, *needs_password)?);
+        let client = Driver::over(password::Checked::new(transport, *needs_password)?);
         Ok(Connection { route: self.route.clone(), client, _descriptors: descriptors })
     }
 
@@ -206,17 +208,10 @@ impl Remote {
 
 /// The protocol that a question about so many keys would run by.
 pub fn choose(
-    index: &Description,
-    question: &Question,
+    description: &Description,
+    wanted: &Wanted,
     keys: u64,
     named: Option<Protocol>,
 ) -> Result<Protocol> {
-    let keys = keys.min(protocol::MAX_KEYS);
-    if named.is_none()
-        && let Some(cheapest) = protocol::choices(index, question, keys, Some(&Filters))?.first()
-        && cheapest.protocol.is_automatic()
-    {
-        return Ok(cheapest.protocol);
-    }
-    Ok(Plan::new(index, question, &[], named, None)?.request().protocol)
+    run::choose(description, wanted, keys.min(MAX_KEYS), named, Some(&Filters))
 }

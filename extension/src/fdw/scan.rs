@@ -4,15 +4,16 @@ use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::rc::Rc;
 
-use pgpsi::codec::{Reader, Writer};
-use pgpsi::key::Digest;
-use pgpsi::protocol::{Answer, JoinedRow, Question, Rights};
-use pgpsi::{Error, ErrorKind, QueryKind, Result};
+use pgpsi_core::codec::{Reader, Writer};
+use pgpsi_core::grant::{Description, Rights};
+use pgpsi_core::key::Digest;
+use pgpsi_core::query::{Intersect, Join, Joined, JoinedRow, QueryKind, Wanted};
+use pgpsi_core::{Error, ErrorKind, Result};
 
 use super::lookup::{Lookup, Origin, RemoteIndex, unstable_key};
-use super::table::{Column, Table};
+use super::table::{Column, RemoteTable};
 use super::{order, types};
-use crate::keys::spelling;
+use crate::index::keys::spelling;
 use crate::pg::executor::batch::{Batch, Slots};
 use crate::pg::executor::{Explain, Keeper};
 use crate::pg::planner::Use;
@@ -120,7 +121,7 @@ impl ScanPlan {
             Ok(Feed { slot, columns: reader.list(usize::MAX, |reader| reader.count(usize::MAX))? })
         };
         let compared = |reader: &mut Reader| {
-            let uses = [Use::Shown, Use::Equated, Use::Ordered];
+            let uses = [Use::Output, Use::Equated, Use::Ordered];
             Ok((reader.u16()? as i16, uses[usize::from(reader.u8()?)]))
         };
         Ok(Self {
@@ -137,7 +138,12 @@ impl ScanPlan {
 }
 
 /// The least that tells a scan what it needs. A join of no columns tells each key's rows.
-pub fn question(table: &Table, columns: &[i16], interest: Interest, rights: &Rights) -> Question {
+pub fn question(
+    table: &RemoteTable,
+    columns: &[i16],
+    interest: Interest,
+    rights: &Rights,
+) -> Wanted {
     let mut names: Vec<&str> = Vec::new();
     for column in columns.iter().filter_map(|number| table.value(*number)) {
         if !names.contains(&column.remote_name.as_str()) {
@@ -151,7 +157,7 @@ pub fn question(table: &Table, columns: &[i16], interest: Interest, rights: &Rig
         Interest::DistinctRows => may(QueryKind::Join) && !may(QueryKind::Intersect),
         Interest::AllRows => true,
     };
-    Question::new(if needs_join { QueryKind::Join } else { QueryKind::Intersect }, &names)
+    if needs_join { Wanted::Rows(Join::of(&names).columns) } else { Wanted::Matches }
 }
 
 impl Scan {
@@ -175,7 +181,7 @@ impl Scan {
         &self.plan
     }
 
-    pub fn table(&self) -> &Table {
+    pub fn table(&self) -> &RemoteTable {
         &self.lookup.table
     }
 
@@ -283,7 +289,7 @@ impl Scan {
     /// To a set operation NULL equals NULL, but the index has no key for such a row. So this goes
     /// by the description, and fails if that does not tell enough.
     fn has_null_row(&self, index: &RemoteIndex) -> Result<bool> {
-        let Table { keys, name, .. } = &self.lookup.table;
+        let RemoteTable { keys, name, .. } = &self.lookup.table;
         let has_nulls: Vec<_> =
             (0..keys.len()).map(|key| index.key_column(key).has_nulls).collect();
         if has_nulls.iter().all(|has_nulls| *has_nulls == Some(false)) {
@@ -369,7 +375,7 @@ impl Scan {
 
     /// Fails if a column would not compare as at the owner, or if a query that reads no column
     /// lacks the right to join.
-    fn question(&mut self) -> Result<Question> {
+    fn question(&mut self) -> Result<Wanted> {
         let (remote, table) = (self.lookup.index()?, &self.lookup.table);
         let ScanPlan { columns, compared, interest, .. } = &self.plan;
         for (number, used) in compared {
@@ -380,10 +386,10 @@ impl Scan {
                 order::require_same(table, own, theirs, *used)?;
             }
         }
-        let index = &remote.description;
-        let question = question(table, columns, *interest, &index.rights);
-        let only_counts = question.kind == QueryKind::Join && question.columns.is_empty();
-        if !only_counts || index.rights.queries.contains(&QueryKind::Join) {
+        let Description { index, rights, .. } = &remote.description;
+        let question = question(table, columns, *interest, rights);
+        let only_counts = question == Wanted::Rows(Vec::new());
+        if !only_counts || rights.queries.contains(&QueryKind::Join) {
             return Ok(question);
         }
         let message = format!("permission denied for join on index {}", index.name);
@@ -418,20 +424,20 @@ impl Scan {
         }
         self.known = None;
         let (index, question) = (self.index()?, &self.question()?);
-        let description = &index.description;
-        let (group_of, groups) = match self.lookup.ask(question, &digests)? {
-            Answer::Rows { group_of, groups } => (group_of, groups),
-            Answer::Matches(found) => {
-                (found.into_iter().map(usize::from).collect(), vec![vec![], vec![JoinedRow::new()]])
-            }
-            _ => unreachable!("not an answer to intersect or join"),
+        let (described, columns) = (&index.description.index, question.names());
+        let Joined { group_of, groups } = if *question == Wanted::Matches {
+            // A key that matches has one row, of no columns.
+            let group_of = self.lookup.ask(&Intersect, &digests)?.into_iter().map(usize::from);
+            Joined { group_of: group_of.collect(), groups: vec![vec![], vec![JoinedRow::new()]] }
+        } else {
+            self.lookup.ask(&Join::of(&columns), &digests)?
         };
         let cell = |number: &i16| {
             let column = self.lookup.table.value(*number)?;
             let name = &column.remote_name;
-            let stored = description.value_columns.iter().position(|value| value.name == *name)?;
-            let at = question.columns.iter().position(|asked| asked == name)?;
-            Some((column.clone(), at, description.layout.values[stored].binary))
+            let stored = described.value_columns.iter().position(|value| value.name == *name)?;
+            let at = columns.iter().position(|asked| asked == name)?;
+            Some((column.clone(), at, described.layout.values[stored].binary))
         };
         let cells = self.plan.columns.iter().map(cell).collect::<Option<_>>();
         let cells = cells.expect("the answer has every column that was asked for");

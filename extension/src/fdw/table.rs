@@ -1,13 +1,13 @@
 //! A foreign table as it is declared here.
 
-use pgpsi::{Protocol, Result};
+use pgpsi_core::protocol::Protocol;
+use pgpsi_core::{Condition, Result};
 
 use super::options::{self, COLUMN_NAME, INDEX, KEY, PROTOCOL};
-use crate::definition;
-use crate::errors::State;
+use crate::index::definition;
 use crate::pg::{Oid, Type, catalog, foreign};
 
-pub struct Table {
+pub struct RemoteTable {
     pub oid: Oid,
     pub name: String,
     pub server: Oid,
@@ -27,9 +27,10 @@ pub struct Column {
     pub collation: Oid,
 }
 
-impl Table {
+impl RemoteTable {
     pub fn get(oid: Oid) -> Result<Self> {
-        let foreign::Table { name, server, options, columns } = foreign::Table::get(oid);
+        let foreign::ForeignTable { name, server, options, columns } =
+            foreign::ForeignTable::get(oid);
         let (mut keys, mut values) = (Vec::new(), Vec::new());
         for foreign::Column { number, name, ty, collation, options } in columns {
             let remote_name = options.get(COLUMN_NAME).unwrap_or(&name).into();
@@ -37,7 +38,7 @@ impl Table {
             list.push(Column { number, name, remote_name, ty, collation });
         }
         if keys.is_empty() || keys.iter().any(|key| definition::key_type(key.ty).is_none()) {
-            return Err(State::NotReady
+            return Err(Condition::NotReady
                 .error(format!("foreign table \"{name}\" has no usable key"))
                 .with_hint(
                     "Declare the index's key columns in their types, with OPTIONS (key 'true'), \

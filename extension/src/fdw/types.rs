@@ -3,7 +3,7 @@
 //! A type's name is the owner's word. It is never parsed as SQL, and never picks a type whose
 //! input could run code or read this database's catalogs, such as a domain or a `regclass`.
 
-use pgpsi::{Error, ErrorKind, Result};
+use pgpsi_core::{Error, ErrorKind, Result};
 
 use crate::pg::{Class, Type, Value, catalog, text_form};
 

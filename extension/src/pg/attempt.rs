@@ -2,7 +2,7 @@
 
 use std::panic::AssertUnwindSafe;
 
-use pgpsi::{Error, ErrorKind, Result};
+use pgpsi_core::{Error, ErrorKind, Result};
 use pgrx::pg_sys::panic::CaughtError;
 use pgrx::{PgSqlErrorCode, PgTryBuilder, pg_sys};
 

@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 use std::{ptr, vec};
 
-use pgpsi::{Error, ErrorKind, Result};
+use pgpsi_core::{Condition, Error, ErrorKind, Result};
 use pgrx::pg_sys::{self, Datum};
 
 use super::{Type, Value, encoding, give_to_context, in_context};
@@ -15,6 +15,7 @@ unsafe extern "C-unwind" {
         message: *const c_char,
         detail: *const c_char,
         hint: *const c_char,
+        constraint: *const c_char,
     );
 }
 
@@ -194,7 +195,7 @@ pub fn notice(notice: &Error) {
 
 /// Writes to the server's log, and not to the client.
 pub fn log(message: &str) {
-    notify(&Error::remote("00000", message), pg_sys::LOG_SERVER_ONLY);
+    notify(&Condition::Notice.error(message), pg_sys::LOG_SERVER_ONLY);
 }
 
 fn notify(notice: &Error, level: u32) {
@@ -206,17 +207,23 @@ fn notify(notice: &Error, level: u32) {
 /// An error in PostgreSQL's memory and encoding. pgrx's own reports cannot carry a SQLSTATE
 /// that PostgreSQL does not list.
 #[derive(Clone, Copy)]
-struct Report([*const c_char; 4]);
+struct Report([*const c_char; 5]);
 
 impl Report {
     fn new(error: &Error) -> Self {
-        let fields = [Some(error.sqlstate()), Some(error.message()), error.detail(), error.hint()];
+        let fields = [
+            Some(error.sqlstate()),
+            Some(error.message()),
+            error.detail(),
+            error.hint(),
+            error.constraint(),
+        ];
         Self(fields.map(|text| text.map_or(ptr::null(), |text| encoding::c_string(text) as _)))
     }
 
     unsafe fn send(self, level: u32) {
-        let [sqlstate, message, detail, hint] = self.0;
+        let [sqlstate, message, detail, hint, constraint] = self.0;
         // SAFETY: each is a C string or, if optional, null; a SQLSTATE has five characters.
-        unsafe { psi_report(level as i32, sqlstate, message, detail, hint) }
+        unsafe { psi_report(level as i32, sqlstate, message, detail, hint, constraint) }
     }
 }

@@ -5,7 +5,7 @@ use std::ptr;
 use pgrx::pg_sys::SysCacheIdentifier::{self as Cache};
 use pgrx::pg_sys::{self, Datum, Oid};
 
-use super::table::{Table, Where};
+use super::table::{DirectTable, Where};
 use super::{Lock, Snapshot, Type, Value, cells, encoding};
 
 /// A relation's row in `pg_class`.
@@ -50,7 +50,7 @@ pub fn access_method_of(relation: Oid) -> Oid {
 /// The relations of that name, in every schema.
 pub fn relations_named(name: &str) -> Vec<RelationInfo> {
     let by_name = Some(pg_sys::ClassNameNspIndexId.into());
-    let classes = Table::open(pg_sys::RelationRelationId, by_name, Lock::AccessShare);
+    let classes = DirectTable::open(pg_sys::RelationRelationId, by_name, Lock::AccessShare);
     let named = Where::Equal(pg_sys::Anum_pg_class_relname as i16, Value::name(name));
     let oid = pg_sys::Anum_pg_class_oid as i16;
     let oids = classes.collect(&Snapshot::latest(), &[named], |row| row.value(oid).oid());
@@ -76,7 +76,7 @@ pub fn table_of_index(index: Oid) -> Option<Oid> {
 /// The table and the name that an index has at a snapshot.
 pub fn index_at(index: Oid, snapshot: &Snapshot) -> Option<(Oid, String)> {
     let by_index = Some(pg_sys::IndexRelidIndexId.into());
-    let indexes = Table::open(pg_sys::IndexRelationId, by_index, Lock::AccessShare);
+    let indexes = DirectTable::open(pg_sys::IndexRelationId, by_index, Lock::AccessShare);
     let same = Where::Equal(pg_sys::Anum_pg_index_indexrelid as i16, index.into());
     let table = pg_sys::Anum_pg_index_indrelid as i16;
     let name = class_column_at(index, pg_sys::Anum_pg_class_relname, snapshot, |name| {
@@ -110,7 +110,7 @@ fn class_column_at<T>(
     read: impl Fn(Value) -> T,
 ) -> Option<T> {
     let by_oid = Some(pg_sys::ClassOidIndexId.into());
-    let classes = Table::open(pg_sys::RelationRelationId, by_oid, Lock::AccessShare);
+    let classes = DirectTable::open(pg_sys::RelationRelationId, by_oid, Lock::AccessShare);
     let same = Where::Equal(pg_sys::Anum_pg_class_oid as i16, relation.into());
     classes.last(snapshot, &[same], |row| read(row.value(column as i16)))
 }

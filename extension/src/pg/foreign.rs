@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr;
 
-use pgpsi::Result;
+use pgpsi_core::Result;
 use pgrx::pg_sys::{self, Oid, SysCacheIdentifier};
 
 use super::{Type, Value, encoding, pointers, session, versions};
@@ -35,7 +35,7 @@ pub struct Mapping {
     pub options: Options,
 }
 
-pub struct Table {
+pub struct ForeignTable {
     pub name: String,
     pub server: Oid,
     pub options: Options,
@@ -134,7 +134,7 @@ pub fn mapping_exists(mapping: Oid) -> bool {
     unsafe { pg_sys::SearchSysCacheExists(cache, mapping.into(), unused, unused, unused) }
 }
 
-impl Table {
+impl ForeignTable {
     /// The table must be locked already.
     pub fn get(oid: Oid) -> Self {
         let lock = pg_sys::NoLock as c_int;

@@ -5,7 +5,7 @@
 
 use pgrx::pg_sys::Oid;
 
-use super::table::{Row, Table, Where};
+use super::table::{DirectTable, Row, Where};
 use super::{Lock, Relation, Snapshot};
 
 // pg_inherits, its indexes and its columns, which pgrx does not name.
@@ -63,8 +63,8 @@ pub fn lock_tree(table: Oid, lock: Lock) -> Vec<Oid> {
     }
 }
 
-fn open(index: u32) -> Table {
-    Table::open(CATALOG, Some(index.into()), Lock::AccessShare)
+fn open(index: u32) -> DirectTable {
+    DirectTable::open(CATALOG, Some(index.into()), Lock::AccessShare)
 }
 
 fn end(link: &Row, column: i16) -> Option<Oid> {

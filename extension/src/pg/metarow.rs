@@ -6,12 +6,12 @@
 
 use std::sync::OnceLock;
 
-use pgpsi::{Error, Result};
+use pgpsi_core::{Condition, Result};
 use pgrx::pg_sys::{self, Oid};
 use zeroize::Zeroizing;
 
 use super::call::enter;
-use super::table::{Table, Where};
+use super::table::{DirectTable, Where};
 use super::{Call, Lock, MergeHint, Relation, Snapshot, Value, catalog, session};
 
 const INDEX: i16 = 1;
@@ -62,7 +62,7 @@ unsafe extern "C-unwind" fn planning_scan(
                 && pg_sys::get_rel_relkind(scanned) as u8 == pg_sys::RELKIND_MATVIEW
         };
         match is_queried_view && relation() == Some(scanned) {
-            true => Err(Error::remote("55000", "cannot read psi.secrets")),
+            true => Err(Condition::NotReady.error("cannot read psi.secrets")),
             false => Ok(()),
         }
     });
@@ -130,8 +130,8 @@ fn seal() {
     }
 }
 
-fn open(lock: Lock) -> Table {
-    Table::open(relation().expect("psi.secrets is missing"), None, lock)
+fn open(lock: Lock) -> DirectTable {
+    DirectTable::open(relation().expect("psi.secrets is missing"), None, lock)
 }
 
 fn of(index: Oid) -> [Where; 1] {

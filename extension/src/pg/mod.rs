@@ -1,7 +1,6 @@
 //! Thin wrappers over PostgreSQL's C interface: the only home of `unsafe` in this crate.
 //!
-//! It calls the rest of the crate through traits, apart from the callbacks of `planner` and
-//! `executor`, which serve only `fdw` and name it.
+//! It calls the rest of the crate only through traits.
 //!
 //! Three things hold throughout, and the `SAFETY` comments take them as read:
 //!
@@ -20,6 +19,7 @@ mod capture;
 pub mod catalog;
 pub mod encoding;
 pub mod executor;
+mod expr;
 pub mod foreign;
 pub mod gate;
 pub mod hooks;
@@ -29,6 +29,7 @@ pub mod memory;
 mod merge_hint;
 pub mod metapage;
 pub mod metarow;
+pub mod order;
 pub mod planner;
 pub mod projection;
 pub mod reach;
@@ -48,6 +49,7 @@ pub mod value;
 mod versions;
 pub mod worker;
 
+use std::collections::BTreeSet;
 use std::ffi::c_void;
 
 use pgrx::pg_sys;
@@ -147,7 +149,10 @@ impl Arena {
     }
 
     /// Frees whatever `body` allocates but the variable-length value that it returns.
-    pub fn keep(&self, body: impl FnOnce() -> pgpsi::Result<Value>) -> pgpsi::Result<Value> {
+    pub fn keep(
+        &self,
+        body: impl FnOnce() -> pgpsi_core::Result<Value>,
+    ) -> pgpsi_core::Result<Value> {
         // SAFETY: as in `scope`; the value is copied out before the reset.
         unsafe {
             let value = in_context(self.0, body).map(Value::copy);
@@ -165,3 +170,17 @@ impl Drop for Arena {
         }
     }
 }
+
+/// # Safety
+/// The set must be null or valid.
+unsafe fn members(set: *const pg_sys::Bitmapset) -> BTreeSet<i32> {
+    // SAFETY: the caller vouches for the set.
+    let after = |member| Some(unsafe { pg_sys::bms_next_member(set, member) }).filter(|m| *m >= 0);
+    std::iter::successors(after(-1), |member| after(*member)).collect()
+}
+
+/// A table of callbacks, which holds only pointers to what is static.
+pub struct Methods<T>(pub T);
+
+// SAFETY: nothing writes to a table, or through its pointers.
+unsafe impl<T> Sync for Methods<T> {}

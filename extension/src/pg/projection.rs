@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::ptr;
 
-use pgpsi::Result;
+use pgpsi_core::Result;
 use pgrx::pg_sys::{self, Oid};
 
 use super::{Arena, Relation, Snapshot, Type, Value, cells, reach, session, text_form};

@@ -7,11 +7,11 @@ use std::collections::BTreeSet;
 use std::ffi::{CStr, c_int};
 use std::mem::offset_of;
 
-use pgpsi::codec::Writer;
+use pgpsi_core::codec::Writer;
 use pgrx::pg_sys::SysCacheIdentifier as Cache;
 use pgrx::pg_sys::{self, Datum, Oid};
 
-use super::table::{Table, Where};
+use super::table::{DirectTable, Where};
 use super::{Arena, Lock, Snapshot, Type, Value, catalog};
 
 const OPERATOR_CHARACTERS: &str = "+-*/<>=~!@#%^&|`?";
@@ -195,7 +195,7 @@ impl Walk {
             return;
         }
         // pg_cast and its columns, which pgrx does not name.
-        let casts = Table::open(2605.into(), None, Lock::AccessShare);
+        let casts = DirectTable::open(2605.into(), None, Lock::AccessShare);
         let (source, target, function) = (2, 3, 4);
         let functions = casts.collect(&Snapshot::latest(), &[], |cast| {
             let is_seen = |ty: Oid| {
@@ -232,7 +232,7 @@ fn uses(class: Oid, object: Oid) -> Vec<(Kind, Oid)> {
 /// The catalog, the OID and the column's number of all that an object depends on.
 fn links_from(class: Oid, object: Oid) -> Vec<(Oid, Oid, i16)> {
     // pg_depend, its index by dependent object and its columns, which pgrx does not name.
-    let links = Table::open(2608.into(), Some(2673.into()), Lock::AccessShare);
+    let links = DirectTable::open(2608.into(), Some(2673.into()), Lock::AccessShare);
     let of_object = [Where::Equal(1, class.into()), Where::Equal(2, object.into())];
     links.collect(&Snapshot::latest(), &of_object, |link| {
         (link.value(4).oid(), link.value(5).oid(), link.value(6).integer() as i16)

@@ -4,7 +4,7 @@ use std::ptr;
 
 use pgrx::pg_sys::{self, Oid};
 
-use super::table::{Table, Where};
+use super::table::{DirectTable, Where};
 use super::{Lock, Snapshot, allocate, cells, encoding, list_of, session};
 
 /// Directly or not, and whether or not it inherits.
@@ -27,7 +27,7 @@ pub fn sessions(role: Oid) -> i32 {
 /// The values that `ALTER ROLE` has given a setting, each with its database if it is for one.
 pub fn settings(role: Oid, name: &str) -> Vec<(Option<String>, String)> {
     // pg_db_role_setting and its columns, which pgrx does not name.
-    let stored = Table::open(2964.into(), None, Lock::AccessShare);
+    let stored = DirectTable::open(2964.into(), None, Lock::AccessShare);
     let (database, of_role, values) = (1, 2, 3);
     let rows = stored.collect(&Snapshot::latest(), &[Where::Equal(of_role, role.into())], |row| {
         let values = row.get(values)?.elements().into_iter().flatten();
@@ -96,7 +96,7 @@ pub fn set_password(role: &str, password: &str) {
 }
 
 /// Keeps the client's statement out of the log if `body` fails.
-pub fn hiding_statement<T>(body: impl FnOnce() -> pgpsi::Result<T>) -> pgpsi::Result<T> {
+pub fn hiding_statement<T>(body: impl FnOnce() -> pgpsi_core::Result<T>) -> pgpsi_core::Result<T> {
     // SAFETY: the pointer may be null at any time, and is set anew for the next statement.
     unsafe {
         let statement = ptr::replace(&raw mut pg_sys::debug_query_string, ptr::null());

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32};
 use std::time::Duration;
 
-use pgpsi::{Error, ErrorKind, Result};
+use pgpsi_core::{Error, ErrorKind, Result};
 use pgrx::pg_sys::{self, GucSource};
 
 unsafe extern "C-unwind" {

@@ -27,10 +27,12 @@ void psi_require_cpu(void) {
 }
 
 void psi_report(int level, const char *state, const char *message, const char *detail,
-                const char *hint) {
+                const char *hint, const char *constraint) {
     ereport(level, errcode(MAKE_SQLSTATE(state[0], state[1], state[2], state[3], state[4])),
             errmsg_internal("%s", message), detail ? errdetail_internal("%s", detail) : 0,
-            hint ? errhint("%s", hint) : 0, errhidestmt(level == LOG_SERVER_ONLY));
+            hint ? errhint("%s", hint) : 0,
+            constraint ? err_generic_string(PG_DIAG_CONSTRAINT_NAME, constraint) : 0,
+            errhidestmt(level == LOG_SERVER_ONLY));
 }
 
 // An error that interrupts another report is logged without its statement, so this adds it.

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_void};
 use std::ptr;
 
-use pgpsi::{Error, Result};
+use pgpsi_core::{Condition, Result};
 use pgrx::pg_sys::{self, AlterTableType, NodeTag, Oid};
 
 use super::{Call, Lock, Relation, encoding, pointers, session};
@@ -60,7 +60,8 @@ impl<'a> Statement<'a> {
         unsafe {
             let context = (*call.0).context;
             if !pgrx::is_a(context, NodeTag::T_EventTriggerData) {
-                return Err(Error::remote("39P03", "function was not called by an event trigger"));
+                return Err(Condition::NotCalledByEventTrigger
+                    .error("function was not called by an event trigger"));
             }
             Ok(Self::parse((*context.cast::<pg_sys::EventTriggerData>()).parsetree))
         }

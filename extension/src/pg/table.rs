@@ -5,7 +5,7 @@
 
 use std::ops::ControlFlow;
 
-use pgpsi::{Error, ErrorKind, Result};
+use pgpsi_core::{Error, ErrorKind, Result};
 use pgrx::PgTupleDesc;
 use pgrx::pg_sys::{self, Datum, Oid};
 
@@ -13,7 +13,7 @@ use super::capture::{self, Write};
 use super::{Arena, Lock, Relation, Snapshot, Type, Value, call, catalog, session};
 
 /// A table, and the btree index through which it is searched, if any.
-pub struct Table {
+pub struct DirectTable {
     relation: Relation,
     index: Option<Relation>,
 }
@@ -28,11 +28,11 @@ pub enum Where {
 
 /// A row that a scan has found.
 pub struct Row<'a> {
-    table: &'a Table,
+    table: &'a DirectTable,
     tuple: pg_sys::HeapTuple,
 }
 
-impl Table {
+impl DirectTable {
     pub fn open(table: Oid, index: Option<Oid>, lock: Lock) -> Self {
         // SAFETY: each returns an open relation of the right kind, or raises an error.
         unsafe {

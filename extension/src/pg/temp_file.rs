@@ -2,8 +2,8 @@
 
 use std::io;
 
-use pgpsi::host::Scratch;
-use pgpsi::{Error, ErrorKind, Result};
+use pgpsi_core::host::Scratch;
+use pgpsi_core::{Error, ErrorKind, Result};
 use pgrx::pg_sys;
 
 /// The most that one system call is asked to move.

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char};
 use std::time::Duration;
 
-use pgpsi::{Error, Result};
+use pgpsi_core::{Condition, Result};
 
 unsafe extern "C" {
     safe fn psi_create_timer() -> bool;
@@ -16,7 +16,7 @@ pub fn create() -> Result<()> {
         return Ok(());
     }
     let cause = std::io::Error::last_os_error();
-    Err(Error::remote("53000", format!("could not create a timer: {cause}")))
+    Err(Condition::OutOfResources.error(format!("could not create a timer: {cause}")))
 }
 
 /// Ends the session after that long, naming that setting; `None` stops the timer.

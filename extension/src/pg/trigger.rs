@@ -4,11 +4,11 @@ use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ptr;
 
-use pgpsi::{Error, Result};
+use pgpsi_core::{Condition, Result};
 use pgrx::pg_sys::{self, Oid};
 
 use super::projection::TableRow;
-use super::table::{self, Row, Table, Where};
+use super::table::{self, DirectTable, Row, Where};
 use super::{Call, Lock, Relation, Snapshot, Value, give_to_context, in_context, session};
 
 const FIRES_ALWAYS: std::ffi::c_char = pg_sys::TRIGGER_FIRES_ALWAYS as _;
@@ -29,7 +29,9 @@ impl<'a> Firing<'a> {
                 .then(|| &*context.cast::<pg_sys::TriggerData>())
                 .filter(|data| data.tg_event & pg_sys::TRIGGER_EVENT_ROW != 0)
                 .map(|data| Self { call, data, table: Relation::borrowed(data.tg_relation) })
-                .ok_or_else(|| Error::remote("39P01", "function was not called by a row trigger"))
+                .ok_or_else(|| {
+                    Condition::NotCalledByTrigger.error("function was not called by a row trigger")
+                })
         }
     }
 
@@ -115,7 +117,8 @@ impl Truncation {
                     is_done: data.tg_event & pg_sys::TRIGGER_EVENT_BEFORE == 0,
                 })
                 .ok_or_else(|| {
-                    Error::remote("39P01", "function was not called by an internal trigger")
+                    Condition::NotCalledByTrigger
+                        .error("function was not called by an internal trigger")
                 })
         }
     }
@@ -187,7 +190,7 @@ impl Description {
 /// As it was before the running command.
 pub fn describe_internal(trigger: Oid) -> Option<Description> {
     let by_oid = Some(pg_sys::TriggerOidIndexId.into());
-    let triggers = Table::open(pg_sys::TriggerRelationId, by_oid, Lock::AccessShare);
+    let triggers = DirectTable::open(pg_sys::TriggerRelationId, by_oid, Lock::AccessShare);
     let same = Where::Equal(pg_sys::Anum_pg_trigger_oid as i16, trigger.into());
     triggers.last(&Snapshot::latest(), &[same], Description::of)?
 }
@@ -196,7 +199,7 @@ pub fn describe_internal(trigger: Oid) -> Option<Description> {
 /// tables are neither opened nor locked.
 pub fn all_fire(tables: &[Oid], wanted: &[(Oid, Event)], snapshot: &Snapshot) -> bool {
     let by_table = Some(pg_sys::TriggerRelidNameIndexId.into());
-    let triggers = Table::open(pg_sys::TriggerRelationId, by_table, Lock::AccessShare);
+    let triggers = DirectTable::open(pg_sys::TriggerRelationId, by_table, Lock::AccessShare);
     tables.iter().all(|&table| {
         let of_table = Where::Equal(pg_sys::Anum_pg_trigger_tgrelid as i16, table.into());
         let found = triggers.collect(snapshot, &[of_table], Description::of);

@@ -1,7 +1,5 @@
 //! What the catalogs say about a data type.
 
-pub mod order;
-
 use std::ffi::c_int;
 
 use pgrx::PgTupleDesc;

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString, c_char};
 use std::time::Duration;
 
-use pgpsi::Result;
+use pgpsi_core::Result;
 use pgrx::pg_sys::{self, Datum, Oid};
 
 use super::call::enter;

@@ -14,5 +14,5 @@ mod tests;
 
 pub(crate) use kernel::{Coefficients, Evaluator};
 pub(crate) use opener::Opener;
-pub(crate) use reply::Veil;
+pub(crate) use reply::PublicKey;
 pub(crate) use scheme::{MODULUS, MOST_DEGREE, SLOTS, Scheme};

@@ -1,4 +1,4 @@
-//! A result on its way back: veiled if the client may not see it, and rounded to few bits.
+//! A result on its way back: masked if the client may not see it, and rounded to few bits.
 //!
 //! BGV keeps the plaintext in the low bits, which rounding would destroy. So the server
 //! divides by the plaintext modulus `t` first, and the client multiplies by it again:
@@ -12,12 +12,12 @@ use crate::crypto::ring::inverse;
 use crate::error::Result;
 
 /// The client's public key, with which a reply is made to tell nothing but its plaintext.
-pub(crate) struct Veil(pub(super) Vec<Residues>);
+pub(crate) struct PublicKey(pub(super) Vec<Residues>);
 
 impl Evaluator {
     /// The key is an encryption of zero, sent like a power.
-    pub fn read_veil(&self, message: &mut Reader) -> Result<Veil> {
-        self.read_factor(message).map(Veil)
+    pub fn read_public_key(&self, message: &mut Reader) -> Result<PublicKey> {
+        self.read_factor(message).map(PublicKey)
     }
 
     pub fn reply(&self, value: Value) -> Vec<u8> {
@@ -25,12 +25,12 @@ impl Evaluator {
     }
 
     /// The reply for `value` plus a uniform mask in every slot, and that mask.
-    pub fn veiled_reply(&self, value: Value, veil: &Veil) -> (Vec<u8>, Vec<u32>) {
-        let (polynomials, mask) = self.veiled(value, veil);
+    pub fn masked_reply(&self, value: Value, public_key: &PublicKey) -> (Vec<u8>, Vec<u32>) {
+        let (polynomials, mask) = self.masked(value, public_key);
         (self.round(&polynomials), mask)
     }
 
-    pub(super) fn veiled(&self, mut value: Value, veil: &Veil) -> (Vec<u64>, Vec<u32>) {
+    pub(super) fn masked(&self, mut value: Value, public_key: &PublicKey) -> (Vec<u64>, Vec<u32>) {
         let mut generator = Generator::fresh();
         // Every polynomial but the first would show how the result was computed. Each gets
         // the second half of an encryption of zero, whose first half goes to the one before.
@@ -38,7 +38,8 @@ impl Evaluator {
             let ternary: Vec<i64> = (0..SLOTS).map(|_| generator.below(3) as i64 - 1).collect();
             let errors =
                 [(); 2].map(|()| (0..SLOTS).map(|_| error(&mut generator)).collect::<Vec<_>>());
-            for ((prime, residues), key) in self.primes.iter().zip(&mut value.0).zip(&veil.0) {
+            for ((prime, residues), key) in self.primes.iter().zip(&mut value.0).zip(&public_key.0)
+            {
                 let transformed = |small: &[i64]| {
                     let modulus = i64::from(prime.modulus);
                     let mut lifted: Vec<_> =

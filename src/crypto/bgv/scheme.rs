@@ -3,8 +3,9 @@
 //! Noise is a sum of very many independent products, so it is treated as Gaussian: a
 //! product of two polynomials has `√SLOTS` times the product of their deviations.
 
-use crate::codec::packed_bytes;
+use crate::codec::{Reader, Writer, packed_bytes};
 use crate::crypto::ring::Ring;
+use crate::error::Result;
 
 pub(crate) const SLOTS: usize = 8192;
 /// The plaintext modulus: the largest prime below 2^21 that gives a slot to each coefficient.
@@ -15,6 +16,7 @@ const PRIME_BITS: u32 = 30;
 /// With the prime that SEAL keeps for keys, this is all that 128 bits of security allow.
 const MOST_PRIMES: usize = 6;
 const MOST_DIGITS: usize = 3;
+const MOST_RADIX: usize = 64;
 /// The variance of SEAL's errors, a centred binomial over 21 pairs of bits.
 const ERROR_VARIANCE: f64 = 10.5;
 /// So many deviations are passed with probability 2^-70: 2^-40 over 2^17 replies.
@@ -34,8 +36,6 @@ pub(crate) struct Scheme {
 impl Scheme {
     /// The cheapest scheme for about `replies` polynomials of `degree` in each batch. To be
     /// flooded, it needs a bound on the replies in the whole query.
-    ///
-    /// Both sides choose for themselves, so this and its costs are part of the wire format.
     pub fn choose(degree: usize, replies: usize, flooded: Option<u64>) -> Self {
         let schemes =
             (1..=MOST_DIGITS).filter_map(|digits| Self::with_digits(degree, digits, flooded));
@@ -57,16 +57,45 @@ impl Scheme {
             radices[digit] += 1;
         }
         let mut scheme = Self { radices, primes: 0, flood_bits: None };
-        let mut bits = scheme.noise_bits();
         if let Some(replies) = flooded {
-            let range = bits + HIDING_BITS + (SLOTS as f64 * replies.max(1) as f64).log2();
-            let flood_bits = (range - f64::from(MODULUS).log2()).ceil();
-            scheme.flood_bits = Some(flood_bits as u32);
-            bits = flood_bits - 1.0 + f64::from(MODULUS).log2();
+            let coefficients = SLOTS as f64 * replies.max(1) as f64;
+            let range = scheme.noise_bits() + HIDING_BITS + coefficients.log2();
+            scheme.flood_bits = Some((range - f64::from(MODULUS).log2()).ceil() as u32);
         }
+        scheme.primes = scheme.least_primes();
+        (scheme.primes <= MOST_PRIMES && scheme.radices[0] <= MOST_RADIX).then_some(scheme)
+    }
+
+    /// The fewest primes with which a reply decrypts.
+    fn least_primes(&self) -> usize {
+        let flooded = self.flood_bits.map(|bits| f64::from(bits) - 1.0 + f64::from(MODULUS).log2());
+        let bits = self.noise_bits().max(flooded.unwrap_or(0.0));
         // A sixteenth of the modulus is for this noise; rounding takes the rest of a quarter.
-        scheme.primes = ((bits + 4.0 + 0.01) / f64::from(PRIME_BITS)).ceil() as usize;
-        (scheme.primes <= MOST_PRIMES && scheme.radices[0] <= 64).then_some(scheme)
+        ((bits + 4.0 + 0.01) / f64::from(PRIME_BITS)).ceil() as usize
+    }
+
+    pub fn encode(&self, writer: &mut Writer) {
+        writer.count(SLOTS).u32(MODULUS).u8(PRIME_BITS as u8).count(self.primes);
+        writer.list(&self.radices, |writer, radix| _ = writer.count(*radix));
+        writer.option(self.flood_bits, |writer, bits| _ = writer.u8(bits as u8));
+    }
+
+    /// The server's choice. Whatever that is, the client encrypts only in a ring that is secure,
+    /// and only if polynomials of `degree` will decrypt.
+    pub fn decode(reader: &mut Reader, degree: usize, is_flooded: bool) -> Result<Self> {
+        let ring = (reader.count(usize::MAX)?, reader.u32()?, u32::from(reader.u8()?));
+        reader.require(ring == (SLOTS, MODULUS, PRIME_BITS), "unknown ring")?;
+        let primes = reader.count(MOST_PRIMES)?;
+        let radices = reader.list(MOST_DIGITS, |reader| reader.count(MOST_RADIX))?;
+        let flood_bits = reader.option(Reader::u8)?.map(u32::from);
+        let scheme = Self { radices, primes, flood_bits };
+        let has_digits =
+            !scheme.radices.is_empty() && scheme.radices.iter().all(|radix| *radix > 1);
+        let suits = has_digits
+            && scheme.degree() >= degree
+            && flood_bits.is_some() == is_flooded
+            && primes >= scheme.least_primes();
+        reader.require(suits, "the encryption's parameters do not suit the query").map(|()| scheme)
     }
 
     /// The highest degree that it evaluates.
@@ -126,5 +155,43 @@ impl Scheme {
             + 0.7e-3 * self.exponents().len() as f64
             + 0.3e-3 * (replies * self.reply_bits().len()) as f64;
         per_prime * self.primes as f64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sent(scheme: &Scheme, degree: usize, is_flooded: bool) -> Result<Scheme> {
+        let mut writer = Writer::new();
+        scheme.encode(&mut writer);
+        Scheme::decode(&mut Reader::message(&writer.0), degree, is_flooded)
+    }
+
+    #[test]
+    fn a_client_takes_any_sound_scheme_and_not_only_the_cheapest() {
+        for flooded in [None, Some(1000)] {
+            for digits in 1..=2 {
+                let scheme = Scheme::with_digits(60, digits, flooded).unwrap();
+                assert_eq!(sent(&scheme, 60, flooded.is_some()).unwrap(), scheme);
+            }
+        }
+    }
+
+    #[test]
+    fn a_scheme_that_is_insecure_or_would_not_decrypt_is_refused() {
+        let sound = Scheme::choose(200, 10, Some(1000));
+        assert!(sent(&sound, sound.degree() + 1, true).is_err());
+        for unsound in [
+            Scheme { primes: MOST_PRIMES + 1, ..sound.clone() },
+            Scheme { primes: sound.primes - 1, ..sound.clone() },
+            Scheme { flood_bits: None, ..sound.clone() },
+            Scheme { flood_bits: Some(255), ..sound.clone() },
+            Scheme { radices: vec![], ..sound.clone() },
+            Scheme { radices: vec![64, 64, 0], ..sound.clone() },
+            Scheme { radices: vec![201], ..sound.clone() },
+        ] {
+            assert!(sent(&unsound, 200, true).is_err(), "{unsound:?}");
+        }
     }
 }

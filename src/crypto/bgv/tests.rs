@@ -65,9 +65,9 @@ impl Batch {
         values
     }
 
-    fn veil(&self) -> Veil {
+    fn public_key(&self) -> PublicKey {
         let key = encrypt(&self.secret, self.scheme.primes, &[]).unwrap();
-        self.evaluator.read_veil(&mut Reader::message(&key)).unwrap()
+        self.evaluator.read_public_key(&mut Reader::message(&key)).unwrap()
     }
 
     /// The slots, and the bits of the phase.
@@ -141,10 +141,11 @@ fn a_reply_whose_noise_has_overflowed_is_refused() {
 }
 
 #[test]
-fn veiled_replies_are_masked_flooded_and_still_decrypt() {
+fn masked_replies_are_masked_flooded_and_still_decrypt() {
     for scheme in [1, 1 << 30].into_iter().flat_map(|replies| extreme_schemes(Some(replies))) {
         let (mut batch, count) = (Batch::new(scheme.clone()), (scheme.degree() + 1).min(30));
-        let (polynomials, mask) = batch.evaluator.veiled(batch.evaluate(count), &batch.veil());
+        let (polynomials, mask) =
+            batch.evaluator.masked(batch.evaluate(count), &batch.public_key());
         let (slots, bits) = batch.open(&polynomials);
         assert!(f64::from(bits) > scheme.noise_bits() + 40.0 + 12.0, "{scheme:?} is not flooded");
         let unmasked = |slots: &[u32], mask: &[u32]| -> Vec<u32> {
@@ -156,22 +157,23 @@ fn veiled_replies_are_masked_flooded_and_still_decrypt() {
             slots.iter().zip(&expected).filter(|(slot, plain)| slot == plain).count() < 5,
             "no mask"
         );
-        let (reply, mask) = batch.evaluator.veiled_reply(batch.evaluate(count), &batch.veil());
+        let (reply, mask) =
+            batch.evaluator.masked_reply(batch.evaluate(count), &batch.public_key());
         assert!(unmasked(&batch.receive(&reply), &mask) == expected);
     }
 }
 
 #[test]
-fn every_polynomial_of_a_veiled_reply_is_re_randomised_afresh() {
+fn every_polynomial_of_a_masked_reply_is_re_randomised_afresh() {
     let mut batch = Batch::new(Scheme::with_digits(26, 3, Some(1)).unwrap());
-    let (veil, length) = (batch.veil(), batch.scheme.primes * SLOTS);
-    // The value is zero, so all that is left is the veil.
-    let [(veiled, mask), (again, other_mask)] =
-        [(); 2].map(|()| batch.evaluator.veiled(batch.evaluate(0), &veil));
-    assert!(mask != other_mask && veiled[3 * length..] != again[3 * length..]);
+    let (public_key, length) = (batch.public_key(), batch.scheme.primes * SLOTS);
+    // The value is zero, so all that is left is what hides it.
+    let [(masked, mask), (again, other_mask)] =
+        [(); 2].map(|()| batch.evaluator.masked(batch.evaluate(0), &public_key));
+    assert!(mask != other_mask && masked[3 * length..] != again[3 * length..]);
     // If one shift were left out, the polynomials after it would decrypt by themselves.
     for first in [1, 2] {
-        assert!(batch.open(&veiled[first * length..]).1 >= 30 * batch.scheme.primes as u32 - 1);
+        assert!(batch.open(&masked[first * length..]).1 >= 30 * batch.scheme.primes as u32 - 1);
     }
 
     let prime = &batch.evaluator.primes[0];
@@ -188,14 +190,14 @@ fn every_polynomial_of_a_veiled_reply_is_re_randomised_afresh() {
     };
     // With one randomiser for all shifts, the middle two would differ by small errors only.
     let difference: Vec<u32> = (0..SLOTS)
-        .map(|i| ((veiled[length + i] + modulus - veiled[2 * length + i]) % modulus) as u32)
+        .map(|i| ((masked[length + i] + modulus - masked[2 * length + i]) % modulus) as u32)
         .collect();
     assert!(is_large(&difference, MODULUS.into()));
     // Without an error, the last would be the public key times the randomiser.
     let mut last: Vec<u32> =
-        veiled[3 * length..][..SLOTS].iter().map(|value| *value as u32).collect();
+        masked[3 * length..][..SLOTS].iter().map(|value| *value as u32).collect();
     prime.plan.fwd(&mut last);
-    for (value, key) in last.iter_mut().zip(&veil.0[0][1]) {
+    for (value, key) in last.iter_mut().zip(&public_key.0[0][1]) {
         *value = (u64::from(*value) * crate::crypto::ring::inverse((*key).into(), modulus)
             % modulus) as u32;
     }

@@ -12,7 +12,7 @@ use crrl::field::GFb254;
 use crrl::gls254;
 use zeroize::Zeroize;
 
-use super::group::{Point, Scalar};
+use super::scalar::{Point, Scalar};
 use field::Element;
 use words::{Kernel, MOST_LANES, Width, Words};
 

@@ -135,7 +135,7 @@ impl Party {
                 corrections.push(ring.subtract(ring.add(zero, *number), one));
             }
         }
-        self.wire.write(|message| ring.write(&corrections, message));
+        self.conversation.write(|message| ring.write(&corrections, message));
         shares
     }
 
@@ -150,7 +150,7 @@ impl Party {
         let count = choices.len() * length;
         let pads = rows.pads(&[[0]], length * R::PAD_WORDS);
         let mut shares =
-            self.wire.read(ring.bytes(count), |message| ring.read(count, message)).await?;
+            self.conversation.read(ring.bytes(count), |message| ring.read(count, message)).await?;
         for (at, (share, pad)) in shares.iter_mut().zip(pads.chunks(R::PAD_WORDS)).enumerate() {
             *share = ring.add(ring.uniform(pad), ring.when(choices[at / length], *share));
         }
@@ -262,12 +262,12 @@ impl Party {
                 .zip(shares)
                 .map(|(a, b)| ring.add(*a, ring.when(gate, *b)))
                 .collect();
-            self.wire.write(|message| ring.write(&gated, message.bool(gate)));
+            self.conversation.write(|message| ring.write(&gated, message.bool(gate)));
             return Ok((false, Vec::new()));
         }
         let products = self.client_bits_times(ring, &[gate], &[], length).await?;
         let (theirs, gated) = self
-            .wire
+            .conversation
             .read(1 + ring.bytes(length), |message| {
                 Ok((message.bool()?, ring.read(length, message)?))
             })

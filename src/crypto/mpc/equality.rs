@@ -62,10 +62,10 @@ impl Party {
         let mut pads = Vec::with_capacity(digits.len());
         for digits in digits.chunks(STEP) {
             let codewords: Vec<_> = digits.iter().map(|digit| CODE[usize::from(*digit)]).collect();
-            let rows = self.wire.write(|message| self.receiver.extend(&codewords, message));
+            let rows = self.conversation.write(|message| self.receiver.extend(&codewords, message));
             pads.extend(rows.pads(&[[0; 2]], 1).into_iter().map(|pad| pad & 1 == 1));
         }
-        let picks = self.wire.read(packed_bytes(digits.len(), CHOICES as u32), |tables| {
+        let picks = self.conversation.read(packed_bytes(digits.len(), CHOICES as u32), |tables| {
             let tables = tables.packed(digits.len(), CHOICES as u32)?;
             Ok(tables
                 .zip(digits)
@@ -81,7 +81,7 @@ impl Party {
         let offsets = CODE.map(|word| [word[0] & delta[0], word[1] & delta[1]]);
         for (digits, masks) in digits.chunks(STEP).zip(masks.chunks(STEP)) {
             let rows = self
-                .wire
+                .conversation
                 .read(32 * digits.len(), |matrix| self.sender.extend::<2>(digits.len(), matrix))
                 .await?;
             let pads = rows.pads(&offsets, 1);
@@ -90,7 +90,7 @@ impl Party {
                     let pads = pads.iter().rfold(0, |high, pad| high << 1 | (*pad as u16 & 1));
                     u64::from(pads ^ (1 << digit) ^ u16::from(*mask).wrapping_neg())
                 });
-            self.wire.write(|message| _ = message.packed(tables, CHOICES as u32));
+            self.conversation.write(|message| _ = message.packed(tables, CHOICES as u32));
         }
         Ok(masks)
     }

@@ -81,14 +81,14 @@ impl Party {
         };
         // Each gate's lowest 64 bits travel first, and then any others.
         let (low_bits, high_bits) = ((width + 1).min(64), (width + 1).saturating_sub(64));
-        self.wire.write(|message| {
+        self.conversation.write(|message| {
             message.packed(masked().map(|own| own as u64), low_bits);
             if high_bits > 0 {
                 message.packed(masked().map(|own| (own >> 64) as u64), high_bits);
             }
         });
         let length = packed_bytes(count, low_bits) + packed_bytes(count, high_bits);
-        let products = self.wire.read(length, |message| {
+        let products = self.conversation.read(length, |message| {
             let low = message.packed(count, low_bits)?;
             let mut high = message.packed(if high_bits > 0 { count } else { 0 }, high_bits)?;
             let products = low.zip(masked()).zip(&triples).map(|((low, own), triple)| {

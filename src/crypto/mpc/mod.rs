@@ -14,4 +14,4 @@ pub(crate) mod tests;
 
 pub(crate) use arithmetic::{Ring, Slot, Wide};
 pub(crate) use party::{Party, Role};
-pub(crate) use session::{Session, Turn, Wire};
+pub(crate) use session::{Conversation, Session, Turn};

@@ -1,6 +1,6 @@
 //! One party, with an OT extension in each direction.
 
-use super::session::Wire;
+use super::session::Conversation;
 use crate::crypto::ot::{Receiver, ReceiverSetup, Rows, Sender, SenderSetup};
 use crate::crypto::random::Generator;
 use crate::error::Result;
@@ -14,7 +14,7 @@ pub(crate) enum Role {
 
 pub(crate) struct Party {
     pub role: Role,
-    pub wire: Wire,
+    pub conversation: Conversation,
     pub(super) receiver: Receiver,
     pub(super) sender: Sender,
     pub(super) generator: Generator,
@@ -35,15 +35,15 @@ impl Offers {
 
 impl Party {
     /// Runs the base transfers. Only the client makes 1-of-16 choices, which need wider rows.
-    pub async fn connect(role: Role, wire: Wire) -> Result<Self> {
+    pub async fn connect(role: Role, conversation: Conversation) -> Result<Self> {
         let (receives, sends) = if role == Role::Client { (2, 1) } else { (1, 2) };
-        let receiver = wire.write(|message| ReceiverSetup::start(receives, message));
-        let sender = wire.write(|message| SenderSetup::start(sends, message));
+        let receiver = conversation.write(|message| ReceiverSetup::start(receives, message));
+        let sender = conversation.write(|message| SenderSetup::start(sends, message));
         let sender =
-            wire.read(SenderSetup::AWAITED_BYTES, |message| sender.finish(message)).await?;
+            conversation.read(SenderSetup::AWAITED_BYTES, |message| sender.finish(message)).await?;
         let receiver =
-            wire.read(receiver.awaited_bytes(), |message| receiver.finish(message)).await?;
-        Ok(Self { role, wire, receiver, sender, generator: Generator::fresh() })
+            conversation.read(receiver.awaited_bytes(), |message| receiver.finish(message)).await?;
+        Ok(Self { role, conversation, receiver, sender, generator: Generator::fresh() })
     }
 
     pub fn is_client(&self) -> bool {
@@ -53,7 +53,7 @@ impl Party {
     /// Receives in 1-of-2 transfers. The server proves that it does so honestly, or it could
     /// get both pads and with them the client's shares.
     pub(super) fn choose(&mut self, choices: &[bool]) -> Rows<1> {
-        self.wire.write(|message| match self.role {
+        self.conversation.write(|message| match self.role {
             Role::Client => self.receiver.choose(choices, message),
             Role::Server => self.receiver.choose_checked(choices, message),
         })
@@ -64,14 +64,14 @@ impl Party {
         let sender = &mut self.sender;
         let rows = match self.role {
             Role::Client => {
-                self.wire
+                self.conversation
                     .read(Sender::checked_bytes(count), |message| {
                         sender.extend_checked(count, message)
                     })
                     .await
             }
             Role::Server => {
-                self.wire.read(16 * count, |message| sender.extend(count, message)).await
+                self.conversation.read(16 * count, |message| sender.extend(count, message)).await
             }
         };
         Ok(Offers { rows: rows?, delta: self.sender.delta() })

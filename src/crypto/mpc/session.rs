@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 
 /// A party's end of the conversation. What it writes leaves when it next has to wait.
 #[derive(Clone, Default)]
-pub(crate) struct Wire(Rc<RefCell<Buffers>>);
+pub(crate) struct Conversation(Rc<RefCell<Buffers>>);
 
 #[derive(Default)]
 struct Buffers {
@@ -20,7 +20,7 @@ struct Buffers {
 }
 
 pub(crate) struct Session<T> {
-    wire: Wire,
+    conversation: Conversation,
     computation: Pin<Box<dyn Future<Output = Result<T>>>>,
 }
 
@@ -30,7 +30,7 @@ pub(crate) struct Turn<T> {
     pub result: Option<T>,
 }
 
-impl Wire {
+impl Conversation {
     pub fn write<T>(&self, write: impl FnOnce(&mut Writer) -> T) -> T {
         write(&mut self.0.borrow_mut().outgoing)
     }
@@ -61,22 +61,25 @@ impl Buffers {
 }
 
 impl<T> Session<T> {
-    /// `computation` must talk through `wire` alone, and end with the server speaking.
-    pub fn new(wire: &Wire, computation: impl Future<Output = Result<T>> + 'static) -> Self {
-        Self { wire: wire.clone(), computation: Box::pin(computation) }
+    /// `computation` must talk through `conversation` alone, and end with the server speaking.
+    pub fn new(
+        conversation: &Conversation,
+        computation: impl Future<Output = Result<T>> + 'static,
+    ) -> Self {
+        Self { conversation: conversation.clone(), computation: Box::pin(computation) }
     }
 
     /// Takes the other party's message, or at first nothing, and computes as far as it can.
     pub fn resume(&mut self, incoming: &[u8]) -> Result<Turn<T>> {
         {
-            let mut buffers = self.wire.0.borrow_mut();
+            let mut buffers = self.conversation.0.borrow_mut();
             (buffers.incoming, buffers.used) = (incoming.to_vec(), 0);
         }
         let result = match self.computation.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(result) => Some(result?),
             Poll::Pending => None,
         };
-        let buffers = std::mem::take(&mut *self.wire.0.borrow_mut());
+        let buffers = std::mem::take(&mut *self.conversation.0.borrow_mut());
         if !buffers.is_drained() {
             return Err(Error::malformed("trailing bytes"));
         }

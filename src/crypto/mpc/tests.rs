@@ -16,9 +16,9 @@ pub(crate) fn both_with<T: 'static>(
     mut tamper: impl FnMut(usize, &mut Vec<u8>),
 ) -> Result<[T; 2]> {
     let [mut client, mut server] = [Role::Client, Role::Server].map(|role| {
-        let (wire, play) = (Wire::default(), play.clone());
-        Session::new(&wire.clone(), async move {
-            let mut party = Party::connect(role, wire).await?;
+        let (conversation, play) = (Conversation::default(), play.clone());
+        Session::new(&conversation.clone(), async move {
+            let mut party = Party::connect(role, conversation).await?;
             let result = play(&mut party).await?;
             party.reveal_if(WIDE, false, &[U256::ZERO]).await.map(|_| result)
         })

@@ -10,10 +10,9 @@ use crate::crypto::seal::{Context, SecretKey};
 use crate::crypto::tag::Tag;
 use crate::error::Result;
 use crate::host::parallel;
-use crate::protocol::link::Verdict;
-use crate::protocol::placement::place;
-use crate::protocol::table::Client;
-use crate::protocol::tags;
+use crate::protocol::parts::placement::place;
+use crate::protocol::parts::role::{ClientSide, DeferredError};
+use crate::protocol::parts::tags;
 use crate::store::BinEncoding;
 use crate::store::bins::item::{Place, SPY};
 
@@ -26,7 +25,7 @@ pub(crate) struct Asker<'a> {
     opener: Option<Opener>,
     slots: Slots,
     /// For each layer. Known once the first batch is over, and the same for all batches.
-    partitions: Vec<Option<usize>>,
+    bundles: Vec<Option<usize>>,
 }
 
 /// One layer of a batch.
@@ -38,13 +37,13 @@ pub(crate) struct Batch {
     pub layer: usize,
 }
 
-/// Takes the decrypted slots of one polynomial: with its batch, its partition, and its
+/// Takes the decrypted slots of one polynomial: with its batch, its bundle, and its
 /// place in [`Params::positions`]. They come in that order.
 pub(crate) type Read<'a> = &'a mut dyn FnMut(&Batch, usize, usize, Vec<u32>);
 
 /// The client's tags. While it takes the blinds off and encrypts, the server reads ahead.
-pub(crate) fn fetch_tags(client: &mut Client) -> Result<Vec<Tag>> {
-    tags::fetch_beside(client, |link| link.tell(&[]))
+pub(crate) fn fetch_tags(client: &mut ClientSide, order: tags::Order) -> Result<Vec<Tag>> {
+    tags::fetch_beside(client, order, |link| link.send_only(&[]))
 }
 
 impl<'a> Asker<'a> {
@@ -52,23 +51,17 @@ impl<'a> Asker<'a> {
         let ring = params.scheme.ring();
         let secret =
             (params.batches > 0).then(|| SecretKey::generate(&Context::new(&ring, false)?));
-        let partitions = vec![None; params.shape.layers];
-        Ok(Self {
-            params,
-            secret: secret.transpose()?,
-            opener: None,
-            slots: ring.slots(),
-            partitions,
-        })
+        let bundles = vec![None; params.shape.layers];
+        Ok(Self { params, secret: secret.transpose()?, opener: None, slots: ring.slots(), bundles })
     }
 
     /// Runs the batches of `tags[keys]`. Where it can, it sends several before it reads any.
     pub fn run(
         &mut self,
-        client: &mut Client,
+        client: &mut ClientSide,
         tags: &[Tag],
         keys: Range<usize>,
-        verdict: &mut Verdict,
+        deferred: &mut DeferredError,
         read: Read,
     ) -> Result<()> {
         let (shape, mut sent) = (&self.params.shape, Vec::new());
@@ -78,29 +71,30 @@ impl<'a> Asker<'a> {
             let own = tags[first..keys.end.min(first + BATCH_KEYS)].iter();
             let places: Vec<_> = own.map(|tag| Place::of(tag, shape.encoding, layer)).collect();
             let choices: Vec<_> = places.iter().map(|place| place.bins).collect();
-            let owners = verdict.hold(place(&choices, SLOTS)).unwrap_or_else(|| vec![None; SLOTS]);
+            let owners =
+                deferred.defer(place(&choices, SLOTS)).unwrap_or_else(|| vec![None; SLOTS]);
             let owners =
                 owners.into_iter().map(|owner| owner.map(|key| (first + key, places[key])));
             let batch = Batch { owners: owners.collect(), number, layer };
             self.send(client, &batch)?;
             sent.push(batch);
-            let passes = self.partitions[layer].map(|known| known * self.params.passes().len());
+            let passes = self.bundles[layer].map(|known| known * self.params.passes().len());
             if passes != Some(self.asked_ahead(layer)) || sent.len() == self.params.window() {
-                sent.drain(..).try_for_each(|batch| self.receive(client, &batch, verdict, read))?;
+                sent.drain(..)
+                    .try_for_each(|batch| self.receive(client, &batch, deferred, read))?;
             }
         }
-        sent.iter().try_for_each(|batch| self.receive(client, batch, verdict, read))
+        sent.iter().try_for_each(|batch| self.receive(client, batch, deferred, read))
     }
 
     /// The passes that are asked for along with a batch's powers.
     fn asked_ahead(&self, layer: usize) -> usize {
         let most = (32 << 20) / self.params.scheme.reply_bytes() / self.params.passes()[0].len();
-        (self.partitions[layer].unwrap_or(self.params.shape.partitions)
-            * self.params.passes().len())
-        .min(most)
+        (self.bundles[layer].unwrap_or(self.params.shape.bundles) * self.params.passes().len())
+            .min(most)
     }
 
-    fn send(&self, client: &mut Client, batch: &Batch) -> Result<()> {
+    fn send(&self, client: &mut ClientSide, batch: &Batch) -> Result<()> {
         let (scheme, secret) =
             (&self.params.scheme, self.secret.as_ref().expect("there is a batch"));
         let mut generator = Generator::fresh();
@@ -118,7 +112,7 @@ impl<'a> Asker<'a> {
         };
         let (mut next, mut plains): (Vec<u32>, _) =
             (batch.owners.iter().map(point).collect(), Vec::new());
-        if scheme.flood_bits.is_some() && self.partitions[0].is_none() {
+        if scheme.flood_bits.is_some() && self.bundles[0].is_none() {
             // The public key is an encryption of zero.
             plains.push(vec![0; SLOTS]);
         }
@@ -132,28 +126,28 @@ impl<'a> Asker<'a> {
         let encrypted = parallel(client.host, plains, |plain| {
             encrypt(secret, scheme.primes, &self.slots.encode(plain))
         })?;
-        client.link.tell(&encrypted.concat())?;
+        client.link.send_only(&encrypted.concat())?;
         (0..self.asked_ahead(batch.layer)).try_for_each(|_| client.link.send(&[]))
     }
 
     fn receive(
         &mut self,
-        client: &mut Client,
+        client: &mut ClientSide,
         batch: &Batch,
-        verdict: &mut Verdict,
+        deferred: &mut DeferredError,
         read: Read,
     ) -> Result<()> {
         let (params, passes) = (self.params, self.params.passes());
         let mut asked = self.asked_ahead(batch.layer);
-        let settled = self.partitions[batch.layer];
-        let mut known = settled.unwrap_or(params.shape.partitions);
+        let settled = self.bundles[batch.layer];
+        let mut known = settled.unwrap_or(params.shape.bundles);
         let secret = self.secret.as_ref().expect("there is a batch");
         let opener = match &mut self.opener {
             Some(opener) => opener,
             none => none.insert(Opener::new(&params.scheme, secret)?),
         };
-        let mut partition = 0;
-        while partition < known {
+        let mut bundle = 0;
+        while bundle < known {
             for (number, pass) in passes.iter().enumerate() {
                 client.host.poll()?;
                 if asked < known * passes.len() {
@@ -164,24 +158,22 @@ impl<'a> Asker<'a> {
                     for position in pass.clone() {
                         let ciphertext = opener.read(reply)?;
                         let (slots, decrypted) = opener.open(&ciphertext);
-                        verdict.hold(decrypted);
-                        read(batch, partition, position, slots);
+                        deferred.defer(decrypted);
+                        read(batch, bundle, position, slots);
                     }
                     if number + 1 == passes.len() {
                         let more = reply.bool()?;
-                        let may_grow = settled.is_none() && known < params.shape.most_partitions();
-                        known += usize::from(more && partition + 1 == known && may_grow);
-                        reply.require(
-                            more == (partition + 1 < known),
-                            "the wrong number of partitions",
-                        )?;
+                        let may_grow = settled.is_none() && known < params.shape.most_bundles();
+                        known += usize::from(more && bundle + 1 == known && may_grow);
+                        reply
+                            .require(more == (bundle + 1 < known), "the wrong number of bundles")?;
                     }
                     Ok(())
                 })?;
             }
-            partition += 1;
+            bundle += 1;
         }
-        self.partitions[batch.layer] = Some(known);
+        self.bundles[batch.layer] = Some(known);
         Ok(())
     }
 }

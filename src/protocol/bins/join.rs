@@ -3,27 +3,26 @@
 use crate::codec::Writer;
 use crate::crypto::tag::Tag;
 use crate::error::Result;
-use crate::protocol::long::OwnPayloads;
-use crate::protocol::query::{JoinedRow, Room, rows_of_columns};
-use crate::protocol::request::Request;
-use crate::protocol::table::Client;
+use crate::protocol::parts::long::OwnPayloads;
+use crate::protocol::parts::role::ClientSide;
+use crate::query::{JoinedRow, Room, Task, rows_of_columns};
 use crate::store::bins::shape::PIECE_BITS;
 use crate::store::bins::{BinsShape, item};
 
 /// Fetches every long payload of the asked columns, and keeps the client's own.
 pub(super) fn download(
-    client: &mut Client,
+    client: &mut ClientSide,
     shape: &BinsShape,
     tags: &[Tag],
 ) -> Result<OwnPayloads> {
-    let columns = client.request.columns().filter(|_| !tags.is_empty());
+    let columns = client.task.columns().filter(|_| !tags.is_empty());
     let blocks = columns.map(|column| shape.columns[column].long_blocks).sum();
     OwnPayloads::download(client, tags, blocks)
 }
 
 /// Each key's rows, from the pieces of those that matched.
 pub(super) fn rows(
-    request: &Request,
+    task: &Task,
     names: &[String],
     shape: &BinsShape,
     tags: &[Tag],
@@ -33,7 +32,7 @@ pub(super) fn rows(
     let mut room = Room::default();
     let rows = |(tag, pieces): (&Tag, Option<Vec<u32>>)| {
         let Some(pieces) = pieces else { return Ok(Vec::new()) };
-        if request.fields.is_empty() {
+        if task.is_bare_join() {
             return Ok(vec![vec![Some(item::row_count(tag, &pieces).to_le_bytes().into())]]);
         }
         let mut pieces = pieces.into_iter().map(|piece| u64::from(piece) & ((1 << PIECE_BITS) - 1));
@@ -43,7 +42,7 @@ pub(super) fn rows(
             inline.0.truncate(shape.columns[column].width.map_or(0, |width| width.sealed_bytes()));
             long.open(tag, column, &inline.0)
         };
-        rows_of_columns(names, request.columns().map(column), &mut room)
+        rows_of_columns(names, task.columns().map(column), &mut room)
     };
     tags.iter().zip(found).map(rows).collect()
 }

@@ -12,7 +12,7 @@ pub(super) struct Matches<'a> {
     layers_passed: Vec<u16>,
     /// For each key that matches, the values of the polynomials after the slices.
     found: Vec<Option<Vec<u32>>>,
-    /// For each bin, whether the present partition holds its key, as far as it has been read.
+    /// For each bin, whether the present bundle holds its key, as far as it has been read.
     agrees: Vec<bool>,
     spy_matched: bool,
 }

@@ -1,12 +1,12 @@
 //! `bins`: Wu and Yuen's polynomial links, evaluated under homomorphic encryption.
 //!
 //! The client places each tag in one of its three bins and encrypts powers of its first
-//! slice. The server evaluates each partition's polynomials there. A key matches where the
+//! slice. The server evaluates each bundle's polynomials there. A key matches where the
 //! vanishing polynomial gives 0 and each link gives the key's own other slices; the
 //! further polynomials then give its payloads, which are encrypted under its tag.
 //!
 //! The server learns the number of keys. The client learns its answer, and may learn the
-//! index under pseudonyms: replies are not veiled, because all they hold is keyed by tags.
+//! index under pseudonyms: replies are not masked, because all they hold is keyed by tags.
 //! Since the client checks the links, a server cannot make a key match without its tag.
 //!
 //! The paper's two other encodings repeat this in each of several layers. `vbf` has no links
@@ -21,36 +21,44 @@ mod payloads;
 mod tests;
 
 pub(super) use ask::{Asker, Batch, fetch_tags};
-pub(super) use evaluate::{Evaluation, Masks};
+pub(super) use evaluate::{Evaluation, ServerShares};
 
 use std::ops::Range;
 
-use super::description::Description;
-use super::link::Verdict;
-use super::placement::capacity;
-use super::query::{Outcome, QueryKind};
-use super::request::Request;
-use super::table::{Client, Cost, Finish, Protocol, Serve, Spec, Tags};
-use super::tags::{self, TagServer};
+use super::parts::long::OwnPayloads;
+use super::parts::placement::capacity;
+use super::parts::role::{
+    Asks, ClientSide, Cost, DeferredError, Finish, Serve, Spec, Tags, counted,
+};
+use super::parts::tags::{self, Order, TagServer};
 use crate::codec::{Reader, Writer};
 use crate::crypto::bgv::{SLOTS, Scheme};
+use crate::crypto::tag::Tag;
 use crate::error::{Error, ErrorKind, Result};
+use crate::query::{IndexInfo, JoinedRow, QueryKind, Task, Terms};
 use crate::store::bins::BinsShape;
 use crate::store::payload::ROW_COUNT;
-use crate::store::{Snapshot, Store};
+use crate::store::{IndexView, Store};
 use matches::Matches;
 use payloads::Payloads;
 
-pub(super) const SPEC: Spec = Spec {
+pub(crate) const SPEC: Spec = Spec {
     name: "bins",
-    answers: &[QueryKind::Intersect, QueryKind::Join, QueryKind::Count],
+    asks: Asks {
+        intersect: Some(intersect),
+        join: Some(join),
+        count: Some(|client| intersect(client).map(counted)),
+        ..Asks::NONE
+    },
+    serve,
     reads: Some(Store::Bins),
+    check,
+    estimate,
+    download: None,
     shuffles: true,
     tags: Tags::OfIndex,
+    enforces_min_count: false,
     only_named: None,
-    estimate,
-    ask,
-    serve,
 };
 
 pub(super) const BATCH_KEYS: usize = capacity(SLOTS);
@@ -60,7 +68,7 @@ const MOST_PASS_POLYNOMIALS: usize = 32;
 /// The largest index that `vbf` and `vbf_links` answer for, which is the paper's largest.
 const MOST_LAYERED_KEYS: u64 = 1 << 28;
 
-/// What both sides derive from the shape and the request.
+/// What follows from the shape and the task. The server chooses the scheme, and sends it.
 #[derive(Clone)]
 pub(super) struct Params {
     pub shape: BinsShape,
@@ -71,27 +79,33 @@ pub(super) struct Params {
 }
 
 impl Params {
-    /// Only `veiled` replies are masked, re-randomised and flooded.
+    /// Only `masked` replies are masked, re-randomised and flooded.
     pub fn new(
         shape: BinsShape,
         asked: impl Iterator<Item = usize>,
         keys: u64,
-        veiled: bool,
+        masked: bool,
     ) -> Self {
         let positions: Vec<usize> = (0..shape.slices).chain(asked).collect();
         let batches = (keys as usize).div_ceil(BATCH_KEYS);
-        let most_replies = (batches * shape.most_partitions() * positions.len()) as u64;
+        let most_replies = (batches * shape.most_bundles() * positions.len()) as u64;
         let scheme = Scheme::choose(
             shape.degree,
-            shape.partitions * positions.len(),
-            veiled.then_some(most_replies),
+            shape.bundles * positions.len(),
+            masked.then_some(most_replies),
         );
         Self { shape, scheme, positions, batches }
     }
 
-    fn for_request(shape: BinsShape, request: &Request) -> Self {
-        let pieces = pieces(&shape, request.payloads());
-        Self::new(shape, pieces.into_iter(), request.keys, false)
+    /// With the scheme that the server chose, in place of this side's own guess.
+    pub fn with_scheme_from(self, greeting: &mut Reader) -> Result<Self> {
+        let is_flooded = self.scheme.flood_bits.is_some();
+        Ok(Self { scheme: Scheme::decode(greeting, self.shape.degree, is_flooded)?, ..self })
+    }
+
+    fn for_task(shape: BinsShape, task: &Task) -> Self {
+        let pieces = pieces(&shape, task.payloads());
+        Self::new(shape, pieces.into_iter(), task.keys, false)
     }
 
     /// The parts of `positions` that make one reply each. The first holds all the slices.
@@ -105,7 +119,7 @@ impl Params {
 
     /// The bytes that come back for one layer of a batch.
     fn reply_bytes(&self) -> usize {
-        self.shape.partitions * self.positions.len() * self.scheme.reply_bytes()
+        self.shape.bundles * self.positions.len() * self.scheme.reply_bytes()
     }
 
     /// How many batches, or layers of them, may be on their way at once.
@@ -118,7 +132,7 @@ impl Params {
             (self.positions.len(), (self.batches * self.shape.layers) as f64);
         let seconds = self
             .scheme
-            .seconds(self.shape.coefficients() * polynomials, self.shape.partitions * polynomials);
+            .seconds(self.shape.coefficients() * polynomials, self.shape.bundles * polynomials);
         let bytes = (self.scheme.query_bytes() + self.reply_bytes()) as f64;
         Cost { bytes: batches * bytes, seconds: 0.02 + batches * seconds }
     }
@@ -131,66 +145,92 @@ fn pieces(shape: &BinsShape, payloads: impl Iterator<Item = usize>) -> Vec<usize
     payloads.flat_map(of_payload).collect()
 }
 
-/// Refuses a request that the encoding of the bins cannot answer.
-pub(super) fn check_encoding(description: &Description, request: &Request) -> Result<()> {
-    let (encoding, Request { protocol, kind, .. }) = (description.layout.bin_encoding, request);
-    let (error, reason) = match (protocol, kind, description.sizes.keys) {
-        _ if encoding.holds_values() => return Ok(()),
-        (Protocol::Shares, ..) => (
-            ErrorKind::Unsupported,
-            "A key's two sub-items lie in unrelated bins, and the circuit judges each bin alone."
-                .into(),
-        ),
-        (Protocol::Bins, QueryKind::Join, _) => (
+/// Refuses a task that the encoding of the bins cannot answer.
+fn check(index: &IndexInfo, task: &Task) -> Result<()> {
+    let keys = index.sizes.keys;
+    let (error, reason) = match task.kind() {
+        _ if index.layout.bin_encoding.holds_values() => return Ok(()),
+        QueryKind::Join => (
             ErrorKind::Unsupported,
             "Its bins hold only sub-items, which are too short to tell whose row is whose.".into(),
         ),
-        (Protocol::Bins, _, keys) if keys > MOST_LAYERED_KEYS => (
+        _ if keys > MOST_LAYERED_KEYS => (
             ErrorKind::Limit,
             format!("The index has {keys} keys, and the limit is {MOST_LAYERED_KEYS}."),
         ),
         _ => return Ok(()),
     };
+    Err(wrong_encoding(error, SPEC.name, index, task).with_detail(reason))
+}
+
+pub(super) fn wrong_encoding(
+    error: ErrorKind,
+    protocol: &str,
+    index: &IndexInfo,
+    task: &Task,
+) -> Error {
+    let (kind, name, encoding) = (task.kind(), &index.name, index.layout.bin_encoding);
     let message = format!(
-        "protocol {protocol} cannot answer {kind} on index {}, whose bin_encoding is {encoding}",
-        description.name
+        "protocol {protocol} cannot answer {kind} on index {name}, whose bin_encoding is {encoding}"
     );
-    Err(Error::new(error, message)
-        .with_detail(reason)
-        .with_hint("The table's owner can set bin_encoding to links, then REINDEX."))
+    Error::new(error, message)
+        .with_hint("The table's owner can set bin_encoding to links, then REINDEX.")
 }
 
-fn estimate(description: &Description, request: &Request, _cached: bool) -> Cost {
-    let evaluation = description.sizes.shapes.bins.clone().map_or(Cost::default(), |shape| {
-        let long = request.columns().map(|column| shape.long_bytes(column) as f64).sum();
-        Params::for_request(shape, request).cost() + Cost { bytes: long, seconds: 0.0 }
+fn estimate(index: &IndexInfo, task: &Task, _cached: bool) -> Cost {
+    let evaluation = index.sizes.shapes.bins.clone().map_or(Cost::default(), |shape| {
+        let long = task.columns().map(|column| shape.long_bytes(column) as f64).sum();
+        Params::for_task(shape, task).cost() + Cost { bytes: long, seconds: 0.0 }
     });
-    evaluation + tags::cost(description.layout.curve, request.keys)
+    evaluation + tags::cost(index.layout.curve, task.keys)
 }
 
-fn ask(mut client: Client) -> Result<Finish> {
-    let layout = &client.description.layout;
-    let shape = client.link.exchange(&[], |reply| BinsShape::decode(reply, layout))?;
-    if shape.has_spare_roots(layout) {
-        return Err(Error::malformed("the bins have too few layers for their size"));
-    }
-    let params = Params::for_request(shape, client.request);
-    let tags = fetch_tags(&mut client)?;
-    let long = join::download(&mut client, &params.shape, &tags)?;
-    let (mut matches, mut verdict) = (Matches::new(&params.shape, tags.len()), Verdict::default());
-    let mut read = |batch: &Batch, _partition, position, slots: Vec<u32>| {
-        matches.read(batch, position, &slots)
-    };
+/// What the client has once it has sent its last message.
+struct Evaluated {
+    shape: BinsShape,
+    tags: Vec<Tag>,
+    /// For each key that matches, the pieces of its payloads.
+    found: Vec<Option<Vec<u32>>>,
+    long: OwnPayloads,
+    deferred: DeferredError,
+}
+
+fn intersect(mut client: ClientSide) -> Result<Finish<Vec<bool>>> {
+    let Evaluated { found, deferred, .. } = evaluate(&mut client)?;
+    Ok(deferred.before(move || Ok(found.iter().map(Option::is_some).collect())))
+}
+
+fn join(mut client: ClientSide) -> Result<Finish<Vec<Vec<JoinedRow>>>> {
+    let Evaluated { shape, tags, found, long, deferred } = evaluate(&mut client)?;
+    let (task, names) = (client.task.clone(), client.column_names());
+    Ok(deferred.before(move || join::rows(&task, &names, &shape, &tags, found, &long)))
+}
+
+/// Learns the present shape of the bins, and the server's choice of scheme.
+fn greet(client: &mut ClientSide) -> Result<Params> {
+    let (layout, task) = (&client.index.layout, client.task);
+    client.link.exchange(&[], |reply| {
+        let shape = BinsShape::decode(reply, layout)?;
+        reply.require(
+            !shape.has_spare_roots(layout),
+            "the bins have too few layers for their size",
+        )?;
+        Params::for_task(shape, task).with_scheme_from(reply)
+    })
+}
+
+fn evaluate(client: &mut ClientSide) -> Result<Evaluated> {
+    let (params, order) = (greet(client)?, Order::shuffled_for_count(client.task));
+    let tags = fetch_tags(client, order)?;
+    let long = join::download(client, &params.shape, &tags)?;
+    let (mut matches, mut deferred) =
+        (Matches::new(&params.shape, tags.len()), DeferredError::default());
+    let mut read =
+        |batch: &Batch, _bundle, position, slots: Vec<u32>| matches.read(batch, position, &slots);
     let mut asker = Asker::new(&params)?;
-    asker.run(&mut client, &tags, 0..tags.len(), &mut verdict, &mut read)?;
-    let found = verdict.hold(matches.finish()).unwrap_or_default();
-    let (request, names) = (client.request.clone(), client.column_names());
-    Ok(verdict.then(move || match request.kind {
-        QueryKind::Join => {
-            join::rows(&request, &names, &params.shape, &tags, found, &long).map(Outcome::Rows)
-        }
-        kind => Ok(Outcome::of_matches(kind, found.iter().map(Option::is_some).collect())),
-    }))
+    asker.run(client, &tags, 0..tags.len(), &mut deferred, &mut read)?;
+    let found = deferred.defer(matches.finish()).unwrap_or_default();
+    Ok(Evaluated { shape: params.shape.clone(), tags, found, long, deferred })
 }
 
 struct BinsServer {
@@ -199,18 +239,23 @@ struct BinsServer {
     evaluation: Evaluation,
 }
 
-fn serve(request: &Request, _min_count: u32, store: &mut Snapshot) -> Result<Box<dyn Serve>> {
-    let shape = store.bins_shape()?;
-    let mut payloads = Payloads::new(request, &shape, store)?;
+fn serve(task: &Task, _terms: &Terms, view: &mut IndexView) -> Result<Box<dyn Serve>> {
+    let shape = view.bins_shape()?;
+    let mut payloads = Payloads::new(task, &shape, view)?;
     let mut greeting = Writer::new();
     payloads.announced.encode(&mut greeting);
     let is_announced = |column: &usize| {
         *column == ROW_COUNT || payloads.announced.columns[*column].width.is_some()
     };
-    let pieces = pieces(&shape, request.payloads().filter(is_announced));
-    let params = Params::new(shape, pieces.into_iter(), request.keys, false);
+    let pieces = pieces(&shape, task.payloads().filter(is_announced));
+    let params = Params::new(shape, pieces.into_iter(), task.keys, false);
+    params.scheme.encode(&mut greeting);
     let evaluation = Evaluation::new(params).patched_by(payloads.patch.take());
-    Ok(Box::new(BinsServer { tags: TagServer::new(request, Some(greeting)), payloads, evaluation }))
+    Ok(Box::new(BinsServer {
+        tags: TagServer::new(task, Order::shuffled_for_count(task), Some(greeting)),
+        payloads,
+        evaluation,
+    }))
 }
 
 impl Serve for BinsServer {
@@ -218,14 +263,14 @@ impl Serve for BinsServer {
         &mut self,
         message: &mut Reader,
         reply: &mut Writer,
-        store: &mut Snapshot,
+        view: &mut IndexView,
     ) -> Result<()> {
         if !self.tags.is_done() {
-            self.tags.respond(message, reply, store)
-        } else if self.evaluation.has_read_ahead() && self.payloads.respond(reply, store)? {
+            self.tags.respond(message, reply, view)
+        } else if self.evaluation.has_read_ahead() && self.payloads.respond(reply, view)? {
             Ok(())
         } else {
-            self.evaluation.respond(message, reply, store).map(drop)
+            self.evaluation.respond(message, reply, view).map(drop)
         }
     }
 }

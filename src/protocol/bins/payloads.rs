@@ -7,10 +7,10 @@
 
 use crate::codec::Writer;
 use crate::error::Result;
-use crate::protocol::long::LongTable;
-use crate::protocol::request::Request;
-use crate::protocol::stream::Stream;
-use crate::store::Snapshot;
+use crate::protocol::parts::long::LongTable;
+use crate::protocol::parts::stream::Stream;
+use crate::query::Task;
+use crate::store::IndexView;
 use crate::store::bins::long::{LongPatch, block_number};
 use crate::store::bins::{BinsShape, Patch, Replacements};
 use crate::store::payload::Width;
@@ -29,13 +29,13 @@ pub(super) struct Payloads {
 }
 
 impl Payloads {
-    pub fn new(request: &Request, shape: &BinsShape, store: &mut Snapshot) -> Result<Self> {
-        let columns: Vec<_> = request.columns().filter(|_| request.keys > 0).collect();
-        let summary = &store.manifest.summary;
-        let hides_order = store.granted.contains(&false) && summary.rows > summary.keys;
+    pub fn new(task: &Task, shape: &BinsShape, view: &mut IndexView) -> Result<Self> {
+        let columns: Vec<_> = task.columns().filter(|_| task.keys > 0).collect();
+        let summary = &view.manifest.summary;
+        let hides_order = view.granted.contains(&false) && summary.rows > summary.keys;
         let mut payloads = match hides_order && !columns.is_empty() {
-            true => Self::reordered(request, &columns, shape, store)?,
-            false => Self::as_stored(request, &columns, shape, store)?,
+            true => Self::reordered(task, &columns, shape, view)?,
+            false => Self::as_stored(task, &columns, shape, view)?,
         };
         if let Some(first) = columns.first() {
             payloads.announced.columns[*first].long_blocks += payloads.made.replies;
@@ -48,51 +48,51 @@ impl Payloads {
     }
 
     fn as_stored(
-        request: &Request,
+        task: &Task,
         columns: &[usize],
         shape: &BinsShape,
-        store: &mut Snapshot,
+        view: &mut IndexView,
     ) -> Result<Self> {
         let blocks = columns.iter().flat_map(|at| {
             (0..shape.columns[*at].long_blocks).map(move |block| block_number(*at, block))
         });
-        let pending = if columns.is_empty() { &[] } else { store.updates };
-        let patch = LongPatch::new(store.index, shape, pending);
+        let pending = if columns.is_empty() { &[] } else { view.updates };
+        let patch = LongPatch::new(view.index, shape, pending);
         Ok(Self {
-            announced: shape.showing(store.granted),
+            announced: shape.showing(view.granted),
             patch: None,
             stored: Some((patch, blocks.collect::<Vec<_>>().into_iter())),
-            made: LongTable::of_busy_keys(request, store)?,
+            made: LongTable::of_busy_keys(task, view)?,
         })
     }
 
     fn reordered(
-        request: &Request,
+        task: &Task,
         columns: &[usize],
         shape: &BinsShape,
-        store: &mut Snapshot,
+        view: &mut IndexView,
     ) -> Result<Self> {
-        let mut announced = shape.showing(store.granted);
+        let mut announced = shape.showing(view.granted);
         columns.iter().for_each(|column| announced.columns[*column].long_blocks = 1);
         if columns.iter().any(|column| shape.columns[*column].width.is_some())
-            && let Some((patch, made)) = replace_few(request, columns, shape, store)?
+            && let Some((patch, made)) = replace_few(task, columns, shape, view)?
         {
             return Ok(Self { announced, patch: Some(patch), stored: None, made });
         }
         columns.iter().for_each(|column| announced.columns[*column].width = None);
-        let mut table = LongTable::new(request, store);
-        store.for_each_entry_with_source(&mut |entry, source| {
+        let mut table = LongTable::new(task, view);
+        view.for_each_entry_with_source(&mut |entry, source| {
             table.add(entry, source, |_, _| true)
         })?;
         Ok(Self { announced, patch: None, stored: None, made: table.finish()? })
     }
 
     /// Replies with the next block of the long tables. Returns whether there was one.
-    pub fn respond(&mut self, reply: &mut Writer, store: &mut Snapshot) -> Result<bool> {
+    pub fn respond(&mut self, reply: &mut Writer, view: &mut IndexView) -> Result<bool> {
         if let Some((patch, blocks)) = &mut self.stored
             && let Some(number) = blocks.next()
         {
-            reply.raw(&patch.block(store.index, &mut store.source, number)?);
+            reply.raw(&patch.block(view.index, &mut view.source, number)?);
         } else if self.made.replies > 0 {
             self.made.respond(reply)?;
         } else {
@@ -104,17 +104,17 @@ impl Payloads {
 
 /// The patch for the keys of several rows, and the long table; `None` if those keys are many.
 fn replace_few(
-    request: &Request,
+    task: &Task,
     columns: &[usize],
     shape: &BinsShape,
-    store: &mut Snapshot,
+    view: &mut IndexView,
 ) -> Result<Option<(Patch, Stream)>> {
-    let (index, layout) = (store.index, &store.index.layout);
-    let most = (store.manifest.summary.keys / 8).min(MOST_REPLACED_KEYS);
-    let (mut table, mut repeated) = (LongTable::new(request, store), 0);
-    let mut replacements = Replacements::new(index, shape, columns, store.updates);
+    let (index, layout) = (view.index, &view.index.layout);
+    let most = (view.manifest.summary.keys / 8).min(MOST_REPLACED_KEYS);
+    let (mut table, mut repeated) = (LongTable::new(task, view), 0);
+    let mut replacements = Replacements::new(index, shape, columns, view.updates);
     let is_wide = |column: usize, width| Some(width) > shape.columns[column].width;
-    store.for_each_entry_with_source(&mut |entry, source| {
+    view.for_each_entry_with_source(&mut |entry, source| {
         repeated += u64::from(entry.values.rows > 1);
         if repeated > most {
             return Ok(());
@@ -132,5 +132,5 @@ fn replace_few(
     if repeated > most {
         return Ok(None);
     }
-    Ok(Some((replacements.finish(store.host)?, table.finish()?)))
+    Ok(Some((replacements.finish(view.host)?, table.finish()?)))
 }

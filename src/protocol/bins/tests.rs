@@ -5,14 +5,16 @@
 
 use super::*;
 use crate::crypto::random::Generator;
+use crate::grant::Request;
 use crate::key::Digest;
-use crate::protocol::Question;
-use crate::protocol::placement::place;
-use crate::protocol::testing::{Fixture, Transcript, digests};
+use crate::protocol::Protocol;
+use crate::protocol::parts::placement::place;
+use crate::query::Wanted;
+use crate::run::testing::{Fixture, Transcript, digests};
 use crate::store::BinEncoding::{self, Links, Vbf, VbfLinks};
-use crate::store::bins::encoding::SUB_ITEMS;
+use crate::store::bin_encoding::SUB_ITEMS;
 use crate::store::bins::item::Place;
-use crate::store::bins::{Table, read_tables, write_tables};
+use crate::store::bins::{BinTable, read_tables, write_tables};
 use crate::store::{Amount, Cell, Layout, Manifest, Sign};
 
 /// The server has the first of the client's keys, and no others.
@@ -38,11 +40,9 @@ fn owners(fixture: &Fixture, keys: &[Digest]) -> [Vec<Option<usize>>; SUB_ITEMS]
 /// The positions of the keys that the client takes for matches.
 fn intersect(fixture: &mut Fixture, keys: &[Digest]) -> (Result<Vec<usize>>, Transcript) {
     let (finish, transcript) =
-        fixture.with_client(Protocol::Bins, QueryKind::Intersect, &[], keys, ask);
-    let found = finish.expect("no error shows while the server listens")().map(|outcome| {
-        let Outcome::Matches(found) = outcome else { panic!("not matches") };
-        (0..keys.len()).filter(|key| found[*key]).collect()
-    });
+        fixture.with_client(Protocol::Bins, QueryKind::Intersect, &[], keys, super::intersect);
+    let found = finish.expect("no error shows while the server listens")()
+        .map(|found| (0..keys.len()).filter(|key| found[*key]).collect());
     (found, transcript)
 }
 
@@ -53,12 +53,13 @@ fn deceived(
     claims: impl Fn(usize, usize) -> bool,
 ) -> (Result<Vec<usize>>, Transcript) {
     let (honest, shape) =
-        (fixture.store.blocks.clone(), fixture.description().sizes.shapes.bins.unwrap());
+        (fixture.store.blocks.clone(), fixture.description().index.sizes.shapes.bins.unwrap());
     let Fixture { index, store, .. } = fixture;
     for layer in 0..shape.layers {
         for (first, range) in (0..).step_by(shape.range_bins).zip(shape.ranges_of(layer)) {
             let stored = read_tables(index, store, &shape, 0, &[0], range).unwrap().remove(0);
-            let (mut forged, mut row) = (Table::zero(shape.range_bins), vec![0; shape.range_bins]);
+            let (mut forged, mut row) =
+                (BinTable::zero(shape.range_bins), vec![0; shape.range_bins]);
             for exponent in 0..stored.rows() {
                 stored.read_row(exponent, &mut row);
                 let claimed =
@@ -139,15 +140,20 @@ fn a_blind_guess_against_vbf_is_caught_about_half_the_time() {
 
 #[test]
 fn a_server_may_not_give_itself_roots_enough_to_match_strangers() {
-    // With the partitions that pending changes may add, the second has a root for every slice.
+    // With the bundles that pending changes may add, the second has a root for every slice.
     for forged in [(1000, 100, 4), (1099, 813, 14), (1099, 813, 128)] {
         let mut fixture = fixture(Vbf);
         let mut manifest = Manifest::read(&fixture.index, &mut fixture.store).unwrap();
         let shape = manifest.shapes.bins.as_mut().unwrap();
-        (shape.degree, shape.partitions, shape.layers) = forged;
+        (shape.degree, shape.bundles, shape.layers) = forged;
         manifest.write(&fixture.index, &mut fixture.store).unwrap();
-        let (result, transcript) =
-            fixture.with_client(Protocol::Bins, QueryKind::Intersect, &[], &digests(0..9), ask);
+        let (result, transcript) = fixture.with_client(
+            Protocol::Bins,
+            QueryKind::Intersect,
+            &[],
+            &digests(0..9),
+            super::intersect,
+        );
         assert!(result.err().unwrap().message().contains("too few layers"));
         assert_eq!(transcript.sent.len(), 1, "the client went on");
     }
@@ -175,32 +181,32 @@ fn no_table_size_makes_a_block_or_a_message_large() {
 fn an_index_past_the_limit_is_refused_before_any_message() {
     for encoding in BinEncoding::ALL {
         let mut description = fixture(encoding).description();
-        let question = Question::new(QueryKind::Intersect, &[]);
-        let request = Request::new(&description, &question, Protocol::Bins, 1).unwrap();
-        description.sizes.keys = MOST_LAYERED_KEYS;
+        let task = description.task(&Wanted::Matches, 1).unwrap();
+        let request = Request::new(&description, task, Protocol::Bins);
+        description.index.sizes.keys = MOST_LAYERED_KEYS;
         request.authorize(&description).unwrap();
-        description.sizes.keys += 1;
+        description.index.sizes.keys += 1;
         let refusal = request.authorize(&description).err().map(|error| error.kind());
         assert_eq!(refusal, (encoding != Links).then_some(ErrorKind::Limit));
     }
 }
 
 #[test]
-fn pending_changes_may_give_one_layer_more_partitions_than_another() {
+fn pending_changes_may_give_one_layer_more_bundles_than_another() {
     let (candidates, keys) = (digests(1000..21_000), digests(0..1000));
     for encoding in [Vbf, VbfLinks] {
         let mut fixture = fixture(encoding);
-        let shape = fixture.description().sizes.shapes.bins.unwrap();
+        let shape = fixture.description().index.sizes.shapes.bins.unwrap();
         let before = intersect(&mut fixture, &keys[..1]).1.received.len();
-        // The fullest bin of the second sub-item, which overfills its partitions.
+        // The fullest bin of the second sub-item, which overfills its bundles.
         let mut bins = vec![Vec::new(); SLOTS];
         for (key, place) in candidates.iter().zip(places(&fixture, &candidates, 1)) {
             place.bins.iter().for_each(|bin| bins[*bin].push(*key));
         }
         let crowd = bins.into_iter().max_by_key(Vec::len).unwrap();
-        let crowd = &crowd[..=shape.degree * shape.partitions];
+        let crowd = &crowd[..=shape.degree * shape.bundles];
         for key in crowd {
-            let (cell, mut change) = (Cell { amount: Amount::Zero, shown: None }, Vec::new());
+            let (cell, mut change) = (Cell { amount: Amount::Zero, join_value: None }, Vec::new());
             fixture.index.layout.encode_change(Sign::Insert, Some(*key), &[cell], &mut change);
             fixture.store.log.push(change);
         }

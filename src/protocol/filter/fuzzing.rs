@@ -3,12 +3,13 @@
 use std::io::Cursor;
 use std::sync::LazyLock;
 
+use super::LocalFilter;
 use super::saved::SavedFilter;
-use super::{LocalFilter, Savings};
 use crate::error::{Error, ErrorKind};
+use crate::fuzzing::sent::DESCRIBED;
 use crate::fuzzing::{Decoder, INDEX, sealed, unsealed};
-use crate::protocol::fuzzing::DESCRIBED;
-use crate::protocol::{Cache, MemoryCache, Saved};
+use crate::protocol::parts::cache::{Cache, MemoryCache, Saved};
+use crate::run::Savings;
 use crate::store::filter::sketch::Sketch;
 use crate::store::filter::{FilterShape, Fingerprint, Shard};
 
@@ -42,7 +43,7 @@ struct Beside(Vec<u8>);
 
 impl Cache for Beside {
     fn open(&self, name: &[u8; 16]) -> Option<Box<dyn Saved>> {
-        Some(match *name == DESCRIBED.identity {
+        Some(match *name == DESCRIBED.index.identity {
             true => Box::new(Cursor::new(&DOWNLOAD[..])),
             false => Box::new(Cursor::new(self.0.clone())),
         })
@@ -51,7 +52,7 @@ impl Cache for Beside {
     fn save(&self, _: &[u8; 16], _: &[u8]) {}
 
     fn names(&self) -> Vec<[u8; 16]> {
-        vec![DESCRIBED.identity]
+        vec![DESCRIBED.index.identity]
     }
 }
 
@@ -61,8 +62,9 @@ pub(crate) const CACHED_CHANGES: Decoder = Decoder {
     name: "cached-changes",
     refusal: ErrorKind::Damaged,
     decode: |input| {
-        let saved = Savings::load(&Beside(input.into()), &DESCRIBED).map(|savings| savings.seconds);
-        let filter = LocalFilter::load(&Beside(sealed(input)), &DESCRIBED);
+        let saved = Savings::load(&Beside(input.into()), &DESCRIBED.index, 0)
+            .map(|savings| savings.seconds);
+        let filter = LocalFilter::load(&Beside(sealed(input)), &DESCRIBED.index);
         let unchanged = filter.expect("a sound download").difference(&[Default::default()]);
         match saved == Some(0.0) && unchanged.is_some_and(|changes| changes.is_empty()) {
             true => Err(Error::damaged("ignored")),
@@ -71,13 +73,13 @@ pub(crate) const CACHED_CHANGES: Decoder = Decoder {
     },
     samples: || {
         let cache = MemoryCache::default();
-        cache.save(&DESCRIBED.identity, &DOWNLOAD);
-        let mut filter = LocalFilter::load(&cache, &DESCRIBED).expect("a sound download");
+        cache.save(&DESCRIBED.index.identity, &DOWNLOAD);
+        let mut filter = LocalFilter::load(&cache, &DESCRIBED.index).expect("a sound download");
         filter.toggle(&[PRINT]);
-        filter.save(&cache, &DESCRIBED).expect("a sound filter");
+        filter.save(&cache, &DESCRIBED.index).expect("a sound filter");
         let changes = unsealed(&cache.entries()[1].1);
         let cache = MemoryCache::default();
-        Savings::load(&cache, &DESCRIBED).expect("a small filter").add(2.0, 0.1);
+        Savings::load(&cache, &DESCRIBED.index, 0).expect("a small filter").add(2.0, 0.1);
         vec![changes, cache.entries().remove(0).1]
     },
 };

@@ -5,7 +5,7 @@
 //! Whatever is damaged or of another build is ignored, and then replaced.
 //!
 //! A copy that came from another address is only *borrowed*. That server may have posed as this
-//! one, and a sketch is easy to forge, so it counts once this one's [`Digest`] confirms it.
+//! one, and a sketch is easy to forge, so it counts once this one's [`FilterDigest`] confirms it.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,8 @@ use crate::crypto::hash::hash;
 use crate::crypto::tag::Tag;
 use crate::error::Result;
 use crate::host::{Host, parallel};
-use crate::protocol::{Cache, Description};
+use crate::protocol::parts::cache::Cache;
+use crate::query::IndexInfo;
 use crate::store::BuildId;
 use crate::store::filter::sketch::{Cell, Sketch};
 use crate::store::filter::{FilterShape, Fingerprint, Shard};
@@ -25,7 +26,7 @@ const CHANGES_VERSION: u8 = 1;
 const BYTES_PER_CHANGE: usize = 4096;
 
 /// A whole filter in memory.
-pub(super) struct Download {
+pub(super) struct WholeFilter {
     pub build: BuildId,
     pub shape: FilterShape,
     pub shards: Vec<Shard>,
@@ -43,9 +44,9 @@ pub(crate) struct LocalFilter {
 
 /// A collision-resistant hash of a filter's distinct fingerprints, wherever they are placed.
 #[derive(Default, PartialEq, Eq)]
-pub(super) struct Digest(pub [u8; 32]);
+pub(super) struct FilterDigest(pub [u8; 32]);
 
-impl Digest {
+impl FilterDigest {
     /// Takes the shards in their order.
     pub fn add(&mut self, shard: &Shard) {
         let mut writer = Writer::new();
@@ -61,25 +62,20 @@ fn distinct(shard: &Shard) -> Vec<Fingerprint> {
     fingerprints
 }
 
-impl Download {
+impl WholeFilter {
     pub fn contains(&self, tags: &[Tag]) -> Vec<bool> {
         let fingerprints = tags.iter().map(|tag| Fingerprint::of(tag, self.shape));
         fingerprints.map(|print| self.shards[print.shard(self.shape)].copies(print) > 0).collect()
     }
 
-    pub fn save(
-        &self,
-        cache: &dyn Cache,
-        description: &Description,
-        host: &dyn Host,
-    ) -> Result<()> {
-        self.save_with(&self.sketch(host)?, cache, description);
+    pub fn save(&self, cache: &dyn Cache, index: &IndexInfo, host: &dyn Host) -> Result<()> {
+        self.save_with(&self.sketch(host)?, cache, index);
         Ok(())
     }
 
-    fn save_with(&self, sketch: &Sketch, cache: &dyn Cache, description: &Description) {
+    fn save_with(&self, sketch: &Sketch, cache: &dyn Cache, index: &IndexInfo) {
         let bytes = SavedFilter::encode(self.build, self.shape, &self.shards, sketch);
-        cache.save(&description.identity, &bytes);
+        cache.save(&index.identity, &bytes);
     }
 
     fn sketch(&self, host: &dyn Host) -> Result<Sketch> {
@@ -100,10 +96,10 @@ impl Download {
 
 impl LocalFilter {
     /// A cached copy that is whole and of the described build: this address's, or else another's.
-    pub fn load(cache: &dyn Cache, description: &Description) -> Option<Self> {
-        let open = |name| Self::open(cache, &name, description.sizes.build);
-        open(description.identity).or_else(|| {
-            let mut others = cache.names().into_iter().filter(|name| description.resembles(name));
+    pub fn load(cache: &dyn Cache, index: &IndexInfo) -> Option<Self> {
+        let open = |name| Self::open(cache, &name, index.sizes.build);
+        open(index.identity).or_else(|| {
+            let mut others = cache.names().into_iter().filter(|name| index.resembles(name));
             others.find_map(open).map(|filter| Self { is_borrowed: true, ..filter })
         })
     }
@@ -137,20 +133,20 @@ impl LocalFilter {
         self.sketch.toggle_all(fingerprints);
     }
 
-    pub fn save(&mut self, cache: &dyn Cache, description: &Description) -> Result<()> {
+    pub fn save(&mut self, cache: &dyn Cache, index: &IndexInfo) -> Result<()> {
         if self.changed.len() > self.saved.shape.bytes() / BYTES_PER_CHANGE {
-            self.whole()?.save_with(&self.sketch, cache, description);
+            self.whole()?.save_with(&self.sketch, cache, index);
             return Ok(());
         }
         let mut writer = Writer::new();
         let changed: Vec<_> = self.changed.iter().collect();
         writer.u8(CHANGES_VERSION).u32(self.saved.checksum);
         writer.list(&changed, |writer, fingerprint| fingerprint.encode(writer));
-        cache.save(&changes_name(&description.identity), &writer.finish_with_checksum());
+        cache.save(&changes_name(&index.identity), &writer.finish_with_checksum());
         Ok(())
     }
 
-    pub(super) fn whole(&mut self) -> Result<Download> {
+    pub(super) fn whole(&mut self) -> Result<WholeFilter> {
         let SavedFilter { build, shape, .. } = self.saved;
         let shards = (0..shape.shards).map(|number| self.saved.shard(number));
         let mut shards = shards.collect::<Result<Vec<_>>>()?;
@@ -162,7 +158,7 @@ impl LocalFilter {
                 while shard.remove(*fingerprint) {}
             }
         }
-        Ok(Download { build, shape, shards })
+        Ok(WholeFilter { build, shape, shards })
     }
 
     /// Reads only the shards that the tags fall in, each once.

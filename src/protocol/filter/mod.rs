@@ -10,39 +10,45 @@
 //! difference from the copy, never a history.
 
 #[cfg(any(test, feature = "fuzzing"))]
-pub(super) mod fuzzing;
+pub(crate) mod fuzzing;
 mod local;
 mod saved;
-mod savings;
 
-pub(super) use local::LocalFilter;
-use local::{Digest, Download};
-pub(super) use savings::Savings;
+use std::any::Any;
 
-use super::description::Description;
-use super::link::unexpected;
-use super::query::{Outcome, QueryKind};
-use super::request::Request;
-use super::table::{Client, Cost, Finish, Serve, Spec, Tags};
-use super::tags::{self, TagServer};
+use local::{FilterDigest, LocalFilter, WholeFilter};
+
+use super::parts::cache::Cache;
+use super::parts::role::{
+    Asks, ClientSide, Cost, Download, Finish, Serve, Spec, Tags, counted, refuses_nothing,
+};
+use super::parts::tags::{self, Order, TagServer};
 use crate::codec::{Reader, Writer};
 use crate::crypto::tag::Tag;
 use crate::error::{Error, ErrorKind, Result};
 use crate::key;
+use crate::query::{IndexInfo, Task, Terms};
 use crate::store::filter::sketch::{self, Cell, Sketch};
 use crate::store::filter::{FilterShape, Fingerprint, Patch, Shard};
-use crate::store::{BuildId, Snapshot, Store};
+use crate::store::{BuildId, IndexView, Store};
+use crate::wire::unexpected;
 
-pub(super) const SPEC: Spec = Spec {
+pub(crate) const SPEC: Spec = Spec {
     name: "filter",
-    answers: &[QueryKind::Intersect, QueryKind::Count],
+    asks: Asks {
+        intersect: Some(intersect),
+        count: Some(|client| intersect(client).map(counted)),
+        ..Asks::NONE
+    },
+    serve,
     reads: Some(Store::Filter),
+    check: refuses_nothing,
+    estimate,
+    download: Some(Download { bytes: download_bytes, load }),
     shuffles: true,
     tags: Tags::OfIndex,
+    enforces_min_count: false,
     only_named: None,
-    estimate,
-    ask,
-    serve,
 };
 
 // Until the first blinded points, a message is one of these bytes and its arguments.
@@ -52,7 +58,7 @@ const HELLO: u8 = 0;
 const CELLS: u8 = 1;
 /// Asks for the next [`SHARDS_PER_REPLY`] shards.
 const SHARDS: u8 = 2;
-/// Asks for the filter's [`Digest`], once.
+/// Asks for the filter's [`FilterDigest`], once.
 const DIGEST: u8 = 3;
 
 const SHARDS_PER_REPLY: usize = 16;
@@ -60,21 +66,28 @@ const FIRST_CELLS: usize = 256;
 /// The largest filter that a client takes: some 350 million keys.
 const MOST_FILTER_BYTES: usize = 2 << 30;
 
-fn estimate(description: &Description, request: &Request, cached: bool) -> Cost {
-    let bytes = description.sizes.shapes.filter.map_or(0, FilterShape::bytes) as f64;
+fn estimate(index: &IndexInfo, task: &Task, cached: bool) -> Cost {
+    let bytes = index.sizes.shapes.filter.map_or(0, FilterShape::bytes) as f64;
     let filter = if cached {
         Cost { bytes: 0.0, seconds: bytes * 0.3e-9 }
     } else {
         Cost { bytes, seconds: bytes * 20e-9 }
     };
-    filter + tags::cost(description.layout.curve, request.keys)
+    filter + tags::cost(index.layout.curve, task.keys)
 }
 
-fn ask(mut client: Client) -> Result<Finish> {
-    let (_, lookup) = sync(&mut client)?;
-    let tags = tags::fetch(&mut client)?;
-    let kind = client.request.kind;
-    Ok(Box::new(move || Ok(Outcome::of_matches(kind, lookup(&tags)?))))
+fn download_bytes(index: &IndexInfo) -> Option<usize> {
+    index.sizes.shapes.filter.map(FilterShape::bytes)
+}
+
+fn load(cache: &dyn Cache, index: &IndexInfo) -> Option<Box<dyn Any>> {
+    Some(Box::new(LocalFilter::load(cache, index)?))
+}
+
+fn intersect(mut client: ClientSide) -> Result<Finish<Vec<bool>>> {
+    let ((_, lookup), order) = (sync(&mut client)?, Order::shuffled_for_count(client.task));
+    let tags = tags::fetch(&mut client, order)?;
+    Ok(Box::new(move || lookup(&tags)))
 }
 
 /// Says which tags are in a filter.
@@ -89,19 +102,20 @@ pub(crate) struct Tagged {
     pub lookup: Lookup,
 }
 
-pub(super) fn ask_for_tags(mut client: Client) -> Result<Tagged> {
+pub(crate) fn ask_for_tags(mut client: ClientSide) -> Result<Tagged> {
     let (build, lookup) = sync(&mut client)?;
-    let tags = client.keys.iter().copied().zip(tags::fetch(&mut client)?).collect();
+    let tags = client.keys.iter().copied().zip(tags::fetch(&mut client, Order::OfKeys)?).collect();
     Ok(Tagged { build, tags, lookup })
 }
 
 /// The server's present build and its filter, by the cheapest way to it.
-fn sync(client: &mut Client) -> Result<(BuildId, Lookup)> {
+fn sync(client: &mut ClientSide) -> Result<(BuildId, Lookup)> {
     let (build, shape, first) = client.link.exchange(&[HELLO], |reply| {
         let (build, shape) = (BuildId(reply.array()?), FilterShape::decode(reply)?);
         Ok((build, shape, sketch::decode_cells(reply, shape, 1)?))
     })?;
-    let cached = client.cached.take().filter(|cached| cached.is_of(build, shape));
+    let cached = client.cached.take().and_then(|cached| cached.downcast::<LocalFilter>().ok());
+    let cached = cached.map(|boxed| *boxed).filter(|cached| cached.is_of(build, shape));
     let mut adopted = None;
     if let (Some(mut filter), Some(cache)) = (cached, client.cache)
         && let Some(difference) = difference(client, &filter, shape, first)?
@@ -109,7 +123,7 @@ fn sync(client: &mut Client) -> Result<(BuildId, Lookup)> {
         filter.toggle(&difference);
         if !filter.is_borrowed {
             if !difference.is_empty() {
-                filter.save(cache, client.description)?;
+                filter.save(cache, client.index)?;
             }
             return Ok((build, Box::new(move |tags| filter.contains(tags))));
         }
@@ -117,26 +131,26 @@ fn sync(client: &mut Client) -> Result<(BuildId, Lookup)> {
     }
     let filter = adopted.map_or_else(|| download(client, build, shape), Ok)?;
     if let Some(cache) = client.cache {
-        filter.save(cache, client.description, client.host)?;
+        filter.save(cache, client.index, client.host)?;
     }
     Ok((build, Box::new(move |tags| Ok(filter.contains(tags)))))
 }
 
 /// A borrowed filter, if it is the server's to the last fingerprint.
-fn confirm(client: &mut Client, mut borrowed: LocalFilter) -> Result<Option<Download>> {
+fn confirm(client: &mut ClientSide, mut borrowed: LocalFilter) -> Result<Option<WholeFilter>> {
     client.link.send(&[DIGEST])?;
-    let (filter, mut ours) = (borrowed.whole()?, Digest::default());
+    let (filter, mut ours) = (borrowed.whole()?, FilterDigest::default());
     for shard in &filter.shards {
         client.host.poll()?;
         ours.add(shard);
     }
-    let theirs = client.link.receive(|reply| reply.array().map(Digest))?;
+    let theirs = client.link.receive(|reply| reply.array().map(FilterDigest))?;
     Ok((ours == theirs).then_some(filter))
 }
 
 /// Asks for twice as many cells each time, until the difference peels or they run out.
 fn difference(
-    client: &mut Client,
+    client: &mut ClientSide,
     cached: &LocalFilter,
     shape: FilterShape,
     mut cells: Vec<Cell>,
@@ -157,7 +171,7 @@ fn difference(
     }
 }
 
-fn download(client: &mut Client, build: BuildId, shape: FilterShape) -> Result<Download> {
+fn download(client: &mut ClientSide, build: BuildId, shape: FilterShape) -> Result<WholeFilter> {
     const WINDOW: usize = 16;
     if shape.bytes() > MOST_FILTER_BYTES {
         return Err(Error::new(ErrorKind::Limit, "the index's filter is too large to download")
@@ -170,7 +184,7 @@ fn download(client: &mut Client, build: BuildId, shape: FilterShape) -> Result<D
         }
         Ok(())
     })?;
-    Ok(Download { build, shape, shards })
+    Ok(WholeFilter { build, shape, shards })
 }
 
 struct FilterServer {
@@ -182,15 +196,15 @@ struct FilterServer {
     tags: TagServer,
 }
 
-fn serve(request: &Request, _min_count: u32, store: &mut Snapshot) -> Result<Box<dyn Serve>> {
-    let shape = store.manifest.shapes.filter.ok_or_else(|| Error::damaged("it has no filter"))?;
-    let patch = Patch::new(shape, store.updates);
+fn serve(task: &Task, _terms: &Terms, view: &mut IndexView) -> Result<Box<dyn Serve>> {
+    let shape = view.manifest.shapes.filter.ok_or_else(|| Error::damaged("it has no filter"))?;
+    let patch = Patch::new(shape, view.updates);
     Ok(Box::new(FilterServer {
         patch,
         cells: None,
         next_shard: 0,
         has_sent_digest: false,
-        tags: TagServer::new(request, None),
+        tags: TagServer::new(task, Order::shuffled_for_count(task), None),
     }))
 }
 
@@ -199,21 +213,18 @@ impl Serve for FilterServer {
         &mut self,
         message: &mut Reader,
         reply: &mut Writer,
-        store: &mut Snapshot,
+        view: &mut IndexView,
     ) -> Result<()> {
         // Messages about tags are empty or whole points; the others are a few bytes.
         if message.peek().len().is_multiple_of(32) {
-            return self.tags.respond(message, reply, store);
+            return self.tags.respond(message, reply, view);
         }
         let shape = self.patch.shape;
         match (message.u8()?, &mut self.cells) {
             (HELLO, None) => {
-                let mut cells = self
-                    .patch
-                    .sketch(store.index, &mut store.source, store.host)?
-                    .cells
-                    .into_iter();
-                shape.encode(reply.raw(&store.index.build.0));
+                let mut cells =
+                    self.patch.sketch(view.index, &mut view.source, view.host)?.cells.into_iter();
+                shape.encode(reply.raw(&view.index.build.0));
                 sketch::encode_cells(cells.next().as_slice(), shape, reply);
                 self.cells = Some(cells);
             }
@@ -223,16 +234,16 @@ impl Serve for FilterServer {
             }
             (SHARDS, Some(_)) if self.next_shard < shape.shards => {
                 for number in (self.next_shard..shape.shards).take(SHARDS_PER_REPLY) {
-                    store.host.poll()?;
-                    self.patch.shard(store.index, &mut store.source, number)?.encode(reply);
+                    view.host.poll()?;
+                    self.patch.shard(view.index, &mut view.source, number)?.encode(reply);
                 }
                 self.next_shard += SHARDS_PER_REPLY;
             }
             (DIGEST, Some(_)) if !self.has_sent_digest => {
-                let mut digest = Digest::default();
+                let mut digest = FilterDigest::default();
                 for number in 0..shape.shards {
-                    store.host.poll()?;
-                    digest.add(&self.patch.shard(store.index, &mut store.source, number)?);
+                    view.host.poll()?;
+                    digest.add(&self.patch.shard(view.index, &mut view.source, number)?);
                 }
                 reply.raw(&digest.0);
                 self.has_sent_digest = true;

@@ -9,7 +9,7 @@ use crc32fast::Hasher;
 
 use crate::codec::{Reader, Writer};
 use crate::error::{Error, ErrorKind, Result};
-use crate::protocol::cache::Saved;
+use crate::protocol::parts::cache::Saved;
 use crate::store::BuildId;
 use crate::store::filter::sketch::Sketch;
 use crate::store::filter::{FilterShape, Shard};

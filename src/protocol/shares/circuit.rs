@@ -3,11 +3,11 @@
 use ethnum::{I256, U256};
 
 use crate::crypto::bgv::{MODULUS, SLOTS};
-use crate::crypto::mpc::{Party, Ring, Role, Session, Slot, Wide, Wire};
+use crate::crypto::mpc::{Conversation, Party, Ring, Role, Session, Slot, Wide};
 use crate::crypto::ot::RowHash;
 use crate::error::Result;
 use crate::protocol::bins::Params;
-use crate::protocol::request::Request;
+use crate::query::Task;
 use crate::store::Layout;
 use crate::store::bins::BinsShape;
 use crate::store::bins::shape::LIMB_BITS;
@@ -19,7 +19,7 @@ const SLAB_BYTES: usize = 40 << 20;
 const COUNT_BITS: u32 = 32;
 
 /// What is public about the computation.
-pub(super) struct Circuit {
+pub(super) struct SumCircuit {
     slices: usize,
     /// The bits that are compared: a hash of the slices, and whether the bin is empty.
     compared_bits: usize,
@@ -32,7 +32,7 @@ pub(super) struct Circuit {
 
 /// One party's part of one batch. The client's slots less the server's are the values.
 pub(super) struct Inputs {
-    /// By partition, polynomial and bin.
+    /// By bundle, polynomial and bin.
     pub slots: Vec<Vec<Vec<u32>>>,
     /// The client's, by bin.
     pub weights: Vec<I256>,
@@ -40,24 +40,23 @@ pub(super) struct Inputs {
 
 /// One party's shares of the count and the totals so far.
 pub(super) struct Tally {
-    pub circuit: Circuit,
+    pub circuit: SumCircuit,
     role: Role,
-    wire: Wire,
+    conversation: Conversation,
     party: Option<Party>,
     count: U256,
     totals: Vec<U256>,
 }
 
-impl Circuit {
-    pub fn new(shape: &BinsShape, layout: &Layout, request: &Request, limbs: Vec<usize>) -> Self {
-        let chances = shape.partitions.next_power_of_two().ilog2() as usize + 3;
-        let bits =
-            request.fields.iter().map(|field| field.sum_bits(layout) + request.weight_bits).max();
+impl SumCircuit {
+    pub fn new(shape: &BinsShape, layout: &Layout, task: &Task, limbs: Vec<usize>) -> Self {
+        let chances = shape.bundles.next_power_of_two().ilog2() as usize + 3;
+        let bits = task.sums().map(|field| field.sum_bits(layout) + task.weight_bits).max();
         Self {
             slices: shape.slices,
             compared_bits: (usize::from(layout.false_match_bits) + chances).next_multiple_of(4),
             limbs,
-            weight_bits: request.weight_bits,
+            weight_bits: task.weight_bits,
             ring: Wide { bytes: bits.unwrap_or(COUNT_BITS).div_ceil(8) as usize },
         }
     }
@@ -67,8 +66,8 @@ impl Circuit {
         1 + self.limbs.iter().sum::<usize>()
     }
 
-    pub fn bytes_per_bin(&self, partitions: usize) -> usize {
-        partitions
+    pub fn bytes_per_bin(&self, bundles: usize) -> usize {
+        bundles
             * (Party::equality_bytes(self.compared_bits) + 2 * (16 + Slot.bytes(self.numbers())))
             + self.numbers() * (16 + self.ring.bytes)
             + self.weight_bits as usize * (16 + self.ring.bytes(self.limbs.len()))
@@ -76,27 +75,33 @@ impl Circuit {
 
     /// How many batches share their round trips.
     pub fn group_batches(&self, params: &Params) -> usize {
-        (SLAB_BYTES / (SLOTS * self.bytes_per_bin(params.shape.partitions)))
-            .clamp(1, params.window())
+        (SLAB_BYTES / (SLOTS * self.bytes_per_bin(params.shape.bundles))).clamp(1, params.window())
     }
 }
 
 impl Tally {
-    pub fn new(role: Role, circuit: Circuit) -> Self {
+    pub fn new(role: Role, circuit: SumCircuit) -> Self {
         let totals = vec![U256::ZERO; circuit.limbs.len()];
-        Self { circuit, role, wire: Wire::default(), party: None, count: U256::ZERO, totals }
+        Self {
+            circuit,
+            role,
+            conversation: Conversation::default(),
+            party: None,
+            count: U256::ZERO,
+            totals,
+        }
     }
 
     async fn party(&mut self) -> Result<Party> {
         match self.party.take() {
             Some(party) => Ok(party),
-            None => Party::connect(self.role, self.wire.clone()).await,
+            None => Party::connect(self.role, self.conversation.clone()).await,
         }
     }
 
     /// Adds the matches of some batches. Nothing is opened.
     pub fn add(mut self, group: Vec<Inputs>) -> Session<Self> {
-        Session::new(&self.wire.clone(), async move {
+        Session::new(&self.conversation.clone(), async move {
             let mut party = self.party().await?;
             let bins: Vec<_> =
                 group.iter().flat_map(|batch| (0..SLOTS).map(move |bin| (batch, bin))).collect();
@@ -110,35 +115,33 @@ impl Tally {
     }
 
     async fn add_bins(&mut self, party: &mut Party, bins: &[(&Inputs, usize)]) -> Result<()> {
-        let Circuit { slices, ring, .. } = self.circuit;
-        let (numbers, partitions) = (self.circuit.numbers(), bins[0].0.slots.len());
-        let cells = || {
-            bins.iter()
-                .flat_map(|(batch, bin)| batch.slots.iter().map(|partition| (partition, *bin)))
-        };
+        let SumCircuit { slices, ring, .. } = self.circuit;
+        let (numbers, bundles) = (self.circuit.numbers(), bins[0].0.slots.len());
+        let cells =
+            || bins.iter().flat_map(|(batch, bin)| batch.slots.iter().map(|bundle| (bundle, *bin)));
 
         // A key matches where both parties hold the same slices.
-        let packed = cells().map(|(partition, bin)| {
-            [partition[..slices].iter().fold(0, |high, slots| high << 24 | u128::from(slots[bin]))]
+        let packed = cells().map(|(bundle, bin)| {
+            [bundle[..slices].iter().fold(0, |high, slots| high << 24 | u128::from(slots[bin]))]
         });
         let hashes = RowHash(0).pads((0..).zip(packed), &[[0]], 1);
         // One bit is kept apart from the hash, so that an empty bin never matches by chance.
         let hashes = hashes
             .into_iter()
             .zip(cells())
-            .map(|(hash, (partition, bin))| hash << 1 | u128::from(partition[0][bin] == NO_KEY));
+            .map(|(hash, (bundle, bin))| hash << 1 | u128::from(bundle[0][bin] == NO_KEY));
         let matches = party.equal(hashes.collect(), self.circuit.compared_bits).await?;
 
-        // At most one partition of a bin matches, so the sum over them is its limbs or zero.
+        // At most one bundle of a bin matches, so the sum over them is its limbs or zero.
         let client = party.is_client();
-        let shares = cells().flat_map(|(partition, bin)| {
+        let shares = cells().flat_map(|(bundle, bin)| {
             let share = move |slots: &Vec<u32>| {
                 if client { slots[bin] } else { Slot.subtract(0, slots[bin]) }
             };
-            std::iter::once(client.into()).chain(partition[slices..].iter().map(share))
+            std::iter::once(client.into()).chain(bundle[slices..].iter().map(share))
         });
         let selected = party.select(Slot, &matches, &shares.collect::<Vec<_>>()).await?;
-        let by_bin = selected.chunks(partitions * numbers).flat_map(|bin| {
+        let by_bin = selected.chunks(bundles * numbers).flat_map(|bin| {
             (0..numbers).map(|first| {
                 bin[first..].iter().step_by(numbers).fold(0, |sum, share| Slot.add(sum, *share))
             })
@@ -210,7 +213,7 @@ impl Tally {
     /// Gives the client the totals, or the count if there are none, unless fewer than
     /// `min_count` keys matched.
     pub fn open(mut self, min_count: u32) -> Session<Option<Vec<U256>>> {
-        Session::new(&self.wire.clone(), async move {
+        Session::new(&self.conversation.clone(), async move {
             let mut party = self.party().await?;
             let client = party.is_client();
             let too_few = match min_count {

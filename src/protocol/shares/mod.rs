@@ -1,6 +1,6 @@
 //! `shares`: count and sum at close to the price of `bins`, revealing only the result.
 //!
-//! The client runs the evaluation of `bins`, but the server veils each reply: it adds a
+//! The client runs the evaluation of `bins`, but the server masks each reply: it adds a
 //! uniform mask to every slot, re-randomises and floods. With its own slices and pads taken
 //! off, the client then holds one additive share of each value, and the server the other.
 //! A circuit over oblivious transfer finds the matches, adds up their values over all
@@ -16,67 +16,77 @@ mod tests;
 
 use ethnum::{I256, U256};
 
-use super::bins::{Asker, BATCH_KEYS, Batch, Evaluation, Masks, Params, fetch_tags};
-use super::description::Description;
-use super::link::{Verdict, unexpected};
-use super::query::{Outcome, QueryKind};
-use super::request::Request;
-use super::table::{Client, Cost, Finish, Serve, Spec, Tags};
-use super::tags::{self, TagServer};
-use super::turns::{converse, take_turn};
+use super::bins::{
+    Asker, BATCH_KEYS, Batch, Evaluation, Params, ServerShares, fetch_tags, wrong_encoding,
+};
+use super::parts::role::{Asks, ClientSide, Cost, DeferredError, Finish, Serve, Spec, Tags};
+use super::parts::tags::{self, Order, TagServer};
+use super::parts::turns::{converse, take_turn};
 use crate::codec::{Reader, Writer};
 use crate::crypto::bgv::SLOTS;
 use crate::crypto::mpc::{Ring, Role, Session, Slot};
 use crate::crypto::tag::Tag;
 use crate::error::{Error, ErrorKind, Result};
+use crate::query::{IndexInfo, Task, Terms};
 use crate::store::bins::BinsShape;
 use crate::store::bins::item::{Place, pads};
-use crate::store::{Layout, Snapshot, Store};
-use circuit::{Circuit, Inputs, Tally};
+use crate::store::{IndexView, Layout, Store};
+use crate::wire::unexpected;
+use circuit::{Inputs, SumCircuit, Tally};
 
-pub(super) const SPEC: Spec = Spec {
+pub(crate) const SPEC: Spec = Spec {
     name: "shares",
-    answers: &[QueryKind::Count, QueryKind::Sum, QueryKind::WeightedSum],
+    asks: Asks { count: Some(ask), sum: Some(ask), weighted_sum: Some(ask), ..Asks::NONE },
+    serve,
     reads: Some(Store::Bins),
+    check,
+    estimate,
+    download: None,
     shuffles: false,
     tags: Tags::OfIndex,
+    enforces_min_count: true,
     only_named: None,
-    estimate,
-    ask,
-    serve,
 };
 
-fn derive(shape: BinsShape, layout: &Layout, request: &Request) -> (Params, Circuit) {
-    let limbs: Vec<_> = request.fields.iter().map(|field| shape.limbs(field.column())).collect();
+fn derive(shape: BinsShape, layout: &Layout, task: &Task) -> (Params, SumCircuit) {
+    let limbs: Vec<_> = task.sums().map(|field| shape.limbs(field.position())).collect();
     let circuit =
-        Circuit::new(&shape, layout, request, limbs.iter().map(|limbs| limbs.len()).collect());
-    (Params::new(shape, limbs.into_iter().flatten(), request.keys, true), circuit)
+        SumCircuit::new(&shape, layout, task, limbs.iter().map(|limbs| limbs.len()).collect());
+    (Params::new(shape, limbs.into_iter().flatten(), task.keys, true), circuit)
+}
+
+fn check(index: &IndexInfo, task: &Task) -> Result<()> {
+    if index.layout.bin_encoding.holds_values() {
+        return Ok(());
+    }
+    Err(wrong_encoding(ErrorKind::Unsupported, SPEC.name, index, task).with_detail(
+        "A key's two sub-items lie in unrelated bins, and the circuit judges each bin alone.",
+    ))
 }
 
 /// Each side holds its shares of a whole batch.
 fn check_size(params: &Params) -> Result<()> {
     const MOST_BYTES: usize = 256 << 20;
-    if params.shape.most_partitions() * params.positions.len() * SLOTS * 4 <= MOST_BYTES {
+    if params.shape.most_bundles() * params.positions.len() * SLOTS * 4 <= MOST_BYTES {
         return Ok(());
     }
     Err(Error::new(ErrorKind::Limit, "the sum is too wide for an index of this size")
         .with_hint("Ask for fewer columns at a time."))
 }
 
-fn estimate(description: &Description, request: &Request, _cached: bool) -> Cost {
-    let rest = description.sizes.shapes.bins.clone().map_or(Cost::default(), |shape| {
-        let (params, circuit) = derive(shape, &description.layout, request);
-        let bytes =
-            (params.batches * SLOTS * circuit.bytes_per_bin(params.shape.partitions)) as f64;
+fn estimate(index: &IndexInfo, task: &Task, _cached: bool) -> Cost {
+    let rest = index.sizes.shapes.bins.clone().map_or(Cost::default(), |shape| {
+        let (params, circuit) = derive(shape, &index.layout, task);
+        let bytes = (params.batches * SLOTS * circuit.bytes_per_bin(params.shape.bundles)) as f64;
         params.cost() + Cost { bytes, seconds: 0.03 + bytes * 10e-9 }
     });
-    rest + tags::cost(description.layout.curve, request.keys)
+    rest + tags::cost(index.layout.curve, task.keys)
 }
 
 /// What a matching key's polynomials give, apart from its limbs: 0, its other slices, its pads.
-fn own_values(request: &Request, shape: &BinsShape, tag: &Tag, place: &Place) -> Vec<u32> {
+fn own_values(task: &Task, shape: &BinsShape, tag: &Tag, place: &Place) -> Vec<u32> {
     let mut values = [&[0], &place.slices[1..shape.slices]].concat();
-    for column in request.fields.iter().map(|field| field.column()) {
+    for column in task.sums().map(|field| field.position()) {
         values.extend(pads(tag, column, shape.limbs(column).len()));
     }
     values
@@ -84,24 +94,23 @@ fn own_values(request: &Request, shape: &BinsShape, tag: &Tag, place: &Place) ->
 
 /// The client's shares for a group of batches: its slots, less its own slices and pads.
 fn gather(
-    client: &mut Client,
+    client: &mut ClientSide,
     asker: &mut Asker,
     params: &Params,
     tags: &[Tag],
     keys: std::ops::Range<usize>,
-    verdict: &mut Verdict,
+    deferred: &mut DeferredError,
 ) -> Result<Vec<Inputs>> {
-    let (request, weights) = (client.request, client.weights);
+    let (task, weights) = (client.task, client.weights);
     let (mut group, mut expected): (Vec<Inputs>, Vec<Option<Vec<u32>>>) = Default::default();
-    let mut read = |batch: &Batch, partition: usize, position: usize, mut slots: Vec<u32>| {
+    let mut read = |batch: &Batch, bundle: usize, position: usize, mut slots: Vec<u32>| {
         if batch.number == group.len() {
             let weight = |(key, _): (usize, Place)| weights.get(key).copied();
             let weights =
                 batch.owners.iter().map(|owner| owner.and_then(weight).unwrap_or_default());
             group.push(Inputs { slots: Vec::new(), weights: weights.collect() });
-            let own = |(key, place): (usize, Place)| {
-                own_values(request, &params.shape, &tags[key], &place)
-            };
+            let own =
+                |(key, place): (usize, Place)| own_values(task, &params.shape, &tags[key], &place);
             expected = batch.owners.iter().map(|owner| owner.map(own)).collect();
         }
         for (slot, own) in slots.iter_mut().zip(&expected) {
@@ -112,46 +121,40 @@ fn gather(
             };
         }
         let inputs = &mut group[batch.number].slots;
-        inputs.resize(partition + 1, Vec::new());
-        inputs[partition].push(slots);
+        inputs.resize(bundle + 1, Vec::new());
+        inputs[bundle].push(slots);
     };
-    asker.run(client, tags, keys, verdict, &mut read)?;
+    asker.run(client, tags, keys, deferred, &mut read)?;
     Ok(group)
 }
 
 /// Learns the present shape, and the `min_count` that the server will apply.
-fn greet(client: &mut Client) -> Result<(Params, Circuit, u32)> {
-    let layout = &client.description.layout;
-    let (shape, min_count) =
-        client.link.exchange(&[], |reply| Ok((BinsShape::decode(reply, layout)?, reply.u32()?)))?;
-    let (params, circuit) = derive(shape, layout, client.request);
+fn greet(client: &mut ClientSide) -> Result<(Params, SumCircuit, u32)> {
+    let layout = &client.index.layout;
+    let (params, circuit, min_count) = client.link.exchange(&[], |reply| {
+        let (params, circuit) = derive(BinsShape::decode(reply, layout)?, layout, client.task);
+        Ok((params.with_scheme_from(reply)?, circuit, reply.u32()?))
+    })?;
     check_size(&params)?;
     Ok((params, circuit, min_count))
 }
 
-fn ask(mut client: Client) -> Result<Finish> {
-    let (request, (params, circuit, min_count)) = (client.request, greet(&mut client)?);
-    let tags = fetch_tags(&mut client)?;
-    let (mut asker, mut verdict) = (Asker::new(&params)?, Verdict::default());
+fn ask(mut client: ClientSide) -> Result<Finish<Vec<I256>>> {
+    let (params, circuit, min_count) = greet(&mut client)?;
+    let tags = fetch_tags(&mut client, Order::OfKeys)?;
+    let (mut asker, mut deferred) = (Asker::new(&params)?, DeferredError::default());
     let group_keys = circuit.group_batches(&params) * BATCH_KEYS;
     let mut tally = Tally::new(Role::Client, circuit);
     for first in (0..tags.len()).step_by(group_keys) {
         let keys = first..tags.len().min(first + group_keys);
-        let group = gather(&mut client, &mut asker, &params, &tags, keys, &mut verdict)?;
+        let group = gather(&mut client, &mut asker, &params, &tags, keys, &mut deferred)?;
         tally = converse(&mut client, tally.add(group))?;
     }
     let ring = tally.circuit.ring;
     let result = converse(&mut client, tally.open(min_count))?;
-    let (kind, keys) = (request.kind, request.keys);
-    Ok(verdict.then(move || {
-        let signed = |number| ring.signed(number);
-        let totals: Vec<I256> =
-            result.ok_or_else(|| withheld(min_count))?.into_iter().map(signed).collect();
-        if kind == QueryKind::Count {
-            Outcome::of_count(totals[0], keys)
-        } else {
-            Ok(Outcome::Sums(totals))
-        }
+    Ok(deferred.before(move || {
+        let totals = result.ok_or_else(|| withheld(min_count))?;
+        Ok(totals.into_iter().map(|total| ring.signed(total)).collect())
     }))
 }
 
@@ -177,15 +180,17 @@ enum Stage {
     Done,
 }
 
-fn serve(request: &Request, min_count: u32, store: &mut Snapshot) -> Result<Box<dyn Serve>> {
-    let (params, circuit) = derive(store.bins_shape()?, &store.index.layout, request);
+fn serve(task: &Task, terms: &Terms, view: &mut IndexView) -> Result<Box<dyn Serve>> {
+    let min_count = terms.min_count;
+    let (params, circuit) = derive(view.bins_shape()?, &view.index.layout, task);
     check_size(&params)?;
     let mut greeting = Writer::new();
-    params.shape.showing(store.granted).encode(&mut greeting);
+    params.shape.showing(view.granted).encode(&mut greeting);
+    params.scheme.encode(&mut greeting);
     greeting.u32(min_count);
     Ok(Box::new(SharesServer {
         min_count,
-        tags: TagServer::new(request, Some(greeting)),
+        tags: TagServer::new(task, Order::OfKeys, Some(greeting)),
         group: Vec::new(),
         batches_left: params.batches,
         evaluation: Evaluation::new(params),
@@ -198,15 +203,15 @@ impl Serve for SharesServer {
         &mut self,
         message: &mut Reader,
         reply: &mut Writer,
-        store: &mut Snapshot,
+        view: &mut IndexView,
     ) -> Result<()> {
         if !self.tags.is_done() {
-            return self.tags.respond(message, reply, store);
+            return self.tags.respond(message, reply, view);
         }
-        store.host.poll()?;
+        view.host.poll()?;
         self.stage = match std::mem::replace(&mut self.stage, Stage::Done) {
             Stage::Gathering(tally) if self.batches_left > 0 => {
-                let masks = self.evaluation.respond(message, reply, store)?;
+                let masks = self.evaluation.respond(message, reply, view)?;
                 self.after_masks(tally, masks)
             }
             Stage::Gathering(tally) => open(tally.open(self.min_count), message, reply)?,
@@ -222,7 +227,7 @@ impl Serve for SharesServer {
 }
 
 impl SharesServer {
-    fn after_masks(&mut self, tally: Box<Tally>, masks: Option<Masks>) -> Stage {
+    fn after_masks(&mut self, tally: Box<Tally>, masks: Option<ServerShares>) -> Stage {
         if let Some(slots) = masks {
             self.group.push(Inputs { slots, weights: Vec::new() });
             self.batches_left -= 1;

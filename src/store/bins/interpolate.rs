@@ -11,7 +11,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 use pulp::{Arch, Simd, WithSimd};
 
-use super::table::Table;
+use super::table::BinTable;
 use crate::crypto::bgv::MODULUS;
 
 pub(super) const LANES: usize = 16;
@@ -19,14 +19,14 @@ pub(super) const LANES: usize = 16;
 const BLOCK: usize = 8;
 const LEAF_POINTS: usize = 12;
 
-/// One partition of one bin: for each of its tags, a value for each polynomial.
+/// One bundle of one bin: for each of its tags, a value for each polynomial.
 pub(super) type Points<'a> = Vec<&'a [u32]>;
 
 /// Coefficients, lowest first; or one number for each point. A lane is a bin.
 type Column<S> = Vec<<S as Simd>::f64s>;
 
 /// The tables of up to [`LANES`] bins. The first values of a bin's points must all differ.
-pub(super) fn interpolate(bins: &[Points], polynomials: usize) -> Vec<Table> {
+pub(super) fn interpolate(bins: &[Points], polynomials: usize) -> Vec<BinTable> {
     Arch::new().dispatch(Job { bins, polynomials })
 }
 
@@ -36,10 +36,10 @@ struct Job<'a> {
 }
 
 impl WithSimd for Job<'_> {
-    type Output = Vec<Table>;
+    type Output = Vec<BinTable>;
 
     #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) -> Vec<Table> {
+    fn with_simd<S: Simd>(self, simd: S) -> Vec<BinTable> {
         let (width, most) = (S::F64_LANES, self.bins.iter().map(Vec::len).max().unwrap_or(0));
         let mut tables = vec![vec![[0; LANES]; most + 1]; self.polynomials];
         for (group, bins) in self.bins.chunks(width).enumerate() {
@@ -56,7 +56,7 @@ impl WithSimd for Job<'_> {
             }
         }
         let table = |rows: &Vec<[u32; LANES]>| {
-            let mut table = Table::zero(LANES);
+            let mut table = BinTable::zero(LANES);
             rows.iter().for_each(|row| table.push_row(row));
             table
         };
@@ -288,7 +288,7 @@ mod tests {
         let bins: Vec<Points> =
             values.iter().map(|points| points.iter().map(|point| &point[..]).collect()).collect();
         let tables = interpolate(&bins, 3);
-        let bytes = |tables: Vec<Table>| tables.into_iter().map(Table::into_bytes);
+        let bytes = |tables: Vec<BinTable>| tables.into_iter().map(BinTable::into_bytes);
         let portable = Arch::Scalar.dispatch(Job { bins: &bins, polynomials: 3 });
         assert!(bytes(portable).eq(bytes(interpolate(&bins, 3))));
         for (bin, points) in values.iter().enumerate() {

@@ -2,7 +2,6 @@
 
 use ethnum::I256;
 
-use super::encoding::{BinEncoding, SUB_ITEMS};
 use super::shape::{BinsShape, LIMB_BITS, PIECE_BITS};
 use crate::codec::unpack;
 use crate::crypto::bgv::{MODULUS, SLOTS};
@@ -11,8 +10,9 @@ use crate::crypto::tag::{Tag, three_bins};
 use crate::error::Result;
 use crate::host::Host;
 use crate::key::Digest;
+use crate::store::bin_encoding::{BinEncoding, SUB_ITEMS};
 use crate::store::entry::Entry;
-use crate::store::layout::Index;
+use crate::store::layout::StoredIndex;
 use crate::store::payload::{self, Width};
 
 /// No sub-item has this first slice, so an honest server never finds a spy that does.
@@ -63,7 +63,7 @@ impl Place {
     }
 }
 
-impl Index {
+impl StoredIndex {
     /// Each key's bins and first slice in the first layer, with which a test can crowd it.
     pub fn places(&self, digests: &[Digest], host: &dyn Host) -> Result<Vec<([usize; 3], u32)>> {
         let tags = self.tags(digests, host)?;
@@ -102,7 +102,11 @@ pub(crate) fn row_count(tag: &Tag, slots: &[u32]) -> u64 {
 
 impl Item {
     /// One for each layer.
-    pub fn all_of(index: &Index, shape: &BinsShape, entry: &Entry) -> impl Iterator<Item = Self> {
+    pub fn all_of(
+        index: &StoredIndex,
+        shape: &BinsShape,
+        entry: &Entry,
+    ) -> impl Iterator<Item = Self> {
         (0..shape.layers).map(move |layer| {
             let place = Place::of(&entry.tag, shape.encoding, layer);
             let mut item = Self {
@@ -117,7 +121,7 @@ impl Item {
         })
     }
 
-    fn add_values(&mut self, index: &Index, shape: &BinsShape, entry: &Entry) {
+    fn add_values(&mut self, index: &StoredIndex, shape: &BinsShape, entry: &Entry) {
         let values = &mut self.values;
         let add_limbs = |values: &mut Vec<u32>, column: Option<usize>, total: I256| {
             let count = shape.limbs(column).len();

@@ -13,7 +13,7 @@ use crate::crypto::tag::Tag;
 use crate::error::Result;
 use crate::store::block::{Part, Source};
 use crate::store::entry::{Entry, Update};
-use crate::store::layout::Index;
+use crate::store::layout::StoredIndex;
 use crate::store::payload::{self, Width};
 
 pub(crate) type Locator = [u8; 16];
@@ -34,7 +34,11 @@ pub(crate) fn record(tag: &Tag, column: usize, width: Width, content: Vec<u8>) -
 }
 
 /// The block and record of each of an entry's long payloads.
-pub(super) fn records(index: &Index, shape: &BinsShape, entry: &Entry) -> Vec<(u64, Vec<u8>)> {
+pub(super) fn records(
+    index: &StoredIndex,
+    shape: &BinsShape,
+    entry: &Entry,
+) -> Vec<(u64, Vec<u8>)> {
     let columns = shape.columns.iter().enumerate().filter(|(_, column)| column.long_blocks > 0);
     let filed = |(position, column): (usize, &super::shape::ColumnShape)| {
         let width = Width::of(&index.layout, &entry.values, position)
@@ -56,7 +60,7 @@ pub(crate) fn read_record<'a>(reader: &mut Reader<'a>) -> Result<(Locator, &'a [
 pub(crate) struct LongPatch(pub(super) BTreeMap<u64, BTreeMap<Locator, Option<Vec<u8>>>>);
 
 impl LongPatch {
-    pub fn new(index: &Index, shape: &BinsShape, updates: &[Update]) -> Self {
+    pub fn new(index: &StoredIndex, shape: &BinsShape, updates: &[Update]) -> Self {
         let mut blocks: BTreeMap<u64, BTreeMap<_, _>> = BTreeMap::new();
         for update in updates {
             for (enters, entry) in [(false, &update.old), (true, &update.new)] {
@@ -70,7 +74,12 @@ impl LongPatch {
     }
 
     /// A block with the changes applied.
-    pub fn block(&self, index: &Index, source: &mut dyn Source, number: u64) -> Result<Vec<u8>> {
+    pub fn block(
+        &self,
+        index: &StoredIndex,
+        source: &mut dyn Source,
+        number: u64,
+    ) -> Result<Vec<u8>> {
         let stored = index.build.read(source, Part::Long, number as i64)?;
         let Some(changes) = self.0.get(&number) else { return Ok(stored) };
         let (mut reader, mut records) = (Reader::stored(&stored), Vec::new());

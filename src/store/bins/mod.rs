@@ -1,11 +1,10 @@
 //! The bin tables: every tag in three of 8,192 bins, as polynomials (Wu and Yuen's links).
 //!
-//! A bin is split into *partitions* whose tags differ in their first slices. A partition
+//! A bin is split into *bundles* whose tags differ in their first slices. A bundle
 //! is the polynomial that vanishes on those, and an interpolant from them to each other
 //! thing that the bins hold of a key. A block is one such polynomial over a range of bins.
 //! The other encodings keep several such layers of bins, each with a part of every tag.
 
-pub(crate) mod encoding;
 mod interpolate;
 pub(crate) mod item;
 pub(crate) mod long;
@@ -17,12 +16,12 @@ mod tests;
 
 pub(crate) use patch::{Edits, Patch, Replacements};
 pub(crate) use shape::BinsShape;
-pub(crate) use table::Table;
+pub(crate) use table::BinTable;
 
 use super::block::{Part, Sink, Source, clear};
-use super::derived::route_entries;
+use super::entries::route_entries;
 use super::entry::Update;
-use super::layout::Index;
+use super::layout::StoredIndex;
 use super::sorter::{Records, Sorted};
 use crate::crypto::bgv::SLOTS;
 use crate::error::{Error, Result};
@@ -38,64 +37,61 @@ fn disagrees() -> Error {
     Error::damaged("its bins do not agree with its entries")
 }
 
-fn block_number(shape: &BinsShape, partition: usize, position: usize, range: usize) -> i64 {
-    ((partition * shape.polynomials() + position) * shape.ranges() + range) as i64
+fn block_number(shape: &BinsShape, bundle: usize, position: usize, range: usize) -> i64 {
+    ((bundle * shape.polynomials() + position) * shape.ranges() + range) as i64
 }
 
-/// The polynomials at `positions` of one range. A partition that is not stored is empty.
+/// The polynomials at `positions` of one range. A bundle that is not stored is empty.
 pub(crate) fn read_tables(
-    index: &Index,
+    index: &StoredIndex,
     source: &mut dyn Source,
     shape: &BinsShape,
-    partition: usize,
+    bundle: usize,
     positions: &[usize],
     range: usize,
-) -> Result<Vec<Table>> {
+) -> Result<Vec<BinTable>> {
     let table = |position: &usize| {
-        if partition >= shape.partitions {
-            return Ok(Table::empty(shape.range_bins, *position));
+        if bundle >= shape.bundles {
+            return Ok(BinTable::empty(shape.range_bins, *position));
         }
-        let bytes = index.build.read(
-            source,
-            Part::Bins,
-            block_number(shape, partition, *position, range),
-        )?;
-        Table::from_bytes(bytes, shape.range_bins, shape.degree)
+        let bytes =
+            index.build.read(source, Part::Bins, block_number(shape, bundle, *position, range))?;
+        BinTable::from_bytes(bytes, shape.range_bins, shape.degree)
     };
     positions.iter().map(table).collect()
 }
 
 pub(crate) fn write_tables(
-    index: &Index,
+    index: &StoredIndex,
     sink: &mut dyn Sink,
     shape: &BinsShape,
-    partition: usize,
+    bundle: usize,
     range: usize,
-    tables: impl IntoIterator<Item = Table>,
+    tables: impl IntoIterator<Item = BinTable>,
 ) -> Result<()> {
     tables.into_iter().enumerate().try_for_each(|(position, table)| {
         index.build.write(
             sink,
             Part::Bins,
-            block_number(shape, partition, position, range),
+            block_number(shape, bundle, position, range),
             table.into_bytes(),
         )
     })
 }
 
-/// Gives every range as many partitions as the fullest, given how many each has.
+/// Gives every range as many bundles as the fullest, given how many each has.
 fn level(
-    index: &Index,
+    index: &StoredIndex,
     sink: &mut dyn Sink,
     shape: &mut BinsShape,
     counts: &[usize],
 ) -> Result<()> {
-    shape.partitions = counts.iter().copied().max().expect("a range");
+    shape.bundles = counts.iter().copied().max().expect("a range");
     for (range, count) in counts.iter().enumerate() {
-        for partition in *count..shape.partitions {
-            let tables =
-                (0..shape.polynomials()).map(|position| Table::empty(shape.range_bins, position));
-            write_tables(index, sink, shape, partition, range, tables)?;
+        for bundle in *count..shape.bundles {
+            let tables = (0..shape.polynomials())
+                .map(|position| BinTable::empty(shape.range_bins, position));
+            write_tables(index, sink, shape, bundle, range, tables)?;
         }
     }
     Ok(())
@@ -103,7 +99,7 @@ fn level(
 
 /// Every stored entry's items, by bin and first slice, and then its long payloads.
 fn sorted_items(
-    index: &Index,
+    index: &StoredIndex,
     source: &mut dyn Source,
     shape: &BinsShape,
     host: &dyn Host,
@@ -151,18 +147,18 @@ impl Bins {
 }
 
 /// Deals a bin's items out in turn, so that neighbours with one first slice are parted.
-fn partition<'a>(items: &Points<'a>, shape: &BinsShape) -> Vec<Points<'a>> {
+fn bundle<'a>(items: &Points<'a>, shape: &BinsShape) -> Vec<Points<'a>> {
     let longest_tie = items.chunk_by(|a, b| a[0] == b[0]).map(<[_]>::len).max().unwrap_or(0);
-    let count = shape.partitions.max(items.len().div_ceil(shape.degree)).max(longest_tie);
+    let count = shape.bundles.max(items.len().div_ceil(shape.degree)).max(longest_tie);
     (0..count).map(|first| items.iter().skip(first).step_by(count).copied().collect()).collect()
 }
 
-/// One range's tables, by partition and position.
-fn build_range(bins: &Bins, shape: &BinsShape, host: &dyn Host) -> Result<Vec<Vec<Table>>> {
-    let dealt: Vec<_> = bins.points(shape).iter().map(|items| partition(items, shape)).collect();
-    let partitions = dealt.iter().map(Vec::len).max().expect("a bin");
+/// One range's tables, by bundle and position.
+fn build_range(bins: &Bins, shape: &BinsShape, host: &dyn Host) -> Result<Vec<Vec<BinTable>>> {
+    let dealt: Vec<_> = bins.points(shape).iter().map(|items| bundle(items, shape)).collect();
+    let bundles = dealt.iter().map(Vec::len).max().expect("a bin");
     let jobs: Vec<_> =
-        (0..partitions).flat_map(|at| dealt.chunks(LANES).map(move |bins| (at, bins))).collect();
+        (0..bundles).flat_map(|at| dealt.chunks(LANES).map(move |bins| (at, bins))).collect();
     // A cancel is noticed between rounds, each some 10^9 multiplications for a thread.
     let per_round =
         (100_000_000 / (shape.degree.pow(2) * shape.polynomials())).max(1) * host.threads();
@@ -176,7 +172,7 @@ fn build_range(bins: &Bins, shape: &BinsShape, host: &dyn Host) -> Result<Vec<Ve
     }
     let joined = solved.chunks(shape.range_bins / LANES).map(|groups| {
         (0..shape.polynomials())
-            .map(|position| Table::join(groups.iter().map(|group| &group[position])))
+            .map(|position| BinTable::join(groups.iter().map(|group| &group[position])))
             .collect()
     });
     Ok(joined.collect())
@@ -199,9 +195,9 @@ fn take_range(sorted: &mut Sorted, shape: &BinsShape, range: usize) -> Result<Bi
     Ok(Bins::new(&records, range * shape.range_bins, shape.range_bins))
 }
 
-/// Builds the tables from the stored entries. The shape may gain partitions.
+/// Builds the tables from the stored entries. The shape may gain bundles.
 pub(super) fn build(
-    index: &Index,
+    index: &StoredIndex,
     sink: &mut dyn Sink,
     shape: &mut BinsShape,
     host: &dyn Host,
@@ -213,7 +209,7 @@ pub(super) fn build(
 }
 
 fn write_all(
-    index: &Index,
+    index: &StoredIndex,
     sink: &mut dyn Sink,
     shape: &mut BinsShape,
     sorted: &mut Sorted,
@@ -221,10 +217,10 @@ fn write_all(
 ) -> Result<()> {
     let mut counts = Vec::new();
     for range in 0..shape.ranges() {
-        let partitions = build_range(&take_range(sorted, shape, range)?, shape, host)?;
-        counts.push(partitions.len());
-        for (partition, tables) in partitions.into_iter().enumerate() {
-            write_tables(index, sink, shape, partition, range, tables)?;
+        let bundles = build_range(&take_range(sorted, shape, range)?, shape, host)?;
+        counts.push(bundles.len());
+        for (bundle, tables) in bundles.into_iter().enumerate() {
+            write_tables(index, sink, shape, bundle, range, tables)?;
         }
         let done = (range + 1) * shape.range_bins / shape.layers;
         host.progress(Phase::Bins, done as u64, SLOTS as u64);
@@ -236,9 +232,9 @@ fn write_all(
     })
 }
 
-/// Applies `updates` to the stored tables. The shape may gain partitions.
+/// Applies `updates` to the stored tables. The shape may gain bundles.
 pub(super) fn patch(
-    index: &Index,
+    index: &StoredIndex,
     sink: &mut dyn Sink,
     shape: &mut BinsShape,
     updates: &[Update],
@@ -255,36 +251,36 @@ pub(super) fn patch(
 }
 
 fn write_patch(
-    index: &Index,
+    index: &StoredIndex,
     sink: &mut dyn Sink,
     shape: &mut BinsShape,
     patch: &Patch,
     host: &dyn Host,
 ) -> Result<()> {
     let positions: Vec<usize> = (0..shape.polynomials()).collect();
-    let mut counts = vec![shape.partitions; shape.ranges()];
+    let mut counts = vec![shape.bundles; shape.ranges()];
     for (range, edits) in patch.edits.iter().enumerate() {
-        let (mut edits, mut partition) = (edits.clone(), 0);
+        let (mut edits, mut bundle) = (edits.clone(), 0);
         while !edits.is_empty() {
             host.poll()?;
-            if partition >= shape.partitions {
+            if bundle >= shape.bundles {
                 edits.check_deleted()?;
             }
-            let mut tables = read_tables(index, sink, shape, partition, &positions, range)?;
+            let mut tables = read_tables(index, sink, shape, bundle, &positions, range)?;
             let left = patch.apply(shape, &edits, &positions, &mut tables)?;
             if left.len() < edits.len() {
-                write_tables(index, sink, shape, partition, range, tables)?;
+                write_tables(index, sink, shape, bundle, range, tables)?;
             }
-            (edits, partition) = (left, partition + 1);
+            (edits, bundle) = (left, bundle + 1);
         }
-        counts[range] = counts[range].max(partition);
+        counts[range] = counts[range].max(bundle);
     }
     level(index, sink, shape, &counts)
 }
 
 /// Fails unless the stored tables hold exactly the stored entries.
 pub(super) fn check(
-    index: &Index,
+    index: &StoredIndex,
     source: &mut dyn Source,
     shape: &BinsShape,
     host: &dyn Host,
@@ -294,7 +290,7 @@ pub(super) fn check(
 }
 
 fn check_all(
-    index: &Index,
+    index: &StoredIndex,
     source: &mut dyn Source,
     shape: &BinsShape,
     sorted: &mut Sorted,
@@ -302,13 +298,13 @@ fn check_all(
 ) -> Result<()> {
     let positions: Vec<usize> = (0..shape.polynomials()).collect();
     for range in 0..shape.ranges() {
-        let partitions = (0..shape.partitions)
-            .map(|at| read_tables(index, source, shape, at, &positions, range));
-        let (partitions, bins) =
-            (partitions.collect::<Result<Vec<_>>>()?, take_range(sorted, shape, range)?);
+        let bundles =
+            (0..shape.bundles).map(|at| read_tables(index, source, shape, at, &positions, range));
+        let (bundles, bins) =
+            (bundles.collect::<Result<Vec<_>>>()?, take_range(sorted, shape, range)?);
         let bins: Vec<_> = bins.points(shape).into_iter().enumerate().collect();
         for round in bins.chunks(LANES * host.threads()) {
-            parallel(host, round, |(bin, items)| check_bin(&partitions, *bin, items, shape))?;
+            parallel(host, round, |(bin, items)| check_bin(&bundles, *bin, items, shape))?;
         }
     }
     long_numbers(shape).try_for_each(|number| {
@@ -318,29 +314,29 @@ fn check_all(
     })
 }
 
-/// Each item is in some partition, and each partition has as many roots as items in it.
+/// Each item is in some bundle, and each bundle has as many roots as items in it.
 fn check_bin(
-    partitions: &[Vec<Table>],
+    bundles: &[Vec<BinTable>],
     bin: usize,
     items: &Points,
     shape: &BinsShape,
 ) -> Result<()> {
-    let of_bin =
-        |tables: &Vec<Table>| tables.iter().map(|table| table.polynomial(bin)).collect::<Vec<_>>();
-    let mut partitions: Vec<_> = partitions.iter().map(|tables| (of_bin(tables), 0)).collect();
-    // Two keys may have the same sub-item, which is then in a partition for each.
+    let of_bin = |tables: &Vec<BinTable>| {
+        tables.iter().map(|table| table.polynomial(bin)).collect::<Vec<_>>()
+    };
+    let mut bundles: Vec<_> = bundles.iter().map(|tables| (of_bin(tables), 0)).collect();
+    // Two keys may have the same sub-item, which is then in a bundle for each.
     for copies in items.chunk_by(|a, b| a == b) {
         let item = copies[0];
         let powers = table::powers(item[0], shape.degree + 1);
         let expected = || std::iter::once(0).chain(item[1..].iter().copied());
-        let mut homes = partitions
-            .iter_mut()
-            .filter(|(own, _)| own.iter().map(|p| p.at(&powers)).eq(expected()));
+        let mut homes =
+            bundles.iter_mut().filter(|(own, _)| own.iter().map(|p| p.at(&powers)).eq(expected()));
         for _ in copies {
             homes.next().ok_or_else(disagrees)?.1 += 1;
         }
     }
-    let exact = partitions.iter().all(|(own, held)| {
+    let exact = bundles.iter().all(|(own, held)| {
         own[0].0.get(*held..) == Some(&[1]) && own[1..].iter().all(|other| other.0.len() <= *held)
     });
     if exact { Ok(()) } else { Err(disagrees()) }

@@ -2,19 +2,19 @@
 //!
 //! To insert at `x0`, each interpolant gains the multiple of the vanishing polynomial `Z`
 //! that gives it the right value there, and then `Z *= x - x0`. To delete, `Z /= x - x0`
-//! and each interpolant is reduced modulo `Z`. Partitions are patched in turn: a deletion
+//! and each interpolant is reduced modulo `Z`. Bundles are patched in turn: a deletion
 //! happens where all slices agree, and an insertion in the first that has room. A key whose
-//! values change stays in its partition, so the polynomials of its other columns stay the same.
+//! values change stays in its bundle, so the polynomials of its other columns stay the same.
 
 use super::item::Item;
 use super::shape::BinsShape;
-use super::table::{Polynomial, Table, powers};
+use super::table::{BinTable, Polynomial, powers};
 use crate::crypto::bgv::MODULUS;
 use crate::crypto::ring::inverse;
 use crate::error::{Error, Result};
 use crate::host::{Host, parallel_chunks};
 use crate::store::entry::{Entry, Update};
-use crate::store::layout::Index;
+use crate::store::layout::StoredIndex;
 
 /// The items that leave and enter, and for each range of bins the edits that they need.
 pub(crate) struct Patch {
@@ -22,7 +22,7 @@ pub(crate) struct Patch {
     pub edits: Vec<Edits>,
 }
 
-/// The edits of one range that no partition has taken yet, by bin and with deletions first.
+/// The edits of one range that no bundle has taken yet, by bin and with deletions first.
 #[derive(Clone, Default)]
 pub(crate) struct Edits(Vec<Edit>);
 
@@ -43,7 +43,7 @@ pub(super) enum Action {
 
 /// Collects a [`Patch`] after which the bins have only some columns of each key of several rows.
 pub(crate) struct Replacements<'a> {
-    index: &'a Index,
+    index: &'a StoredIndex,
     shape: &'a BinsShape,
     columns: &'a [usize],
     pending: &'a [Update],
@@ -52,7 +52,7 @@ pub(crate) struct Replacements<'a> {
 
 impl<'a> Replacements<'a> {
     pub fn new(
-        index: &'a Index,
+        index: &'a StoredIndex,
         shape: &'a BinsShape,
         columns: &'a [usize],
         pending: &'a [Update],
@@ -79,7 +79,7 @@ impl<'a> Replacements<'a> {
 
 /// What `updates` do to the bins: to all columns, or to only some.
 fn items_of(
-    index: &Index,
+    index: &StoredIndex,
     shape: &BinsShape,
     updates: &[Update],
     columns: Option<&[usize]>,
@@ -111,7 +111,7 @@ impl Edits {
         self.0.len()
     }
 
-    /// After the last stored partition, only insertions may be left.
+    /// After the last stored bundle, only insertions may be left.
     pub fn check_deleted(&self) -> Result<()> {
         if self.0.iter().all(|edit| edit.action == Action::Insert) {
             Ok(())
@@ -123,7 +123,7 @@ impl Edits {
 
 impl Patch {
     pub fn new(
-        index: &Index,
+        index: &StoredIndex,
         shape: &BinsShape,
         updates: &[Update],
         host: &dyn Host,
@@ -146,14 +146,14 @@ impl Patch {
         Self { items: items.into_iter().map(|(_, item)| item).collect(), edits }
     }
 
-    /// Makes the `edits` that one partition can take, and returns the others. `tables` are the
+    /// Makes the `edits` that one bundle can take, and returns the others. `tables` are the
     /// polynomials at `positions`, which start with all the slices; only those decide.
     pub fn apply(
         &self,
         shape: &BinsShape,
         edits: &Edits,
         positions: &[usize],
-        tables: &mut [Table],
+        tables: &mut [BinTable],
     ) -> Result<Edits> {
         let mut left = Vec::new();
         for edits in edits.0.chunk_by(|a, b| a.bin == b.bin) {
@@ -179,7 +179,7 @@ impl Patch {
 
 /// One bin's polynomials, taken out of their tables only as far as they are needed.
 struct Bin<'a> {
-    tables: &'a mut [Table],
+    tables: &'a mut [BinTable],
     number: usize,
     polynomials: Vec<Polynomial>,
 }

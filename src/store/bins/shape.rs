@@ -1,18 +1,16 @@
-//! The shape of the bin tables: the degree, the partitions, and what each polynomial holds.
+//! The shape of the bin tables: the degree, the bundles, and what each polynomial holds.
 
 use std::ops::Range;
 
-use super::encoding::BinEncoding;
 use crate::codec::{Reader, Writer};
 use crate::crypto::bgv::{MODULUS, MOST_DEGREE, SLOTS, Scheme};
 use crate::error::Result;
+use crate::store::bin_encoding::BinEncoding;
 use crate::store::layout::Layout;
-use crate::store::manifest::{ColumnSummary, Summary};
 use crate::store::payload::Width;
+pub(crate) use crate::store::summary::LIMB_BITS;
+use crate::store::summary::{ColumnSummary, MOST_LIMBS, Summary, limbs_for};
 
-/// Bits of a value in one slot. The spare bit lets shares be lifted to a larger ring.
-pub(crate) const LIMB_BITS: u32 = 19;
-pub(crate) const MOST_LIMBS: usize = 14;
 /// Bits of an encrypted payload in one slot.
 pub(crate) const PIECE_BITS: u32 = 20;
 
@@ -28,10 +26,10 @@ const LONG_BLOCK_BYTES: u64 = 256 << 10;
 pub(crate) struct BinsShape {
     /// The number of keys that it was chosen for.
     planned_keys: u64,
-    /// The most tags in a partition of a bin.
+    /// The most tags in a bundle of a bin.
     pub degree: usize,
     /// How many are stored. Pending changes may need more.
-    pub partitions: usize,
+    pub bundles: usize,
     /// The bins in one block.
     pub range_bins: usize,
     pub encoding: BinEncoding,
@@ -55,11 +53,6 @@ pub(crate) struct ColumnShape {
     pub long_blocks: usize,
 }
 
-/// The limbs that hold a signed number of so many bits.
-pub(crate) fn limbs_for(bits: u32) -> usize {
-    bits.div_ceil(LIMB_BITS) as usize
-}
-
 /// A load that the fullest bin seldom passes.
 fn fullest_load(keys: u64) -> usize {
     let mean = 3.0 * keys as f64 / SLOTS as f64;
@@ -74,19 +67,19 @@ impl BinsShape {
         let encoding = layout.bin_encoding;
         let (layers, slices) =
             encoding.layers_and_slices(layout.false_match_bits.into(), load as f64 * 1.125);
-        // Two tags with the same first slice need a partition each.
+        // Two tags with the same first slice need a bundle each.
         let pairs = 4.5 * (planned_keys as f64).powi(2) / SLOTS as f64;
         let least =
             load.div_ceil(MOST_DEGREE).max(if pairs > f64::from(MODULUS) / 2.0 { 2 } else { 1 });
-        let options = (least..2 * least + 2).map(|partitions| {
-            let scheme = Scheme::choose(load.div_ceil(partitions), partitions * slices, None);
+        let options = (least..2 * least + 2).map(|bundles| {
+            let scheme = Scheme::choose(load.div_ceil(bundles), bundles * slices, None);
             (
-                scheme.query_bytes() + partitions * slices * scheme.reply_bytes(),
+                scheme.query_bytes() + bundles * slices * scheme.reply_bytes(),
                 scheme.degree(),
-                partitions,
+                bundles,
             )
         });
-        let (_, degree, partitions) = options.min().expect("some options");
+        let (_, degree, bundles) = options.min().expect("some options");
         let column = |(position, counts): (usize, &ColumnSummary)| {
             let declared = layout.values[position].sum.map(|sum| limbs_for(sum.value_bits()));
             let allowance = long_allowance(summary);
@@ -103,7 +96,7 @@ impl BinsShape {
         let mut shape = Self {
             planned_keys,
             degree: degree.min(MOST_DEGREE),
-            partitions,
+            bundles,
             range_bins: SLOTS,
             encoding,
             layers,
@@ -137,11 +130,11 @@ impl BinsShape {
             && self.columns.iter().zip(&summary.columns).all(column_fits)
     }
 
-    /// Whether all the partitions that a client would take have room for far more roots than the
+    /// Whether all the bundles that a client would take have room for far more roots than the
     /// layers were chosen for. Without links, a server could use those to match strangers and
     /// still miss every spy. An honest shape has room for only a few times its keys.
     pub fn has_spare_roots(&self, layout: &Layout) -> bool {
-        let is_root = (self.degree * self.most_partitions()) as f64 / f64::from(MODULUS);
+        let is_root = (self.degree * self.most_bundles()) as f64 / f64::from(MODULUS);
         let bits = -is_root.log2() * self.layers as f64;
         self.encoding == BinEncoding::Vbf && 2.0 * bits < layout.false_match_bits.into()
     }
@@ -171,12 +164,12 @@ impl BinsShape {
         (2 * self.columns[column].long_blocks as u64).saturating_sub(1) * LONG_BLOCK_BYTES / 2
     }
 
-    /// A bound on the partitions with any pending changes applied.
-    pub fn most_partitions(&self) -> usize {
-        2 * self.partitions + 4
+    /// A bound on the bundles with any pending changes applied.
+    pub fn most_bundles(&self) -> usize {
+        2 * self.bundles + 4
     }
 
-    /// About how many coefficients one polynomial has over all partitions.
+    /// About how many coefficients one polynomial has over all bundles.
     pub fn coefficients(&self) -> usize {
         fullest_load(self.planned_keys)
     }
@@ -206,7 +199,7 @@ impl BinsShape {
     }
 
     pub fn encode(&self, writer: &mut Writer) {
-        writer.varint(self.planned_keys).count(self.degree).count(self.partitions);
+        writer.varint(self.planned_keys).count(self.degree).count(self.bundles);
         writer.count(self.range_bins).count(self.layers).count(self.slices).count(self.row_limbs);
         for column in &self.columns {
             writer.count(column.limbs).option(column.width, |writer, width| _ = writer.u8(width.0));
@@ -224,7 +217,7 @@ impl BinsShape {
         let shape = Self {
             planned_keys: reader.count(1 << 40)? as u64,
             degree: reader.count(MOST_DEGREE)?,
-            partitions: reader.count(1 << 12)?,
+            bundles: reader.count(1 << 12)?,
             range_bins: reader.count(SLOTS)?,
             encoding,
             layers: reader.count(MOST_LAYERS)?,
@@ -235,7 +228,7 @@ impl BinsShape {
         let suits = |(shape, column): (&ColumnShape, &crate::store::ValueColumn)| {
             (shape.limbs > 0) == column.sum.is_some() && (shape.long_blocks > 0) == layout.joins()
         };
-        let sound = shape.degree.min(shape.partitions) > 0
+        let sound = shape.degree.min(shape.bundles) > 0
             && (shape.row_limbs > 0) == encoding.holds_values()
             && shape.range_bins >= LEAST_RANGE_BINS
             && shape.range_bins.is_power_of_two()

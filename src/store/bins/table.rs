@@ -1,4 +1,4 @@
-//! One polynomial of one partition over a range of bins, and the arithmetic on a single bin.
+//! One polynomial of one bundle over a range of bins, and the arithmetic on a single bin.
 //!
 //! A block is one row for each coefficient, lowest first, with no rows of zeros at the
 //! end. A row is the low 16 bits of that coefficient in each bin, then the high 8 bits.
@@ -8,17 +8,17 @@ use crate::error::{Error, Result};
 
 const WIDE_MODULUS: u64 = MODULUS as u64;
 
-pub(crate) struct Table {
+pub(crate) struct BinTable {
     bytes: Vec<u8>,
     bins: usize,
 }
 
-impl Table {
+impl BinTable {
     pub fn zero(bins: usize) -> Self {
         Self { bytes: Vec::new(), bins }
     }
 
-    /// The polynomial at `position` of a partition that holds nothing.
+    /// The polynomial at `position` of a bundle that holds nothing.
     pub fn empty(bins: usize, position: usize) -> Self {
         let mut table = Self::zero(bins);
         if position == 0 {

@@ -15,7 +15,7 @@ use crate::key::{Digest, KeyColumn, KeySchema, KeyType, Rule};
 use crate::store::entry::{Entry, Values};
 use crate::store::payload::{self, Width};
 use crate::store::sorter::Sorter;
-use crate::store::{BinEncoding, Layout, MemoryStore, SumType, Summary, ValueColumn};
+use crate::store::{BinEncoding, Layout, MemoryBlocks, SumType, Summary, ValueColumn};
 
 /// The item for a number: in three of six bins, with one of eight first slices. Sub-items
 /// have few other slices too, so that many are equal.
@@ -41,13 +41,13 @@ proptest! {
     #![proptest_config(Config { cases: 24, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn colliding_slices_and_full_partitions_are_built_and_patched(
+    fn colliding_slices_and_full_bundles_are_built_and_patched(
         sets in prop::collection::vec(prop::collection::btree_set(0..90u8, 0..60), 4),
         bin_encoding in prop::sample::select(&BinEncoding::ALL),
     ) {
         let key = KeySchema::new(vec![KeyColumn { key_type: KeyType::Text, rule: Rule::None }], None);
-        let index = Index::generate(Layout { bin_encoding, ..Layout::new(key.unwrap(), Vec::new()) });
-        let (host, mut store) = (ProcessHost::new(2), MemoryStore::default());
+        let index = StoredIndex::generate(Layout { bin_encoding, ..Layout::new(key.unwrap(), Vec::new()) });
+        let (host, mut store) = (ProcessHost::new(2), MemoryBlocks::default());
         let mut shape = BinsShape::choose(&index.layout, &Summary::new(&index.layout));
         (shape.degree, shape.range_bins) = (4, 2048);
         let listed = |set: usize| sets[set].iter().copied().collect::<Vec<_>>();
@@ -85,7 +85,7 @@ fn every_encoding_has_slices_enough_for_false_match_bits() {
             summary.keys += keys / 8;
             assert!(shape.fits(&summary));
             let mut crowded = shape.clone();
-            crowded.partitions *= 2;
+            crowded.bundles *= 2;
             let is_served = keys <= 1 << 28;
             assert!(!(is_served && crowded.has_spare_roots(&layout)), "{keys} keys at {bits} bits");
             let (modulus, load) = (f64::from(MODULUS), 3.0 * summary.keys as f64 / SLOTS as f64);
@@ -107,7 +107,7 @@ fn every_encoding_has_slices_enough_for_false_match_bits() {
 fn an_item_shows_neither_its_total_nor_its_rows_without_its_tag() {
     let key = KeySchema::new(vec![KeyColumn { key_type: KeyType::Text, rule: Rule::None }], None);
     let column = ValueColumn { sum: Some(SumType { scale: 0, digits: 19 }), binary: false };
-    let index = Index::generate(Layout::new(key.unwrap(), vec![column]));
+    let index = StoredIndex::generate(Layout::new(key.unwrap(), vec![column]));
     let mut shape = BinsShape::choose(&index.layout, &Summary::new(&index.layout));
     shape.columns[0].width = Some(Width(4));
     let mut values = Values::new(&index.layout);
@@ -129,12 +129,12 @@ fn an_item_shows_neither_its_total_nor_its_rows_without_its_tag() {
         assert!(different.len() > 55, "polynomial {position} is not keyed by the tag");
     }
     // The order of a key's rows is not that of their values, nor one that its tag gives away.
-    let contents = |index: &Index| {
+    let contents = |index: &StoredIndex| {
         entries
             .clone()
             .map(|entry| payload::content(index, &entry, 0, Width(4)))
             .collect::<Vec<_>>()
     };
     assert_eq!(contents(&index).iter().collect::<BTreeSet<_>>().len(), 2);
-    assert!(contents(&index) != contents(&Index::generate(index.layout.clone())));
+    assert!(contents(&index) != contents(&StoredIndex::generate(index.layout.clone())));
 }

@@ -13,9 +13,9 @@ pub(crate) use shard::{Fingerprint, Shard};
 use sketch::Sketch;
 
 use super::block::{Part, Sink, Source, clear};
-use super::derived::route_entries;
+use super::entries::route_entries;
 use super::entry::Update;
-use super::layout::Index;
+use super::layout::StoredIndex;
 use super::sorter::Sorted;
 use crate::codec::{Reader, Writer};
 use crate::crypto::hash::word;
@@ -86,7 +86,7 @@ impl FilterShape {
 
 /// Every stored entry's fingerprint, in order.
 fn sorted_fingerprints(
-    index: &Index,
+    index: &StoredIndex,
     source: &mut dyn Source,
     shape: FilterShape,
     host: &dyn Host,
@@ -137,7 +137,7 @@ fn derive(
 }
 
 pub(super) fn build(
-    index: &Index,
+    index: &StoredIndex,
     sink: &mut dyn Sink,
     shape: FilterShape,
     host: &dyn Host,
@@ -151,7 +151,7 @@ pub(super) fn build(
 
 /// Fails unless the stored filter is exactly what the stored entries give.
 pub(super) fn check(
-    index: &Index,
+    index: &StoredIndex,
     source: &mut dyn Source,
     shape: FilterShape,
     host: &dyn Host,
@@ -167,7 +167,7 @@ fn disagrees() -> Error {
 }
 
 pub(super) fn patch(
-    index: &Index,
+    index: &StoredIndex,
     sink: &mut dyn Sink,
     shape: FilterShape,
     updates: &[Update],
@@ -208,7 +208,7 @@ impl Patch {
         Self { shape, shards }
     }
 
-    fn stored(&self, index: &Index, source: &mut dyn Source, number: usize) -> Result<Shard> {
+    fn stored(&self, index: &StoredIndex, source: &mut dyn Source, number: usize) -> Result<Shard> {
         let body = index.build.read(source, Part::Filter, number as i64)?;
         let mut reader = Reader::stored(&body);
         let shard = Shard::decode(&mut reader, self.shape, number)?;
@@ -216,7 +216,12 @@ impl Patch {
     }
 
     /// A shard with the changes applied.
-    pub fn shard(&self, index: &Index, source: &mut dyn Source, number: usize) -> Result<Shard> {
+    pub fn shard(
+        &self,
+        index: &StoredIndex,
+        source: &mut dyn Source,
+        number: usize,
+    ) -> Result<Shard> {
         let mut shard = self.stored(index, source, number)?;
         let Some(changes) = self.shards.get(&number) else { return Ok(shard) };
         let mut added = Vec::new();
@@ -235,7 +240,7 @@ impl Patch {
     /// The sketch with the changes applied.
     pub fn sketch(
         &self,
-        index: &Index,
+        index: &StoredIndex,
         source: &mut dyn Source,
         host: &dyn Host,
     ) -> Result<Sketch> {

@@ -7,10 +7,12 @@
 use std::cell::Cell;
 use std::collections::BTreeSet;
 
-use pgpsi::{QueryKind, Result};
+use pgpsi_core::Result;
+use pgpsi_core::query::QueryKind;
 
-use super::Asker;
 use super::influence::Influence;
+use super::{Asker, WrapperNode};
+use crate::fdw::functions;
 use crate::fdw::key_source::{Recipe, Term};
 use crate::fdw::scan::Feed;
 use crate::pg::Value;
@@ -18,7 +20,6 @@ use crate::pg::executor::batch::Batch;
 use crate::pg::executor::expr::{Side, SubqueryResult};
 use crate::pg::executor::node::{Kind, Node};
 use crate::pg::planner::{Expr, Shape};
-use crate::query;
 
 /// Outer joins and unions multiply the ways that a key can take.
 const MAX_STEPS: usize = 100_000;
@@ -260,7 +261,7 @@ impl Way {
         let Asker::Call { kind: QueryKind::Intersect | QueryKind::Join, .. } = asker else {
             return None;
         };
-        let keys = Given { expr: asker.arguments()[query::KEYS], is_array: true };
+        let keys = Given { expr: asker.arguments()[functions::KEYS], is_array: true };
         let key = |number| (number == 1).then_some((keys, false));
         Some(vec![self.as_scanned(node, influence)?.with_keys(node, influence, &key)?])
     }

@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use pgpsi::QueryKind;
+use pgpsi_core::query::QueryKind;
 
-use super::Asker;
+use super::{Asker, WrapperNode};
+use crate::fdw::functions;
 use crate::pg::Oid;
 use crate::pg::executor::expr::Subquery;
 use crate::pg::executor::node::{Kind, Node};
 use crate::pg::executor::start;
 use crate::pg::planner::Expr;
-use crate::query;
 
 pub struct Influence {
     top: Node,
@@ -171,7 +171,7 @@ impl Influence {
     fn kind_of_call(&self, expr: Expr) -> Option<QueryKind> {
         let (function, arguments) = expr.call()?;
         let (_, kind) = self.functions.iter().find(|(known, _)| *known == function)?;
-        (!arguments.get(query::server_position(*kind))?.is_null()).then_some(*kind)
+        (!arguments.get(functions::server_position(*kind))?.is_null()).then_some(*kind)
     }
 }
 

@@ -16,22 +16,43 @@ mod candidates;
 mod influence;
 mod reach;
 
+use std::any::Any;
+use std::cell::RefCell;
 use std::collections::HashSet;
 
-use pgpsi::key::Digest;
-use pgpsi::{Error, ErrorKind, QueryKind, Result};
+use pgpsi_core::key::Digest;
+use pgpsi_core::query::QueryKind;
+use pgpsi_core::{Error, ErrorKind, Result};
 
-use super::lookup::{Padding, RemoteIndex};
-use super::scan::Repeats;
+use super::aggregate::Aggregation;
+use super::functions;
+use super::lookup::{Padding, RemoteIndex, error_is_private};
+use super::scan::{Repeats, Scan};
 use crate::pg::Value;
 use crate::pg::executor::node::Node;
 use crate::pg::executor::start;
 use crate::pg::planner::Expr;
 use crate::pg::text_form::Printer;
-use crate::query;
 use candidates::{Candidates, Given};
 use influence::{Facts, Influence};
 use reach::Reaches;
+
+/// Gives a node of the wrapper's, which must be of that kind, its state.
+trait WrapperNode {
+    fn scan(&self) -> &RefCell<Scan>;
+    fn aggregation(&self) -> &RefCell<Aggregation>;
+}
+
+impl WrapperNode for Node {
+    fn scan(&self) -> &RefCell<Scan> {
+        self.running_scan().downcast_ref().expect("the wrapper began it")
+    }
+
+    fn aggregation(&self) -> &RefCell<Aggregation> {
+        let running: &dyn Any = self.running_aggregate();
+        running.downcast_ref().expect("the wrapper began it")
+    }
+}
 
 /// A place in the plan that makes private queries.
 #[derive(Clone, Copy)]
@@ -100,11 +121,6 @@ pub fn ask_first(top: Node) -> Result<()> {
     failure.map_or(Ok(()), Err)
 }
 
-/// Whether the error may be one that only the partner knows of, having opened an answer.
-pub fn error_is_private(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Withheld | ErrorKind::Limit | ErrorKind::Malformed)
-}
-
 impl Asker {
     /// Whether its keys are known only as the plan runs.
     fn must_wait(self, keys: &Facts) -> bool {
@@ -149,9 +165,10 @@ impl Early {
             Asker::Aggregate(node) => Some(candidates::keys_of_aggregate(node, influence)),
             Asker::Call { kind, .. } => {
                 let mut others = asker.arguments();
-                let expr = others.remove(query::KEYS);
+                let expr = others.remove(functions::KEYS);
                 // Weights pair with the keys, and their width shows.
-                let is_weighted = kind == QueryKind::Sum && !others[query::WEIGHTS - 1].is_null();
+                let is_weighted =
+                    kind == QueryKind::Sum && !others[functions::WEIGHTS - 1].is_null();
                 let is_local = |other: &Expr| influence.on_expr(*other).answers.is_empty();
                 (!is_weighted && others.iter().all(is_local))
                     .then(|| vec![vec![Given { expr, is_array: true }]])
@@ -184,13 +201,15 @@ impl Early {
         let padding = known.most_keys.map(|keys| Padding { keys, is_alone: has_failed });
         match asker {
             Asker::Scan(node) => node.scan().borrow_mut().ask_once(known.digests),
-            Asker::Aggregate(node) => node.aggregate_now(padding),
+            Asker::Aggregate(node) => {
+                node.aggregation().borrow_mut().results(node.aggregate_input(), padding).map(drop)
+            }
             Asker::Call { node, call, kind } => {
                 let mut arguments = asker.arguments();
                 if padding.is_some_and(|padding| padding.is_alone) {
-                    arguments[query::KEYS] = arguments[query::KEYS].as_null();
+                    arguments[functions::KEYS] = arguments[functions::KEYS].as_null();
                 }
-                let ask = |call: &_| query::ask(call, kind, padding);
+                let ask = |call: &_| functions::ask_early(call, kind, padding);
                 start::answer_early(
                     node,
                     call,

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::Asker;
 use super::influence::Influence;
+use super::{Asker, WrapperNode};
 use crate::pg::executor::expr::SubqueryResult;
 use crate::pg::executor::node::{Kind, Node};
 use crate::pg::planner::Expr;

@@ -1,18 +1,16 @@
 //! The node that reads keys from its child, and returns one row of counts and sums.
 
-use std::cell::RefCell;
+use std::any::Any;
 use std::ffi::{CStr, c_int};
 use std::{mem, ptr};
 
-use pgpsi::Result;
+use pgpsi_core::Result;
 use pgrx::pg_sys::{self, CustomScanState, EState, TupleTableSlot};
 
 use super::node::{Kind, Node};
-use super::{Custom, Explain, column_types, private_bytes, read_row, write_row};
-use crate::fdw::aggregate::Aggregation;
-use crate::fdw::lookup::Padding;
+use super::{Custom, Explain, column_types, private_bytes, read_row, wrapper, write_row};
+use crate::pg::Methods;
 use crate::pg::call::enter;
-use crate::pg::planner::callbacks::Methods;
 use crate::pg::{Arena, Value, give_to_context, in_context, text_form};
 
 pub const NAME: &CStr = c"Psi Aggregate";
@@ -36,21 +34,31 @@ static EXECUTE: Methods<pg_sys::CustomExecMethods> = Methods(pg_sys::CustomExecM
 /// The rows of the node's child.
 pub struct Input(*mut Custom);
 
-struct State {
-    aggregation: RefCell<Aggregation>,
+/// The wrapper's part of the node.
+pub trait RunningAggregate: Any {
+    /// The text of each column of the node's row, or NULL.
+    fn results(&self, input: Input) -> Result<Vec<Option<String>>>;
+    /// The input may give other rows from now on.
+    fn forget(&self);
+    /// `rows` is the planner's estimate for the input.
+    fn explain(&self, lines: &Explain, rows: f64) -> Result<()>;
+}
+
+struct AggregateState {
+    aggregation: Box<dyn RunningAggregate>,
     has_returned: bool,
 }
 
 impl Node {
-    pub fn aggregation(&self) -> &RefCell<Aggregation> {
+    pub fn running_aggregate(&self) -> &dyn RunningAggregate {
         assert!(self.kind() == Kind::Aggregate);
         // SAFETY: the node is ours, and has been started.
-        unsafe { &(*(*self.0.cast::<Custom>()).state.cast::<State>()).aggregation }
+        unsafe { &*(*(*self.0.cast::<Custom>()).state.cast::<AggregateState>()).aggregation }
     }
 
-    /// Has the node ask now, and keep the answer until the plan gets to it.
-    pub fn aggregate_now(self, padding: Option<Padding>) -> Result<()> {
-        self.aggregation().borrow_mut().results(Input(self.0.cast()), padding).map(drop)
+    pub fn aggregate_input(self) -> Input {
+        assert!(self.kind() == Kind::Aggregate);
+        Input(self.0.cast())
     }
 }
 
@@ -77,8 +85,8 @@ unsafe extern "C-unwind" fn begin(node: *mut CustomScanState, executor: *mut ESt
     // SAFETY: the node is ours.
     enter(|| unsafe {
         let this = node.cast::<Custom>();
-        let aggregation = Aggregation::begin(&private_bytes(Custom::begin(this, flags)))?;
-        let state = State { aggregation: aggregation.into(), has_returned: false };
+        let aggregation = wrapper().begin_aggregate(&private_bytes(Custom::begin(this, flags)))?;
+        let state = AggregateState { aggregation, has_returned: false };
         (*this).state = give_to_context((*executor).es_query_cxt, state);
         Ok(())
     });
@@ -88,11 +96,11 @@ unsafe extern "C-unwind" fn next(node: *mut CustomScanState) -> *mut TupleTableS
     // SAFETY: the node is ours, and each result is read as its column's type.
     enter(|| unsafe {
         let this = node.cast::<Custom>();
-        let state = &mut *(*this).state.cast::<State>();
+        let state = &mut *(*this).state.cast::<AggregateState>();
         if mem::replace(&mut state.has_returned, true) {
             return Ok(ptr::null_mut());
         }
-        let results = state.aggregation.borrow_mut().results(Input(this), None)?;
+        let results = state.aggregation.results(Input(this))?;
         let row = (*node).ss.ss_ScanTupleSlot;
         let values: Vec<_> = in_context(Custom::row_context(this), || {
             let typed = (1..).zip(column_types(row)).zip(results);
@@ -107,10 +115,10 @@ unsafe extern "C-unwind" fn rescan(node: *mut CustomScanState) {
     // SAFETY: the node is ours.
     enter(|| unsafe {
         let this = node.cast::<Custom>();
-        let state = &mut *(*this).state.cast::<State>();
+        let state = &mut *(*this).state.cast::<AggregateState>();
         state.has_returned = false;
         if Custom::child_changed(this) {
-            state.aggregation.borrow_mut().forget();
+            state.aggregation.forget();
         }
         Ok(())
     });
@@ -133,9 +141,6 @@ unsafe extern "C-unwind" fn explain(
     enter(|| unsafe {
         let this = node.cast::<Custom>();
         let rows = (*(*(*this).child).plan).plan_rows;
-        Node(node.cast())
-            .aggregation()
-            .borrow_mut()
-            .explain(&Explain { state, node: node.cast() }, rows)
+        Node(node.cast()).running_aggregate().explain(&Explain { state, node: node.cast() }, rows)
     });
 }

@@ -5,13 +5,13 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_int};
 use std::ptr;
 
-use pgpsi::Result;
+use pgpsi_core::Result;
 use pgrx::pg_sys::{self, CustomScanState, EState, List, TupleTableSlot};
 
 use super::node::{Kind, Node};
 use super::{Custom, column_types, private_bytes, read_row};
+use crate::pg::Methods;
 use crate::pg::call::enter;
-use crate::pg::planner::callbacks::Methods;
 use crate::pg::{Arena, Value, give_to_context, in_context, session};
 
 pub const NAME: &CStr = c"Psi Batch";

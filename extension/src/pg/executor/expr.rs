@@ -3,7 +3,7 @@
 use pgrx::pg_sys::{self, NodeTag, Oid, SubLinkType};
 
 use super::node::Node;
-use crate::pg::planner::Expr;
+use crate::pg::expr::Expr;
 use crate::pg::{Call, Value, allocate, cells, pointers};
 
 /// A subquery in an expression.

@@ -11,13 +11,42 @@ pub mod scan;
 pub mod start;
 
 use std::ffi::{CStr, c_int, c_void};
+use std::sync::OnceLock;
 use std::{ptr, slice};
 
+use pgpsi_core::Result;
+use pgpsi_core::query::QueryKind;
 use pgrx::PgTupleDesc;
 use pgrx::pg_sys::{self, List, NodeTag, Oid, PlanState, TupleTableSlot};
 
-use super::planner::callbacks::Methods;
+use super::Methods;
 use super::{Type, Value, allocate, encoding, in_context, list_of, pointers};
+use aggregate::RunningAggregate;
+use batch::Slots;
+use node::Node;
+use scan::RunningScan;
+
+/// What the wrapper does while a plan runs.
+pub trait Executing: Sync {
+    /// `data` is what the wrapper's planning gave the node.
+    fn begin_scan(&self, data: &[u8], slots: Slots) -> Result<Box<dyn RunningScan>>;
+    fn begin_aggregate(&self, data: &[u8]) -> Result<Box<dyn RunningAggregate>>;
+    /// For a plan that may make private queries, before its first row.
+    fn before_first_row(&self, top: Node) -> Result<()>;
+    /// The kinds of query that the schema `psi` has a function of that name for.
+    fn functions(&self) -> &'static [QueryKind];
+}
+
+static WRAPPER: OnceLock<&dyn Executing> = OnceLock::new();
+
+pub fn install(wrapper: &'static dyn Executing) {
+    WRAPPER.get_or_init(|| wrapper);
+    start::install();
+}
+
+fn wrapper() -> &'static dyn Executing {
+    *WRAPPER.get().expect("the wrapper is installed with its callbacks")
+}
 
 /// The lines of a node in `EXPLAIN`.
 pub struct Explain {

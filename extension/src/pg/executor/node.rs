@@ -2,13 +2,13 @@
 
 use std::{ptr, slice};
 
-use pgpsi::Result;
+use pgpsi_core::Result;
 use pgrx::pg_sys::{self, AggStrategy, JoinType, NodeTag, PlanState, TupleTableSlot};
 
 use super::batch::{self, Batch};
 use super::expr::Subquery;
 use super::{aggregate, next_row, scan};
-use crate::pg::planner::Expr;
+use crate::pg::expr::Expr;
 use crate::pg::{Arena, Type, Value, pointers};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -1,21 +1,33 @@
 //! The scan of a foreign table.
 
-use std::cell::RefCell;
+use std::any::Any;
 use std::ffi::c_int;
 use std::{mem, ptr};
 
+use pgpsi_core::Result;
 use pgrx::pg_sys::{self, ExprContext, ExprState, ForeignScanState, TupleTableSlot};
 
 use super::batch::Slots;
 use super::node::{Kind, Node};
-use super::{Explain, private_bytes, write_row};
-use crate::fdw::scan::Scan;
+use super::{Explain, private_bytes, wrapper, write_row};
 use crate::pg::call::enter;
-use crate::pg::planner::Expr;
+use crate::pg::expr::Expr;
 use crate::pg::{Type, Value, give_to_context, in_context, pointers, session};
 
-struct State {
-    scan: RefCell<Scan>,
+/// Takes a row as values by column number, and says whether it passes the scan's conditions.
+pub type AcceptRow<'a> = &'a mut dyn FnMut(&[(i16, Value)]) -> bool;
+
+/// The wrapper's part of a scan.
+pub trait RunningScan: Any {
+    /// Starts, or starts again, with these values of the expressions that the keys come from.
+    fn start(&self, values: &[Option<Value>]) -> Result<()>;
+    /// Offers rows until one is accepted; false if there are no more.
+    fn next(&self, accept: AcceptRow) -> Result<bool>;
+    fn explain(&self, lines: &Explain, rows: f64) -> Result<()>;
+}
+
+struct ScanState {
+    scan: Box<dyn RunningScan>,
     /// The expressions that the keys come from.
     values: Vec<(*mut ExprState, Type)>,
     /// Holds their values until the scan starts again.
@@ -47,10 +59,10 @@ pub(super) fn is_ours(node: Node) -> bool {
 }
 
 impl Node {
-    pub fn scan(&self) -> &RefCell<Scan> {
+    pub fn running_scan(&self) -> &dyn Any {
         assert!(self.kind() == Kind::Scan);
         // SAFETY: the node is ours, and has been started.
-        unsafe { &(*(*self.0.cast::<ForeignScanState>()).fdw_state.cast::<State>()).scan }
+        unsafe { &*(*(*self.0.cast::<ForeignScanState>()).fdw_state.cast::<ScanState>()).scan }
     }
 
     /// The expressions that a scan's keys come from.
@@ -63,7 +75,7 @@ impl Node {
 
 /// # Safety
 /// The node must have been through [`begin`], and have no other reference to its state.
-unsafe fn state<'a>(node: *mut ForeignScanState) -> &'a mut State {
+unsafe fn state<'a>(node: *mut ForeignScanState) -> &'a mut ScanState {
     // SAFETY: the caller vouches for the node.
     unsafe { &mut *(*node).fdw_state.cast() }
 }
@@ -77,8 +89,8 @@ unsafe extern "C-unwind" fn begin(node: *mut ForeignScanState, _: c_int) {
             (pg_sys::ExecInitExpr(expr, node.cast()), Type::new(pg_sys::exprType(expr.cast()), -1))
         };
         let data = private_bytes(plan.fdw_private);
-        let state = State {
-            scan: Scan::begin(&data, Slots(executor))?.into(),
+        let state = ScanState {
+            scan: wrapper().begin_scan(&data, Slots(executor))?,
             values: pointers(plan.fdw_exprs).into_iter().map(compile).collect(),
             values_context: pg_sys::CreateExprContext(executor),
             filter: mem::replace(&mut (*node).ss.ps.qual, ptr::null_mut()),
@@ -103,15 +115,12 @@ unsafe extern "C-unwind" fn next(node: *mut ForeignScanState) -> *mut TupleTable
             };
             pg_sys::MemoryContextReset((*context).ecxt_per_tuple_memory);
             in_context((*context).ecxt_per_tuple_memory, || {
-                state
-                    .scan
-                    .borrow_mut()
-                    .start(&state.values.iter().map(evaluate).collect::<Vec<_>>())
+                state.scan.start(&state.values.iter().map(evaluate).collect::<Vec<_>>())
             })?;
             state.has_started = true;
         }
         let context = (*node).ss.ps.ps_ExprContext;
-        let found = state.scan.borrow_mut().next(|values| {
+        let found = state.scan.next(&mut |values| {
             session::check_for_interrupts();
             write_row(row, values);
             // A condition may use `tableoid`, which the executor sets only afterwards.
@@ -147,6 +156,6 @@ unsafe extern "C-unwind" fn explain(node: *mut ForeignScanState, lines: *mut pg_
     // SAFETY: the node is ours.
     enter(|| unsafe {
         let rows = (*(*node).ss.ps.plan).plan_rows;
-        state(node).scan.borrow_mut().explain(&Explain { state: lines, node: node.cast() }, rows)
+        state(node).scan.explain(&Explain { state: lines, node: node.cast() }, rows)
     });
 }

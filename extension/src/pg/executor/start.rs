@@ -3,20 +3,20 @@
 //! Only the hook for running a plan will do: a function loads this library while the executor is
 //! starting, which is too late for any hook before that.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::ffi::c_int;
 use std::rc::Rc;
 use std::sync::OnceLock;
 
-use pgpsi::QueryKind;
+use pgpsi_core::query::QueryKind;
 use pgrx::pg_sys::{self, MemoryContext, Oid, PlanState, QueryDesc, SysCacheIdentifier};
 
 use super::node::Node;
-use crate::fdw::together;
+use super::wrapper;
 use crate::pg::call::enter;
-use crate::pg::planner::Expr;
+use crate::pg::expr::Expr;
 use crate::pg::{Call, Value, catalog, give_to_context, pointers};
-use crate::query::{self, Answered};
 
 static NEXT_HOOK: OnceLock<pg_sys::ExecutorRun_hook_type> = OnceLock::new();
 
@@ -28,13 +28,13 @@ struct EarlyAnswer {
     /// Tells apart two runs of one cached plan.
     query: MemoryContext,
     call: Expr,
-    answered: Rc<Answered>,
+    answered: Rc<dyn Any>,
 }
 
 /// Forgets a query's answers when its memory goes.
 struct Forget(MemoryContext);
 
-pub(in crate::pg) fn install() {
+pub(super) fn install() {
     // SAFETY: the callback is static, and the library is never unloaded.
     unsafe {
         NEXT_HOOK.get_or_init(|| pg_sys::ExecutorRun_hook);
@@ -94,7 +94,7 @@ unsafe extern "C-unwind" fn first_row(top: *mut PlanState) -> *mut pg_sys::Tuple
     unsafe {
         enter(|| {
             pg_sys::ExecSetExecProcNode(top, (*top).ExecProcNodeReal);
-            together::ask_first(Node(top))
+            wrapper().before_first_row(Node(top))
         });
         (*top).ExecProcNode.expect("a node has its routine")(top)
     }
@@ -118,22 +118,22 @@ pub fn query_functions() -> Vec<(Oid, QueryKind)> {
         pg_sys::ReleaseCatCacheList(list);
         ours
     };
-    query::FUNCTIONS.into_iter().flat_map(named).collect()
+    wrapper().functions().iter().copied().flat_map(named).collect()
 }
 
 /// Has a call in the node's plan return this, whenever the plan gets to it.
-pub fn answer_early(node: Node, call: Expr, answered: Answered) {
+pub fn answer_early(node: Node, call: Expr, answered: Rc<dyn Any>) {
     // SAFETY: the node's query is running, and its context lasts as long.
     let query = unsafe {
         let query = (*(*node.0).state).es_query_cxt;
         give_to_context(query, Forget(query));
         query
     };
-    ANSWERS.with_borrow_mut(|all| all.push(EarlyAnswer { query, call, answered: answered.into() }));
+    ANSWERS.with_borrow_mut(|all| all.push(EarlyAnswer { query, call, answered }));
 }
 
 impl Call {
-    pub fn early_answer(&self) -> Option<Rc<Answered>> {
+    pub fn early_answer(&self) -> Option<Rc<dyn Any>> {
         // SAFETY: a call has its function's state, which is in a context of its query or below.
         let (call, context) =
             unsafe { (Expr((*(*self.0).flinfo).fn_expr), (*(*self.0).flinfo).fn_mcxt) };

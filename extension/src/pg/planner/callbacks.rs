@@ -1,24 +1,52 @@
 //! Where the planner calls the wrapper: its routine, two hooks, and the custom paths.
 
+use std::any::Any;
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::OnceLock;
 
-use pgpsi::Result;
+use pgpsi_core::Result;
 use pgrx::pg_sys::{self, List, NodeTag, Oid, PlannerInfo, RelOptInfo, UpperRelationKind};
 
 use super::{Expr, Join, Path, Planner, Rel};
-use crate::fdw::plan::{self, Foreign};
-use crate::fdw::{import, plan_aggregate, plan_sets};
 use crate::pg::call::enter;
 use crate::pg::foreign::Import;
-use crate::pg::{Call, Value, allocate, encoding, executor, give_to_context, list_of, pointers};
+use crate::pg::{
+    Call, Methods, Value, allocate, encoding, executor, give_to_context, list_of, pointers,
+};
 
-/// A table of callbacks, which holds only pointers to what is static.
-pub struct Methods<T>(pub T);
+/// What the wrapper does while a query is planned.
+pub trait Planning: Sync {
+    /// Estimates one of its tables, and returns what [`Rel::wrapper_state`] is to give.
+    fn size_table(&self, planner: Planner, rel: Rel, table: Oid) -> Result<Box<dyn Any>>;
+    fn add_scans(&self, planner: Planner, rel: Rel);
+    /// For every join of the query, also of other tables.
+    fn joined(&self, planner: Planner, join: &Join);
+    /// For the stage that computes aggregates.
+    fn grouped(&self, planner: Planner, input: Rel, output: Rel) -> Result<()>;
+    /// For the last stage of a query level.
+    fn finished(&self, planner: Planner, output: Rel);
+    /// Makes the plan for the path that was chosen.
+    fn plan_scan(&self, planner: Planner, path: Path) -> Result<PlannedScan>;
+    /// A batch node has been planned, which stores these columns.
+    fn batch_planned(&self, planner: Planner, slots: &[u32], columns: &[Expr]);
+    /// The statements that `IMPORT FOREIGN SCHEMA` is to run.
+    fn import(&self, statement: &Import, server: Oid) -> Result<Vec<String>>;
+}
 
-// SAFETY: nothing writes to a table, or through its pointers.
-unsafe impl<T> Sync for Methods<T> {}
+pub struct PlannedScan {
+    /// The expressions that the keys come from.
+    pub values: Vec<Expr>,
+    /// The conditions that the look-up itself sees to.
+    pub enforced: Vec<Expr>,
+    pub data: Vec<u8>,
+}
+
+static WRAPPER: OnceLock<&dyn Planning> = OnceLock::new();
+
+fn wrapper() -> &'static dyn Planning {
+    *WRAPPER.get().expect("the wrapper is installed with its callbacks")
+}
 
 pub(super) static BATCH_PATH: Methods<pg_sys::CustomPathMethods> =
     Methods(pg_sys::CustomPathMethods {
@@ -39,7 +67,8 @@ static NEXT_UPPER_HOOK: OnceLock<pg_sys::create_upper_paths_hook_type> = OnceLoc
 
 /// The library is loaded when the planner first opens a foreign table, which is before it calls
 /// either hook for that query level.
-pub fn install() {
+pub fn install(wrapper: &'static dyn Planning) {
+    WRAPPER.get_or_init(|| wrapper);
     // SAFETY: the callbacks are static, and the library is never unloaded.
     unsafe {
         NEXT_JOIN_HOOK.get_or_init(|| pg_sys::set_join_pathlist_hook);
@@ -49,7 +78,6 @@ pub fn install() {
         pg_sys::RegisterCustomScanMethods(&executor::batch::PLAN.0);
         pg_sys::RegisterCustomScanMethods(&executor::aggregate::PLAN.0);
     }
-    executor::start::install();
 }
 
 /// `psi.fdw_handler`. It leaves scans unsafe for parallel workers, and tables read-only.
@@ -66,20 +94,21 @@ pub fn handler(_: &Call) -> Result<Option<Value>> {
 
 impl Rel {
     /// What the wrapper knows of it, if it is one of its tables.
-    pub fn foreign(&self) -> Option<&Foreign> {
+    pub fn wrapper_state(&self) -> Option<&dyn Any> {
         let ours: unsafe extern "C-unwind" fn(_, _, _) = size;
         // SAFETY: only `size` sets the private data of a table that has this routine.
         unsafe {
             let sizer = self.info().fdwroutine.as_ref()?.GetForeignRelSize?;
             ptr::fn_addr_eq(sizer, ours)
-                .then(|| self.info().fdw_private.cast::<Foreign>().as_ref())?
+                .then(|| self.info().fdw_private.cast::<Box<dyn Any>>().as_ref())?
+                .map(|state| &**state)
         }
     }
 }
 
 unsafe extern "C-unwind" fn size(root: *mut PlannerInfo, rel: *mut RelOptInfo, table: Oid) {
     enter(|| {
-        let foreign = Foreign::new(Planner(root), Rel(rel), table)?;
+        let foreign = wrapper().size_table(Planner(root), Rel(rel), table)?;
         // SAFETY: the current context lasts as long as the relation does.
         unsafe { (*rel).fdw_private = give_to_context(pg_sys::CurrentMemoryContext, foreign) };
         Ok(())
@@ -88,7 +117,7 @@ unsafe extern "C-unwind" fn size(root: *mut PlannerInfo, rel: *mut RelOptInfo, t
 
 unsafe extern "C-unwind" fn paths(root: *mut PlannerInfo, rel: *mut RelOptInfo, _: Oid) {
     enter(|| {
-        plan::add_scans(Planner(root), Rel(rel));
+        wrapper().add_scans(Planner(root), Rel(rel));
         Ok(())
     });
 }
@@ -104,7 +133,7 @@ unsafe extern "C-unwind" fn plan_scan(
 ) -> *mut pg_sys::ForeignScan {
     // SAFETY: the clauses are `RestrictInfo`s, and null stands for no target list or outer plan.
     enter(|| unsafe {
-        let scan = plan::scan(Planner(root), Path(path.cast()))?;
+        let scan = wrapper().plan_scan(Planner(root), Path(path.cast()))?;
         let mut filter = Expr::all(pg_sys::extract_actual_clauses(clauses, false));
         filter.retain(|condition| !scan.enforced.contains(condition));
         Ok(pg_sys::make_foreignscan(
@@ -125,7 +154,7 @@ unsafe extern "C-unwind" fn import_schema(
     server: Oid,
 ) -> *mut List {
     enter(|| {
-        let commands = import::commands(&Import(statement), server)?;
+        let commands = wrapper().import(&Import(statement), server)?;
         Ok(list_of(commands.iter().map(|command| encoding::c_string(command))))
     })
 }
@@ -144,7 +173,7 @@ unsafe extern "C-unwind" fn joined(
     }
     enter(|| {
         let join = Join { rel: Rel(join), outer: Rel(outer), inner: Rel(inner), kind, extra };
-        plan::joined(Planner(root), &join);
+        wrapper().joined(Planner(root), &join);
         Ok(())
     });
 }
@@ -163,11 +192,10 @@ unsafe extern "C-unwind" fn stage_planned(
     enter(|| {
         match stage {
             UpperRelationKind::UPPERREL_GROUP_AGG => {
-                plan_aggregate::push_down(Planner(root), Rel(input), Rel(output))?;
+                wrapper().grouped(Planner(root), Rel(input), Rel(output))?;
             }
             UpperRelationKind::UPPERREL_FINAL => {
-                plan::add_batches(Planner(root), Rel(output));
-                plan_sets::feed_arms(Planner(root));
+                wrapper().finished(Planner(root), Rel(output));
             }
             _ => {}
         }
@@ -191,7 +219,7 @@ unsafe extern "C-unwind" fn plan_batch(
         let stored = Planner(root).without_row_identities(Expr((*child).targetlist.cast()));
         let child_path = pointers::<pg_sys::Path>((*path).custom_paths)[0];
         let planned = Expr::all((*(*child_path).pathtarget).exprs);
-        plan::batch_planned(Planner(root), &executor::batch::slots(data), &planned);
+        wrapper().batch_planned(Planner(root), &executor::batch::slots(data), &planned);
         let (filter, stored) = (ptr::null_mut(), stored.0.cast());
         Ok(custom_scan(&executor::batch::PLAN, outputs, filter, stored, children, data))
     })
@@ -207,9 +235,8 @@ unsafe extern "C-unwind" fn plan_aggregate(
 ) -> *mut pg_sys::Plan {
     // SAFETY: the path was made with these three lists.
     enter(|| unsafe {
-        let [data, calls, having] = pointers::<List>((*path).custom_private)[..] else {
-            unreachable!("the data of another path")
-        };
+        let lists = pointers::<List>((*path).custom_private);
+        let [data, calls, having] = lists.try_into().expect("the three lists of such a path");
         let results = pg_sys::add_to_flat_tlist(ptr::null_mut(), calls);
         Ok(custom_scan(&executor::aggregate::PLAN, outputs, having, results, children, data))
     })

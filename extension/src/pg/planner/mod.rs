@@ -1,7 +1,6 @@
 //! The planner's structures. All of them live until the query has been planned.
 
 pub mod callbacks;
-mod expr;
 mod path;
 mod sets;
 mod uses;
@@ -12,12 +11,12 @@ use std::ptr;
 
 use pgrx::pg_sys::{self, JoinType, NodeTag, Oid};
 
-pub use expr::{Aggregate, Expr, Shape};
+pub use super::expr::{Aggregate, Expr, Shape};
 pub use path::{Join, NestedLoop, Path};
 pub use sets::{Operation, SetKind, SetTree};
 pub use uses::Use;
 
-use super::{allocate, pointers, versions};
+use super::{allocate, members, pointers, versions};
 
 /// Relations, by their places in the range table.
 pub type Relids = BTreeSet<i32>;
@@ -379,14 +378,6 @@ unsafe fn conditions(list: *const pg_sys::List) -> Vec<Expr> {
         let infos = pointers::<pg_sys::RestrictInfo>(list);
         infos.into_iter().map(|info| Expr((*info).clause.cast())).collect()
     }
-}
-
-/// # Safety
-/// The set must be null or valid.
-unsafe fn members(set: *const pg_sys::Bitmapset) -> BTreeSet<i32> {
-    // SAFETY: the caller vouches for the set.
-    let after = |member| Some(unsafe { pg_sys::bms_next_member(set, member) }).filter(|m| *m >= 0);
-    std::iter::successors(after(-1), |member| after(*member)).collect()
 }
 
 fn bitmap(members: &Relids) -> *mut pg_sys::Bitmapset {

@@ -4,10 +4,10 @@ use std::ptr;
 
 use pgrx::pg_sys::{self, NodeTag};
 
-use super::callbacks::{self, AGGREGATE_PATH, BATCH_PATH};
+use super::callbacks::{AGGREGATE_PATH, BATCH_PATH};
 use super::{Expr, Planner, Rel, Relids, bitmap, members};
 use crate::pg::executor::private;
-use crate::pg::{allocate, list_of, pointers, versions};
+use crate::pg::{Methods, allocate, list_of, pointers, versions};
 
 /// One way to produce a relation's rows.
 #[derive(Clone, Copy)]
@@ -280,7 +280,7 @@ impl Path {
     /// A custom path over this one, with its estimates and its order.
     fn under(
         self,
-        methods: &'static callbacks::Methods<pg_sys::CustomPathMethods>,
+        methods: &'static Methods<pg_sys::CustomPathMethods>,
         data: *mut pg_sys::List,
     ) -> *mut pg_sys::Path {
         let path = pg_sys::Path {

@@ -9,7 +9,7 @@ use crate::pg::pointers;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Use {
-    Shown,
+    Output,
     /// Tested for equality, or grouped.
     Equated,
     /// Sorted, or given to a function that may go by its collation.
@@ -67,7 +67,7 @@ impl Planner {
         let targets = unsafe { pointers::<pg_sys::TargetEntry>(targets).into_iter().map(|t| &*t) };
         let targets = targets.filter(|target| column.is_carried_by(Expr(target.expr.cast())));
         let in_targets = targets.map(|target| self.use_as_target(target));
-        in_calls.chain(in_targets).chain(self.uses_as_parents(column)).max().unwrap_or(Use::Shown)
+        in_calls.chain(in_targets).chain(self.uses_as_parents(column)).max().unwrap_or(Use::Output)
     }
 
     fn use_as_target(self, target: &pg_sys::TargetEntry) -> Use {
@@ -89,7 +89,7 @@ impl Planner {
             match self.info().parent_root.as_ref().filter(|_| !target.resjunk) {
                 _ if is_sorted => Use::Ordered,
                 Some(parent) if !only_equates(parent) => Use::Ordered,
-                None if target.ressortgroupref == 0 => Use::Shown,
+                None if target.ressortgroupref == 0 => Use::Output,
                 _ => Use::Equated,
             }
         }
@@ -166,7 +166,7 @@ impl Column {
                     return self
                         .use_among(&sides.map(|side| Expr::all(side)).concat(), Use::Ordered);
                 }
-                _ => return Use::Shown,
+                _ => return Use::Output,
             };
             // A `COLLATE` on another argument overrides the column's.
             let collation = pg_sys::exprInputCollation(node.0);
@@ -184,12 +184,12 @@ impl Column {
                 let sorting = match sorts.iter().any(|sort| (**sort).tleSortGroupRef == reference) {
                     true => Use::Ordered,
                     false if reference != 0 => Use::Equated,
-                    false => Use::Shown,
+                    false => Use::Output,
                 };
                 let used = sorting.max(use_by_function(call.aggfnoid));
                 self.use_among(&[Expr((*argument).expr.cast())], used)
             };
-            pointers(call.args).into_iter().map(used).max().unwrap_or(Use::Shown)
+            pointers(call.args).into_iter().map(used).max().unwrap_or(Use::Output)
         }
     }
 
@@ -197,7 +197,7 @@ impl Column {
         if arguments.iter().any(|argument| self.is_carried_by(*argument)) {
             used
         } else {
-            Use::Shown
+            Use::Output
         }
     }
 }
@@ -224,7 +224,7 @@ fn use_by_function(function: Oid) -> Use {
     // SAFETY: the function exists, and so has a name.
     let name = unsafe { CStr::from_ptr(pg_sys::get_func_name(function)) };
     match function.to_u32() < pg_sys::FirstGenbkiObjectId {
-        true if INDIFFERENT.contains(&name) => Use::Shown,
+        true if INDIFFERENT.contains(&name) => Use::Output,
         true if SEARCHING.contains(&name) => Use::Equated,
         _ => Use::Ordered,
     }

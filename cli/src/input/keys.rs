@@ -1,0 +1,306 @@
+//! Each row's key and weight, and a count of the keys that will not match as they were meant.
+
+use pgpsi_core::key::{Digest, KeyColumn, KeySchema, KeyType, Rule, Survey};
+use pgpsi_core::{Decimal, Error, ErrorKind, Result};
+
+use super::csv::DELIMITERS;
+use super::limits::Limit;
+use super::spelling::Speller;
+use super::{InputTable, Name, Source, counted, invalid, several};
+use crate::arguments::Reading;
+use crate::progress;
+use crate::record::{Field, Kind, Record};
+
+/// What comes along unseen when text is copied from a page: no-break spaces, the soft hyphen, the
+/// zero-width space, marks of direction, the word joiner and the byte-order mark.
+const INVISIBLE: [char; 8] =
+    ['\u{a0}', '\u{202f}', '\u{ad}', '\u{200b}', '\u{200e}', '\u{200f}', '\u{2060}', '\u{feff}'];
+
+/// A file's keys for one index: the first of each row in the rows' order, and then any others.
+#[derive(Default)]
+pub struct Keys {
+    pub digests: Vec<Option<Digest>>,
+    /// One for each key, if they were asked for.
+    pub weights: Vec<Option<Decimal>>,
+    pub places: Places,
+}
+
+/// Which of the [`Keys`] are whose.
+#[derive(Default)]
+pub struct Places {
+    rows: usize,
+    /// The row of each key that is not its row's first, in rising order.
+    further: Vec<usize>,
+}
+
+/// The keys, and the warnings about them or else the error that most are unreadable.
+pub type Surveyed = (Keys, Result<Vec<Error>>);
+
+struct KeyReader<'a> {
+    schema: &'a KeySchema,
+    file: Name,
+    /// For each key that a row may have, each part's column.
+    keys: Vec<Vec<Column>>,
+    weight: Option<Column>,
+    survey: Survey,
+    doubts: Doubts,
+}
+
+type Column = (usize, Speller);
+
+#[derive(Default)]
+struct Doubts {
+    empty: Tally,
+    padded: Tally,
+    invisible: Tally,
+    numeric: Tally,
+    delimited: Tally,
+    several: Tally,
+}
+
+#[derive(Default)]
+struct Tally {
+    count: u64,
+    first_line: u64,
+}
+
+impl Keys {
+    /// Reads those for the table's index of this number. Unless the rows `are_printed`, nothing
+    /// else of them has to be readable.
+    pub fn read(
+        table: &mut InputTable,
+        (number, schema): (usize, &KeySchema),
+        weight: Option<&str>,
+        are_printed: bool,
+        options: &Reading,
+    ) -> Result<Surveyed> {
+        let file = table.input.name.clone();
+        let favours_point = match &table.input.source {
+            Source::Csv(csv) => {
+                csv.delimiter == b',' || table.header().is_some_and(|h| h.width() == 1)
+            }
+            Source::Json(_) | Source::Parquet(_) => true,
+            Source::Workbook(_) => false,
+        };
+        let speller = |key_type| Speller::new(key_type, options, favours_point);
+        let spellers = || schema.columns().iter().map(|column| speller(Some(column.key_type)));
+        let survey = || Survey::new(schema).with_country_codes(options.country_codes);
+        let weight = weight.map(|name| table.columns.position(name, "--weight", &file));
+        let (keys, weight) = (&table.keys[number], weight.transpose()?);
+        let needed = keys.iter().flatten().copied().chain(weight).collect();
+        let mut reader = KeyReader {
+            schema,
+            keys: keys.iter().map(|key| key.iter().copied().zip(spellers()).collect()).collect(),
+            weight: weight.map(|position| (position, speller(None))),
+            file,
+            survey: survey(),
+            doubts: Doubts::default(),
+        };
+        if !are_printed {
+            table.narrow(needed);
+        }
+        loop {
+            let keys = reader.read(table)?;
+            if !reader.must_read_again()? {
+                let findings = reader.findings(table, number, keys.places.rows as u64);
+                return Ok((keys, findings));
+            }
+            (reader.survey, reader.doubts) = (survey(), Doubts::default());
+        }
+    }
+}
+
+impl Places {
+    /// The positions of a row's keys, in the order in which the row has them.
+    pub fn of_row(&self, row: usize) -> impl Iterator<Item = usize> {
+        let further = self.further.partition_point(|other| *other < row)..self.further.len();
+        let further = further.take_while(move |at| self.further[*at] == row);
+        (row < self.rows).then_some(row).into_iter().chain(further.map(|at| self.rows + at))
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+}
+
+impl KeyReader<'_> {
+    fn read(&mut self, table: &mut InputTable) -> Result<Keys> {
+        let (mut keys, mut further, mut found) = (Keys::default(), Keys::default(), Vec::new());
+        progress::begin("reading", table.size());
+        table.rows(&mut |row| {
+            found.clear();
+            self.find_keys(row, &mut found)?;
+            if let Some(weight) = self.weight(row, !found.is_empty())? {
+                keys.weights.push(weight);
+                further.weights.extend(found.iter().skip(1).map(|_| weight));
+            }
+            for digest in found.iter().skip(1) {
+                further.digests.push(Some(*digest));
+                keys.places.further.push(keys.digests.len());
+            }
+            keys.digests.push(found.first().copied());
+            Ok(())
+        })?;
+        keys.places.rows = keys.digests.len();
+        keys.digests.extend(further.digests);
+        keys.weights.extend(further.weights);
+        Ok(keys)
+    }
+
+    /// `None` unless weights were asked for.
+    fn weight(&mut self, row: &Record, has_key: bool) -> Result<Option<Option<Decimal>>> {
+        let Some((position, speller)) = &mut self.weight else { return Ok(None) };
+        let field = row.field(*position);
+        // A row without a key adds nothing, and may be one of units or totals.
+        if !has_key || field.is_blank() {
+            return Ok(Some(None));
+        }
+        let spelled = speller.spell(field, row.line, &self.file)?;
+        let weight = spelled.ok().and_then(|text| text.parse().ok()).ok_or_else(|| {
+            invalid(format!("the weight on {} is not a number", self.file.at(row.line))).with_hint(
+                "Write a finite number of at most 70 digits, with no unit or per cent sign, or \
+                 leave the field empty. --decimal-mark says how to read it.",
+            )
+        })?;
+        Ok(Some(Some(weight)))
+    }
+
+    /// Adds the row's distinct keys to `found`.
+    fn find_keys(&mut self, row: &Record, found: &mut Vec<Digest>) -> Result<()> {
+        let Self { schema, file, keys, survey, doubts, .. } = self;
+        let mut is_empty = true;
+        'keys: for key in keys {
+            let fields = key.iter().map(|(position, _)| row.field(*position));
+            if fields.zip(schema.columns()).any(|(field, column)| is_missing(field, column)) {
+                continue;
+            }
+            let mut parts = Vec::with_capacity(key.len());
+            for ((position, speller), column) in key.iter_mut().zip(schema.columns()) {
+                let field = row.field(*position);
+                match speller.spell(field, row.line, file)? {
+                    Ok(text) => {
+                        doubts.note_part(Field { text: &text, ..field }, column, row);
+                        parts.push(text);
+                    }
+                    Err(hint) => {
+                        survey.at(row.line);
+                        survey.note_invalid(column.key_type, field.text, hint);
+                        is_empty = false;
+                        continue 'keys;
+                    }
+                }
+            }
+            let mut add = |parts: &[Option<&str>]| {
+                let empty_so_far = survey.empty();
+                survey.at(row.line);
+                // The survey keeps count of the errors.
+                let digest = survey.digest_text(parts).ok().flatten();
+                found.extend(digest.filter(|digest| !found.contains(digest)));
+                is_empty &= survey.empty() != empty_so_far;
+                let is_within = found.len() as u64 <= Limit::Keys.most();
+                is_within.then_some(()).ok_or_else(|| Limit::Keys.passed(file.at(row.line)))
+            };
+            match &parts[..] {
+                [only] => match several::split(only, schema.columns()[0].rule) {
+                    Some(mut values) => values.try_for_each(|value| add(&[Some(value)]))?,
+                    None => add(&[Some(only)])?,
+                },
+                _ => add(&parts.iter().map(|part| Some(&**part)).collect::<Vec<_>>())?,
+            }
+        }
+        doubts.empty.note(is_empty, row.line);
+        Ok(())
+    }
+
+    fn must_read_again(&mut self) -> Result<bool> {
+        let mut again = false;
+        for (_, speller) in self.keys.iter_mut().flatten().chain(&mut self.weight) {
+            again |= speller.settle(&self.file)?;
+        }
+        Ok(again)
+    }
+
+    fn findings(self, table: &InputTable, number: usize, rows: u64) -> Result<Vec<Error>> {
+        let Self { doubts, file, survey, .. } = self;
+        let place = |line| Some(format!("on {}", file.at(line)));
+        let unreadable = survey.findings(place, "Give --country-codes.")?;
+        let about_file = [
+            (rows == 0).then(|| invalid(format!("{file} has no keys"))),
+            table.footer.map(|line| {
+                invalid(format!("{} and what follows are taken for notes, not rows", file.at(line)))
+            }),
+        ];
+        let hinted = |warning: Option<Error>, hint: &str| Some(warning?.with_hint(hint));
+        let about_keys = [
+            // With several indexes, a row is expected to lack some of its keys.
+            (doubts.empty.warning(&file, "left empty"))
+                .filter(|_| table.keys.len() == 1 || doubts.empty.count == rows),
+            hinted(
+                doubts.padded.warning(&file, "with space at an end"),
+                "This index compares keys exactly as they are. --trim removes the space.",
+            ),
+            hinted(
+                doubts.invisible.warning(&file, "with a no-break space or an invisible mark"),
+                "It counts as part of the key. Remove it, unless the owner's key has it too.",
+            ),
+            hinted(
+                doubts.numeric.warning(&file, "stored as a number"),
+                "This index compares text, and a number has lost any leading zero or plus sign.",
+            ),
+            hinted(
+                doubts.several.warning(&file, "with several values in one field"),
+                "This index takes the field whole. Give each value a column, all of one name.",
+            ),
+            hinted(
+                doubts.delimited.warning(&file, "with a semicolon, tab or bar"),
+                "If those separate columns, name the key's column with --key.",
+            )
+            .filter(|_| doubts.delimited.count > rows / 2),
+        ];
+        let about_file = about_file.into_iter().flatten().filter(|_| number == 0);
+        Ok(about_file.chain(unreadable).chain(about_keys.into_iter().flatten()).collect())
+    }
+}
+
+fn is_missing(field: Field, column: &KeyColumn) -> bool {
+    let may_be_blank = matches!(column.key_type, KeyType::Text | KeyType::Char | KeyType::Bytea);
+    field.kind == Kind::Null || !may_be_blank && field.is_blank()
+}
+
+impl Doubts {
+    fn note_part(&mut self, Field { text, kind }: Field, column: &KeyColumn, row: &Record) {
+        if !matches!(column.key_type, KeyType::Text | KeyType::Char) {
+            return;
+        }
+        self.numeric.note(kind == Kind::Number, row.line);
+        // These rules refuse what is not one identifier, and the survey says why.
+        if column.rule.is_email() || column.rule.is_phone() {
+            return;
+        }
+        let is_exact = column.rule == Rule::None;
+        let is_padded = column.key_type == KeyType::Text && text.trim() != text;
+        self.padded.note(is_exact && is_padded, row.line);
+        let is_invisible = !text.is_ascii() && text.trim().contains(INVISIBLE);
+        self.invisible.note(is_exact && is_invisible, row.line);
+        // A search for one byte is far quicker, and most keys have no colon.
+        self.several.note(text.contains(':') && text.contains(several::CONTACTS_MARK), row.line);
+        let has_delimiter = || text.bytes().any(|byte| DELIMITERS[1..].contains(&byte));
+        self.delimited.note(row.width() == 1 && kind == Kind::Bare && has_delimiter(), row.line);
+    }
+}
+
+impl Tally {
+    fn note(&mut self, applies: bool, line: u64) {
+        if applies && self.count == 0 {
+            self.first_line = line;
+        }
+        self.count += u64::from(applies);
+    }
+
+    fn warning(&self, file: &Name, what: &str) -> Option<Error> {
+        (self.count > 0).then(|| {
+            let (keys, place) = (counted(self.count, "key"), file.at(self.first_line));
+            Error::new(ErrorKind::InvalidKey, format!("{keys} {what}, first on {place}"))
+        })
+    }
+}

@@ -1,0 +1,304 @@
+//! One query: from the file's keys to the answers of one index or of several.
+//!
+//! Whatever can fail beforehand does so before the first index is charged. Each index is asked
+//! about all rows, and no answer is looked at until the last has been asked, so that nothing which
+//! one owner sees depends on another's matches.
+
+use pgpsi_core::grant::Description;
+use pgpsi_core::key::KeyType;
+use pgpsi_core::query::{Aggregate, IndexInfo, Intersect, Join, QueryKind, Wanted};
+use pgpsi_core::run::{Question, Watch};
+use pgpsi_core::{Decimal, Error, ErrorKind, Result};
+use pgpsi_driver::Row;
+
+use crate::answer::{Appended, Found, Kept, Printer, first_match};
+use crate::arguments::{OtherIndex, Query};
+use crate::column_type::ColumnType;
+use crate::connection::Server;
+use crate::input::{Input, InputTable, KeyColumns, Keys, Places, Surveyed};
+use crate::output::Destination;
+use crate::record::Kind;
+use crate::watch::State;
+use crate::{report, tuning};
+
+/// What a subcommand asks.
+pub struct Job<'a> {
+    pub kind: QueryKind,
+    pub query: &'a Query,
+    pub others: &'a [OtherIndex],
+    /// The indexes'; for a join, none means all that are granted.
+    pub columns: &'a [String],
+    pub weight: Option<&'a str>,
+    pub kept: Kept,
+    pub state: Option<State>,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(kind: QueryKind, query: &'a Query) -> Self {
+        let kept = Kept::Matched;
+        Self { kind, query, others: &[], columns: &[], weight: None, kept, state: None }
+    }
+
+    pub fn run(mut self, input: Input, mut server: Server, destination: Destination) -> Result<()> {
+        let names = [&self.query.index].into_iter().chain(self.others.iter().map(|o| &o.name));
+        let indexes = names.map(|name| server.describe(name)).collect::<Result<Vec<_>>>()?;
+        let wanted = indexes
+            .iter()
+            .enumerate()
+            .map(|(number, index)| self.key_columns(number, &index.index));
+        let wanted = wanted.collect::<Result<Vec<_>>>()?;
+        let mut table = InputTable::find(input, &wanted, &self.query.reading)?;
+        let keys = self.read_keys(&mut table, &indexes)?;
+        tuning::warn_if_slow(keys.iter().map(|keys| keys.digests.len()).sum());
+
+        let key_names =
+            indexes[0].index.key_columns.iter().map(|column| column.name.clone()).collect();
+        let printer = Printer { table, key_names, writing: &self.query.writing, destination };
+        match self.state.take() {
+            Some(state) => watch(state, server, &indexes, keys, printer),
+            None => self.ask(server, &indexes, keys, printer).map(drop),
+        }
+    }
+
+    fn key_columns<'i>(&self, number: usize, index: &'i IndexInfo) -> Result<KeyColumns<'i>>
+    where
+        'a: 'i,
+    {
+        let (option, given) = match number.checked_sub(1) {
+            None => ("--key", &self.query.reading.key),
+            Some(other) => ("--or INDEX=COL", &self.others[other].key),
+        };
+        let own: Vec<&str> = index.key_columns.iter().map(|column| column.name.as_str()).collect();
+        let (given, parts): (Vec<&str>, _) =
+            (given.iter().map(String::as_str).collect(), own.len());
+        if !given.len().is_multiple_of(parts) {
+            let message = format!(
+                "{option} names {} column(s), but the index's key has {parts}",
+                given.len()
+            );
+            return Err(Error::new(ErrorKind::InvalidArgument, message)
+                .with_detail(format!("The index's key is ({}).", own.join(", "))));
+        }
+        let is_number = matches!(
+            index.layout.key.columns(),
+            [only] if matches!(only.key_type, KeyType::Integer | KeyType::Numeric)
+        );
+        let is_chosen = !given.is_empty();
+        Ok(KeyColumns {
+            names: if is_chosen { given } else { own },
+            parts,
+            option,
+            is_chosen,
+            is_number,
+        })
+    }
+
+    /// Gives the warnings, and fails if the keys for some index are mostly unreadable.
+    fn read_keys(&self, table: &mut InputTable, indexes: &[Description]) -> Result<Vec<Keys>> {
+        let are_printed = matches!(self.kind, QueryKind::Intersect | QueryKind::Join);
+        let read = |(number, Description { index, .. }): (usize, &Description)| {
+            let key = (number, &index.layout.key);
+            Keys::read(table, key, self.weight, are_printed, &self.query.reading)
+        };
+        let surveyed: Vec<Surveyed> =
+            indexes.iter().enumerate().map(read).collect::<Result<_>>()?;
+        for (number, (_, findings)) in surveyed.iter().enumerate() {
+            let named = |error: &Error| match indexes {
+                [_] => error.clone(),
+                _ => about(&indexes[number].index, error),
+            };
+            // One column may hold addresses for one index and telephone numbers for another.
+            let is_read_by_others = || {
+                let sharing = (0..indexes.len()).filter(|other| table.shares_keys(number, *other));
+                let keys: Vec<_> = sharing.map(|other| &surveyed[other].0).collect();
+                let rows = keys[0].places.rows();
+                let has_key = |row: &usize| keys.iter().any(|keys| keys.digests[*row].is_some());
+                let readable = |keys: &&Keys| keys.digests.iter().any(Option::is_some);
+                keys.len() > 1
+                    && keys.iter().all(readable)
+                    && 2 * (0..rows).filter(has_key).count() > rows
+            };
+            match findings {
+                Ok(warnings) => warnings.iter().for_each(|w| report::warning(&named(w))),
+                Err(error) if is_read_by_others() => report::warning(&named(error)),
+                Err(error) => return Err(named(error)),
+            }
+        }
+        Ok(surveyed.into_iter().map(|(keys, _)| keys).collect())
+    }
+
+    fn ask(
+        &self,
+        mut server: Server,
+        indexes: &[Description],
+        keys: Vec<Keys>,
+        printer: Printer,
+    ) -> Result<bool> {
+        let (names, asked) = self.columns(indexes);
+        for (index, columns) in indexes.iter().zip(&asked).skip(1) {
+            server.index(index).check(&Wanted::of_kind(self.kind, columns)?)?;
+        }
+        let mut answers = Vec::new();
+        match self.kind {
+            QueryKind::Intersect => {
+                for (places, found) in ask_each(&mut server, indexes, keys, |_, _| Intersect)? {
+                    answers.push((places, Found::Matches(found)));
+                }
+            }
+            QueryKind::Join => {
+                let joined = ask_each(&mut server, indexes, keys, |at, _| Join::of(&asked[at]))?;
+                for ((places, joined), (index, columns)) in
+                    joined.into_iter().zip(indexes.iter().zip(&asked))
+                {
+                    let mut groups = server.index(index).printed(joined.groups, columns)?;
+                    if *columns != names {
+                        groups.iter_mut().flatten().for_each(|row| widen(row, columns, &names));
+                    }
+                    answers.push((places, Found::Rows { group_of: joined.group_of, groups }));
+                }
+            }
+            QueryKind::Count => {
+                let counted = ask_each(&mut server, indexes, keys, |_, _| Aggregate::count())?;
+                let (_, totals) = &counted[0];
+                let count = (totals[0].to_string(), ColumnType::BIGINT);
+                return printer.totals(&["count".into()], &[count]);
+            }
+            _ => {
+                let is_weighted = self.kind == QueryKind::WeightedSum;
+                let question = |_, weights| Aggregate::sum(&names, is_weighted.then_some(weights));
+                let (_, sums) = &ask_each(&mut server, indexes, keys, question)?[0];
+                let typed = sums.iter().map(ToString::to_string).map(|sum| {
+                    let column_type = ColumnType::decimal_for([&*sum].into_iter());
+                    (sum, column_type)
+                });
+                return printer.totals(&names, &typed.collect::<Vec<_>>());
+            }
+        }
+        let found = || answers.iter().map(|(_, found)| found);
+        let columns = names.into_iter().enumerate().map(|(position, name)| {
+            let column_type = column_type(indexes, &name, || values(found(), position));
+            Appended { name, column_type }
+        });
+        printer.rows(&columns.collect::<Vec<_>>(), self.kept, |row| first_match(&answers, row))
+    }
+
+    /// The owner's columns in the answer, and those of them that each index is asked for.
+    fn columns(&self, indexes: &[Description]) -> (Vec<String>, Vec<Vec<String>>) {
+        let offers = |index: &Description, name: &String| index.rights.columns.contains(name);
+        let mut names = self.columns.to_vec();
+        if self.kind == QueryKind::Join && names.is_empty() {
+            for described in indexes {
+                for name in described.index.value_columns.iter().map(|column| &column.name) {
+                    if offers(described, name) && !names.contains(name) {
+                        names.push(name.clone());
+                    }
+                }
+            }
+        }
+        // A column that none of them offers is asked for all the same, and the refusal says why.
+        let is_offered = |name| indexes.iter().any(|index| offers(index, name));
+        let asked = indexes.iter().map(|index| {
+            names.iter().filter(|name| offers(index, name) || !is_offered(name)).cloned().collect()
+        });
+        (names.clone(), asked.collect())
+    }
+}
+
+/// Asks each index the question for its number and its keys' weights, and then opens the answers.
+fn ask_each<Q: Question>(
+    server: &mut Server,
+    indexes: &[Description],
+    keys: Vec<Keys>,
+    question: impl Fn(usize, Vec<Option<Decimal>>) -> Q,
+) -> Result<Vec<(Places, Q::Answer)>> {
+    let mut received = Vec::new();
+    for (number, (index, Keys { digests, weights, places })) in indexes.iter().zip(keys).enumerate()
+    {
+        let question = question(number, weights);
+        let unopened =
+            server.ask(index, |index, planned| index.exchange(question, digests, planned))?;
+        received.push((places, unopened));
+    }
+    received.into_iter().map(|(places, unopened)| Ok((places, unopened.open()?))).collect()
+}
+
+/// Prints the rows that match now and did not last time, and only then saves the new state.
+fn watch(
+    mut state: State,
+    mut server: Server,
+    indexes: &[Description],
+    keys: Vec<Keys>,
+    printer: Printer,
+) -> Result<()> {
+    server.protocol = Some(Watch::PROTOCOL);
+    let mut earlier = Vec::new();
+    for index in indexes {
+        let index = server.index(index);
+        index.check(&Wanted::Matches).map_err(|error| {
+            let detail = error.detail().map_or(String::new(), |detail| format!("{detail} "));
+            error.with_detail(format!("{detail}--watch asks by the protocol filter."))
+        })?;
+        earlier.push(state.take(&index).unwrap_or_default());
+    }
+    state.require_all_taken()?;
+    let mut received = Vec::new();
+    for ((index, earlier), keys) in indexes.iter().zip(&earlier).zip(&keys) {
+        received.push(
+            server.ask(index, |index, planned| index.watch(earlier, &keys.digests, planned))?,
+        );
+    }
+    let now = received.into_iter().map(|open| open()).collect::<Result<Vec<_>>>()?;
+
+    let matches = |watches: &[Watch], row| {
+        watches.iter().zip(&keys).any(|(watch, Keys { digests, places, .. })| {
+            places.of_row(row).flat_map(|at| &digests[at]).any(|key| watch.has_matched(key))
+        })
+    };
+    let once = [Row::new()];
+    let is_new = |row| (matches(&now, row) && !matches(&earlier, row)).then_some(&once[..]);
+    if printer.rows(&[], Kept::Matched, is_new)? { state.save(&now) } else { Ok(()) }
+}
+
+/// Says which of several indexes a message is about.
+fn about(index: &IndexInfo, error: &Error) -> Error {
+    let named = Error::new(error.kind(), format!("for index {}, {error}", index.name));
+    let named = error.detail().into_iter().fold(named, Error::with_detail);
+    error.hint().into_iter().fold(named, Error::with_hint)
+}
+
+/// Gives a row NULL for the columns that its index was not asked for.
+fn widen(row: &mut Row, asked: &[String], all: &[String]) {
+    let mut value = |name| row[asked.iter().position(|other| other == name)?].take();
+    *row = all.iter().map(&mut value).collect();
+}
+
+/// Those of one of the owner's columns.
+fn values<'a>(
+    answers: impl Iterator<Item = &'a Found>,
+    position: usize,
+) -> impl Iterator<Item = &'a str> {
+    let groups = answers.flat_map(|found| match found {
+        Found::Matches(_) => &[][..],
+        Found::Rows { groups, .. } => groups,
+    });
+    groups.flatten().filter_map(move |row| row[position].as_deref())
+}
+
+/// Where indexes disagree, a number if all have one, and otherwise text.
+fn column_type<'a, I: Iterator<Item = &'a str>>(
+    indexes: &[Description],
+    name: &str,
+    values: impl Fn() -> I,
+) -> ColumnType {
+    let columns = indexes
+        .iter()
+        .flat_map(|described| &described.index.value_columns)
+        .filter(|c| c.name == name);
+    let types = columns.map(|column| ColumnType::of_sql(&column.sql_type, values()));
+    let common = |one: ColumnType, other: ColumnType| match (one.kind(), other.kind()) {
+        _ if one == other => one,
+        (Kind::Number, Kind::Number) => ColumnType::decimal_for(values()),
+        _ => ColumnType::Text,
+    };
+    types.reduce(common).unwrap_or(ColumnType::Text)
+}

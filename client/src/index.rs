@@ -1,0 +1,211 @@
+//! The queries of one index.
+
+use std::fmt;
+
+use pgpsi_core::key::Survey;
+use pgpsi_core::query::{Aggregate, Intersect, Join};
+use pgpsi_core::run::Question;
+use pgpsi_driver::IndexHandle;
+
+use crate::{Choice, Column, Decimal, Error, Key, Protocol, QueryKind, Result, Row};
+
+/// An index that the connected role may ask.
+///
+/// Every query sees the table as it is then, but the handle remembers the
+/// index's definition and the grant. If the definition changes, one query
+/// fails with [`Changed`](crate::ErrorKind::Changed) and the next uses the new one.
+///
+/// A key that the index's rule cannot read matches nothing. If most of a query's keys are such,
+/// it fails with [`InvalidKey`](crate::ErrorKind::InvalidKey) and costs nothing; a few give [`Self::warnings`].
+///
+/// ```
+/// # let mut client = pgpsi::Client::connect("dbname=crm user=partner")?;
+/// let mut members = client.index("members")?;
+/// let error = members.sum(&["ann@example.org"], &["salary"]).unwrap_err();
+/// assert_eq!((error.kind(), error.sqlstate()), (pgpsi::ErrorKind::UnknownColumn, "42703"));
+/// # Ok::<(), pgpsi::Error>(())
+/// ```
+pub struct Index<'c> {
+    handle: IndexHandle<'c>,
+    has_country_codes: bool,
+    warnings: Vec<Error>,
+}
+
+impl<'c> Index<'c> {
+    pub(crate) fn new(handle: IndexHandle<'c>) -> Self {
+        Self { handle, has_country_codes: false, warnings: Vec::new() }
+    }
+
+    /// Uses this protocol; with `None`, as at first, the cheapest that the grant allows.
+    #[must_use]
+    pub fn with_protocol(self, protocol: Option<Protocol>) -> Self {
+        Self { handle: self.handle.with_protocol(protocol), ..self }
+    }
+
+    /// Says whether telephone numbers begin with their country code even without a plus.
+    #[must_use]
+    pub fn with_country_codes(self, has_country_codes: bool) -> Self {
+        Self { has_country_codes, ..self }
+    }
+
+    /// About those keys of the latest query that could not be read, and so matched nothing.
+    ///
+    /// ```
+    /// # let mut client = pgpsi::Client::connect("dbname=crm user=partner")?;
+    /// # let mut members = client.index("members")?;
+    /// assert_eq!(members.count(&["ann@example.org", "bo@example.org", "none given"])?, 2);
+    /// assert!(members.warnings()[0].message().ends_with("first at position 2"));
+    ///
+    /// let error = members.count(&["+14155550101", "+14155550102"]).unwrap_err();
+    /// assert_eq!(error.kind(), pgpsi::ErrorKind::InvalidKey);
+    /// # Ok::<(), pgpsi::Error>(())
+    /// ```
+    pub fn warnings(&self) -> &[Error] {
+        &self.warnings
+    }
+
+    /// The given keys that match, in their order and with their repeats.
+    ///
+    /// ```
+    /// # let mut client = pgpsi::Client::connect("dbname=crm user=partner")?;
+    /// # let mut members = client.index("members")?;
+    /// let leads = ["cy@example.org", "Ann@Example.org"];
+    /// assert_eq!(members.intersect(&leads)?, [&"Ann@Example.org"]);
+    /// # Ok::<(), pgpsi::Error>(())
+    /// ```
+    pub fn intersect<'k, K: Key>(&mut self, keys: &'k [K]) -> Result<Vec<&'k K>> {
+        let found = self.ask(Intersect, keys)?;
+        Ok(keys.iter().zip(found).filter_map(|(key, found)| found.then_some(key)).collect())
+    }
+
+    /// The inner join: each given key in order, once with each row that it matches.
+    ///
+    /// ```
+    /// # let mut client = pgpsi::Client::connect("dbname=crm user=partner")?;
+    /// # let mut members = client.index("members")?;
+    /// let joined = members.join(&["ann@example.org", "cy@example.org"], &["tier"])?;
+    /// assert_eq!(joined, [(&"ann@example.org", vec![Some("gold".to_owned())])]);
+    /// # Ok::<(), pgpsi::Error>(())
+    /// ```
+    pub fn join<'k, K: Key>(
+        &mut self,
+        keys: &'k [K],
+        columns: &[&str],
+    ) -> Result<Vec<(&'k K, Row)>> {
+        let joined = self.ask(Join::of(columns), keys)?;
+        let groups = self.handle.printed(joined.groups, columns)?;
+        let rows =
+            |(key, group): (_, usize)| groups[group].iter().map(move |row| (key, row.clone()));
+        Ok(keys.iter().zip(joined.group_of).flat_map(rows).collect())
+    }
+
+    /// How many distinct keys match.
+    ///
+    /// ```
+    /// # let mut client = pgpsi::Client::connect("dbname=crm user=partner")?;
+    /// # let mut members = client.index("members")?;
+    /// assert_eq!(members.count(&[Some("bo@example.org"), Some("bo@example.org"), None])?, 1);
+    /// # Ok::<(), pgpsi::Error>(())
+    /// ```
+    pub fn count<K: Key>(&mut self, keys: &[K]) -> Result<u64> {
+        Ok(self.ask(Aggregate::count(), keys)?[0].units.as_u64())
+    }
+
+    /// Each column's exact total over the rows that match; `"*"` counts those rows.
+    ///
+    /// ```
+    /// # let mut client = pgpsi::Client::connect("dbname=crm user=partner")?;
+    /// # let mut members = client.index("members")?;
+    /// let sums = members.sum(&["ann@example.org", "bo@example.org"], &["spend", "*"])?;
+    /// assert_eq!(sums, ["24.99".parse()?, 2.into()]);
+    /// # Ok::<(), pgpsi::Error>(())
+    /// ```
+    pub fn sum<K: Key>(&mut self, keys: &[K], columns: &[&str]) -> Result<Vec<Decimal>> {
+        self.ask(Aggregate::sum(columns, None), keys)
+    }
+
+    /// As [`Self::sum`], with each row times the weight of its key, which stays private too.
+    ///
+    /// `weights` pairs with `keys` by position, and `None` counts as 0. As in an inner join,
+    /// a key that is given twice counts with both of its weights.
+    ///
+    /// ```
+    /// # let mut client = pgpsi::Client::connect("dbname=crm user=partner")?;
+    /// # let mut members = client.index("members")?;
+    /// let leads = ["ann@example.org", "bo@example.org"];
+    /// let sums = members.weighted_sum(&leads, &[None, Some("0.5".parse()?)], &["spend"])?;
+    /// assert_eq!(sums[0].to_string(), "2.500");
+    /// # Ok::<(), pgpsi::Error>(())
+    /// ```
+    pub fn weighted_sum<K: Key>(
+        &mut self,
+        keys: &[K],
+        weights: &[Option<Decimal>],
+        columns: &[&str],
+    ) -> Result<Vec<Decimal>> {
+        self.ask(Aggregate::sum(columns, Some(weights.into())), keys)
+    }
+
+    /// The protocols that could answer for so many distinct keys: those that `auto` may pick
+    /// and then the others, each cheapest first.
+    ///
+    /// ```
+    /// # let mut client = pgpsi::Client::connect("dbname=crm user=partner")?;
+    /// # let mut members = client.index("members")?;
+    /// let choices = members.choices(pgpsi::QueryKind::Sum, 10_000, &["spend"])?;
+    /// let leanest = choices.iter().min_by_key(|choice| choice.bytes);
+    /// let mut members = members.with_protocol(leanest.map(|choice| choice.protocol));
+    /// assert_eq!(members.sum(&["bo@example.org"], &["spend"])?[0].to_string(), "5.00");
+    /// # Ok::<(), pgpsi::Error>(())
+    /// ```
+    pub fn choices(&self, kind: QueryKind, keys: u64, columns: &[&str]) -> Result<Vec<Choice>> {
+        self.handle.choices(kind, keys, columns)
+    }
+
+    /// The index's name, with its schema.
+    pub fn name(&self) -> &str {
+        self.handle.name()
+    }
+
+    /// The columns of a key, in order.
+    pub fn key_columns(&self) -> &[Column] {
+        self.handle.key_columns()
+    }
+
+    /// The columns that the role may join or sum.
+    pub fn columns(&self) -> impl Iterator<Item = &Column> {
+        self.handle.columns()
+    }
+
+    /// The queries that the role may ask.
+    pub fn queries(&self) -> &[QueryKind] {
+        self.handle.queries()
+    }
+
+    /// What was left of the grant's `keys_per_day` when the index was looked up; `None` if it has
+    /// no limit.
+    pub fn keys_left(&self) -> Option<u64> {
+        self.handle.keys_left()
+    }
+
+    fn ask<Q: Question, K: Key>(&mut self, question: Q, keys: &[K]) -> Result<Q::Answer> {
+        self.handle.refresh_if_stale()?;
+        self.warnings.clear();
+        let survey = Survey::new(&self.handle.description().index.layout.key);
+        let mut survey = survey.with_country_codes(self.has_country_codes);
+        let digests = keys.iter().enumerate().map(|(position, key)| {
+            key.read(&mut survey)
+                .map_err(|error| error.with_detail(format!("Its position is {position}.")))
+        });
+        let digests = digests.collect::<Result<Vec<_>>>()?;
+        let place = |position| Some(format!("at position {position}"));
+        self.warnings = survey.findings(place, "Ask through Index::with_country_codes.")?;
+        self.handle.ask(question, digests)
+    }
+}
+
+impl fmt::Debug for Index<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Index").field("name", &self.name()).finish_non_exhaustive()
+    }
+}

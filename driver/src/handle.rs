@@ -1,0 +1,163 @@
+//! Asking one index about digests.
+
+use std::fmt::Write;
+
+use pgpsi_core::grant::Description;
+use pgpsi_core::key::Digest;
+use pgpsi_core::protocol::Protocol;
+use pgpsi_core::query::{Column, IndexInfo, JoinedRow, QueryKind, Wanted};
+use pgpsi_core::run::{self, Choice, FetchTags, Plan, Question, Received, Watch};
+use pgpsi_core::{Error, ErrorKind, Result};
+
+use crate::driver::Driver;
+
+/// An index that has been looked up, and the connection to ask it over.
+pub struct IndexHandle<'d> {
+    driver: &'d mut Driver,
+    description: Description,
+    /// Whether a query has found that the index's definition changed.
+    is_stale: bool,
+    protocol: Option<Protocol>,
+}
+
+/// A row of the owner's table: each column asked for, as PostgreSQL prints it, or NULL.
+pub type Row = Vec<Option<String>>;
+
+impl<'d> IndexHandle<'d> {
+    pub(crate) fn new(driver: &'d mut Driver, description: Description) -> Self {
+        Self { driver, description, is_stale: false, protocol: None }
+    }
+
+    /// Uses this protocol; with `None`, as at first, the cheapest that the grant allows.
+    #[must_use]
+    pub fn with_protocol(self, protocol: Option<Protocol>) -> Self {
+        Self { protocol, ..self }
+    }
+
+    pub fn description(&self) -> &Description {
+        &self.description
+    }
+
+    pub fn name(&self) -> &str {
+        &self.description.index.name
+    }
+
+    pub fn key_columns(&self) -> &[Column] {
+        &self.description.index.key_columns
+    }
+
+    /// The columns that the role may join or sum.
+    pub fn columns(&self) -> impl Iterator<Item = &Column> {
+        let Description { index, rights, .. } = &self.description;
+        index.value_columns.iter().filter(|column| rights.columns.contains(&column.name))
+    }
+
+    pub fn queries(&self) -> &[QueryKind] {
+        &self.description.rights.queries
+    }
+
+    pub fn keys_left(&self) -> Option<u64> {
+        self.description.budget.keys_left
+    }
+
+    pub fn choices(&self, kind: QueryKind, keys: u64, columns: &[&str]) -> Result<Vec<Choice>> {
+        let wanted = Wanted::of_kind(kind, columns)?;
+        run::choices(&self.description, &wanted, keys, Some(&self.driver.cache))
+    }
+
+    /// Fails now, with nothing sent or charged, if no query of this kind could be asked.
+    pub fn check(&self, wanted: &Wanted) -> Result<()> {
+        self.description.index.require_current_rules()?;
+        run::choose(&self.description, wanted, 0, self.protocol, None).map(drop)
+    }
+
+    /// Looks the index up again if the latest query found it changed. Digests come after this.
+    pub fn refresh_if_stale(&mut self) -> Result<()> {
+        if self.is_stale {
+            self.description = self.driver.describe(&self.description.index.name)?;
+            self.is_stale = false;
+        }
+        Ok(())
+    }
+
+    /// Asks about digests that were made by [`Self::description`].
+    pub fn ask<Q: Question>(
+        &mut self,
+        question: Q,
+        digests: Vec<Option<Digest>>,
+    ) -> Result<Q::Answer> {
+        let answer = self.exchange(question, digests, |_| {}).and_then(Received::open);
+        // Never retried here: a server that can provoke a retry can learn from it.
+        self.is_stale = answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::Changed);
+        answer
+    }
+
+    /// [`Self::ask`] for a caller who has more to ask before it looks at an answer.
+    ///
+    /// `planned` is told the traffic to expect, before anything is sent.
+    pub fn exchange<Q: Question>(
+        &mut self,
+        question: Q,
+        digests: Vec<Option<Digest>>,
+        planned: impl FnOnce(u64),
+    ) -> Result<Received<Q::Answer>> {
+        let Self { driver, description, .. } = self;
+        description.index.require_current_rules()?;
+        let plan = Plan::new(description, &question, &digests, self.protocol, Some(&driver.cache))?;
+        // They can be large, and the long part is still to come.
+        drop((question, digests));
+        planned(plan.estimated_bytes());
+        driver.last_protocol = Some(plan.request().protocol);
+        driver.channel.exchange(description, plan, &driver.host)
+    }
+
+    /// Whether the watch was kept for this index, though perhaps before a rebuild.
+    pub fn is_watched_by(&self, watch: &Watch) -> bool {
+        watch.is_of(&self.description.index, &self.driver.channel.origin())
+    }
+
+    /// An intersection that pays only for the keys whose tags `earlier` lacks.
+    ///
+    /// What it returns makes the next watch, and is to be called as late as [`Received::open`].
+    pub fn watch<'w>(
+        &mut self,
+        earlier: &'w Watch,
+        digests: &'w [Option<Digest>],
+        planned: impl FnOnce(u64),
+    ) -> Result<Box<dyn FnOnce() -> Result<Watch> + 'w>> {
+        self.protocol = Some(Watch::PROTOCOL);
+        let untagged = earlier.untagged(digests, self.description.index.sizes.build);
+        let fresh = self.exchange(FetchTags, untagged, planned)?;
+        let (name, origin) = (self.name().to_owned(), self.driver.channel.origin());
+        Ok(Box::new(move || earlier.next(&name, &origin, digests, fresh.open()?)))
+    }
+
+    /// A join's groups of rows, with their values as text.
+    pub fn printed(
+        &self,
+        groups: Vec<Vec<JoinedRow>>,
+        columns: &[impl AsRef<str>],
+    ) -> Result<Vec<Vec<Row>>> {
+        let binary: Vec<bool> = columns.iter().map(|name| self.is_binary(name.as_ref())).collect();
+        let row = |row: JoinedRow| -> Result<Row> {
+            let values = row.into_iter().zip(&binary);
+            values.map(|(value, &binary)| value.map(|v| printed(v, binary)).transpose()).collect()
+        };
+        groups.into_iter().map(|rows| rows.into_iter().map(row).collect()).collect()
+    }
+
+    fn is_binary(&self, name: &str) -> bool {
+        let IndexInfo { value_columns, layout, .. } = &self.description.index;
+        let mut columns = value_columns.iter().zip(&layout.values);
+        columns.any(|(column, value)| column.name == name && value.binary)
+    }
+}
+
+fn printed(bytes: Vec<u8>, binary: bool) -> Result<String> {
+    if !binary {
+        return String::from_utf8(bytes).map_err(|_| Error::malformed("a value is not UTF-8"));
+    }
+    let mut text = String::from("\\x");
+    bytes.iter().for_each(|byte| write!(text, "{byte:02x}").expect("a string takes any text"));
+    Ok(text)
+}

@@ -1,0 +1,17 @@
+//! The partner's side of pg_psi: runs queries over a connection to the owner's server.
+//!
+//! The crate `pgpsi`, the command, the Python package and the foreign data wrapper are built on it.
+//! It may change in any release.
+
+mod cache;
+mod driver;
+mod handle;
+mod libpq;
+mod statements;
+mod transport;
+
+pub use driver::Driver;
+pub use handle::{IndexHandle, Row};
+pub use libpq::{Canceller, Libpq, Relay, Setting, Wait, wait_in_poll};
+pub use statements::{is_driver_statement, is_pooler_setting};
+pub use transport::{Statement, Traffic, Transport};

@@ -1,0 +1,121 @@
+//! The record of who asked what: rows of `psi.audit_records`, or on a standby the server's log.
+
+use std::collections::BTreeMap;
+
+use pgpsi_core::grant::Request;
+use pgpsi_core::query::Wanted;
+use pgpsi_core::{Error, ErrorKind, Result};
+
+use super::access::{Ready, Target};
+use super::{former_names, grants};
+use crate::pg::table::{Row, Where};
+use crate::pg::{Call, Oid, Snapshot, Value, call, catalog, session};
+use crate::schema::Schema;
+
+const OWNER: i16 = 4;
+const ASKED_AT: i16 = 5;
+
+/// Who is asking, and of whom. The names are kept because a record outlasts roles and tables.
+pub struct Parties {
+    pub role: Oid,
+    role_name: String,
+    login: String,
+    /// The role whose grant allows it; `None` for the table's owner.
+    granted_to: Option<String>,
+    owner: Oid,
+    schema: String,
+    /// Of the index's name.
+    generation: Option<i32>,
+}
+
+impl Parties {
+    pub fn now(ready: &Ready, index: &Target, granted_to: Option<Oid>) -> Result<Self> {
+        let name = |role| {
+            catalog::role_name(role)
+                .ok_or_else(|| Error::new(ErrorKind::Denied, "the session's role was dropped"))
+        };
+        let Ready { open, snapshot, .. } = ready;
+        Ok(Self {
+            role: session::user(),
+            role_name: name(session::user())?,
+            login: name(session::login())?,
+            granted_to: granted_to.map(name).transpose()?,
+            owner: open.table.owner(),
+            schema: catalog::schema_name(open.table.schema()),
+            generation: former_names::generation(open.schema, index.table, &index.name, snapshot),
+        })
+    }
+}
+
+pub fn record(schema: Schema, who: &Parties, index: &Target, request: &Request, wanted: &Wanted) {
+    let (kind, protocol, keys) = (wanted.kind(), request.protocol, request.task.keys);
+    let columns: Vec<String> = wanted.names().into_iter().map(String::from).collect();
+    if session::is_on_standby() {
+        // Quoted and escaped, so that no name can pass for another field or another line.
+        return call::log(&format!(
+            "psi audit: role={:?} login={:?} granted_to={:?} schema={:?} name={:?} query={kind} \
+             columns={columns:?} keys={keys} protocol={protocol}",
+            who.role_name,
+            who.login,
+            who.granted_to.as_deref().unwrap_or_default(),
+            who.schema,
+            index.name,
+        ));
+    }
+    let records = schema.audit().write();
+    // A long list of columns is stored out of line, which takes a snapshot.
+    let _snapshot = Snapshot::latest();
+    let mut row = vec![
+        Some(index.table.into()),
+        Some(Value::name(&index.name)),
+        Some(who.role.into()),
+        Some(who.owner.into()),
+        Some(session::now().into()),
+        Some(session::assign_transaction_id().into()),
+        Some(Value::name(&who.schema)),
+        Some(Value::name(&who.role_name)),
+        Some(Value::name(&who.login)),
+        who.granted_to.as_deref().map(Value::name),
+        Some(kind.to_string().as_str().into()),
+        Some(Value::text_array(&columns)),
+        Some((keys as i64).into()),
+        Some(protocol.to_string().as_str().into()),
+    ];
+    // The extension may have been updated, and the column added, since the query was opened.
+    if records.column_count() > row.len() {
+        row.push(Some(who.generation.unwrap_or(0).into()));
+    }
+    records.insert(&row);
+}
+
+/// `psi.prune_audit`
+pub fn prune(call: &Call) -> Result<Option<Value>> {
+    let before = call.required(0, "before")?.timestamp();
+    session::require_writable(c"psi.prune_audit");
+    let (records, old) =
+        (Schema::get()?.audit().write(), [Where::AtMost(ASKED_AT, before.saturating_sub(1))]);
+    // For each table and its owner at the time, whether its records are the current user's.
+    let mut is_own = BTreeMap::new();
+    let source =
+        |row: &Row| (row.value(grants::TABLE).oid().to_u32(), row.value(OWNER).oid().to_u32());
+    records.for_each(&Snapshot::latest(), &old, |row| {
+        is_own.entry(source(row)).or_insert_with_key(|&(table, owner)| {
+            let table = catalog::relation(table.into());
+            session::has_privileges_of(table.map_or(owner.into(), |table| table.owner))
+        });
+        Ok(())
+    })?;
+    is_own.retain(|_, is_own| *is_own);
+    is_own.keys().for_each(|&(table, _)| grants::change_lock(table.into()).acquire());
+    let mut pruned = 0_i64;
+    records.for_each(&Snapshot::latest(), &old, |row| {
+        if is_own.contains_key(&source(row)) {
+            row.delete();
+            pruned += 1;
+        }
+        Ok(())
+    })?;
+    session::next_command();
+    former_names::prune(Schema::get()?)?;
+    Ok(Some(pruned.into()))
+}

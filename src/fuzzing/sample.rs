@@ -1,0 +1,141 @@
+//! A small index in memory, with changes pending, and its right answers.
+
+use std::ops::Range;
+
+use super::sent;
+use crate::error::Result;
+use crate::grant::{Description, Request};
+use crate::host::ProcessHost;
+use crate::key::{Decimal, Digest, Part};
+use crate::protocol::Protocol;
+use crate::protocol::parts::cache::Cache;
+use crate::query::{Aggregate, Intersect, Join, Joined, QueryKind, Sizes, Wanted};
+use crate::run::{Loopback, Plan, Question, Server};
+use crate::store::{
+    Amount, Builder, Cell, Fault, Layout, MemoryBlocks, Sign, StoredIndex, Verifier,
+};
+use crate::wire::Channel;
+
+/// Each key has one row, in which both columns hold the key.
+const BUILT: Range<i64> = 0..40;
+const PRESENT: Range<i64> = 2..42;
+const ASKED: [i64; 5] = [1, 2, 20, 41, 99];
+pub(crate) static HOST: ProcessHost =
+    ProcessHost { threads: 1, memory_bytes: 64 << 20, poll: None };
+
+#[derive(Clone)]
+pub(crate) struct SampleIndex {
+    pub index: StoredIndex,
+    pub store: MemoryBlocks,
+}
+
+/// Sees, and may change, each message and each reply.
+pub(crate) type Tap<'a> = &'a mut dyn FnMut(&mut Vec<u8>);
+
+struct Tapped<'a>(Loopback<'a>, Tap<'a>);
+
+impl Channel for Tapped<'_> {
+    fn send(&mut self, message: &[u8]) -> Result<()> {
+        let mut message = message.to_vec();
+        (self.1)(&mut message);
+        self.0.send(&message)
+    }
+
+    fn receive(&mut self) -> Result<Vec<u8>> {
+        let mut reply = self.0.receive()?;
+        (self.1)(&mut reply);
+        Ok(reply)
+    }
+}
+
+pub(crate) fn wanted(kind: QueryKind) -> Wanted {
+    let columns: &[&str] = match kind {
+        QueryKind::Join => &["bytes"],
+        QueryKind::Sum | QueryKind::WeightedSum => &["number"],
+        QueryKind::Intersect | QueryKind::Count => &[],
+    };
+    Wanted::of_kind(kind, columns).expect("columns that suit the kind")
+}
+
+impl SampleIndex {
+    pub fn new(layout: Layout) -> Self {
+        let mut table = Self { index: super::generate(layout), store: MemoryBlocks::default() };
+        let mut builder = Builder::new(&table.index, &HOST);
+        builder.push(&table.changes(Sign::Insert, BUILT)).expect("sound changes");
+        builder.finish(&mut table.store).expect("a build");
+        table.store.log = vec![
+            table.changes(Sign::Delete, BUILT.start..PRESENT.start),
+            table.changes(Sign::Insert, BUILT.end..PRESENT.end),
+        ];
+        table
+    }
+
+    fn digest(&self, key: i64) -> Option<Digest> {
+        self.index.layout.key.digest(&[Some(Part::Integer(key))])
+    }
+
+    fn changes(&self, sign: Sign, keys: Range<i64>) -> Vec<u8> {
+        let mut changes = Vec::new();
+        for key in keys {
+            let text = key.to_string();
+            let cell =
+                Cell { amount: Amount::Units(key.into()), join_value: Some(text.as_bytes()) };
+            self.index.layout.encode_change(sign, self.digest(key), &[cell; 2], &mut changes);
+        }
+        changes
+    }
+
+    pub fn description(&mut self) -> Result<Description> {
+        Ok(sent::describe(&self.index.layout, Sizes::read(&self.index, &mut self.store)?))
+    }
+
+    pub fn faults(&mut self) -> Result<Vec<Fault>> {
+        let mut verifier = Verifier::new(&self.index, &HOST);
+        verifier.push(&self.changes(Sign::Insert, PRESENT))?;
+        verifier.finish(&mut self.store)
+    }
+
+    /// Whether the answer is right.
+    pub fn ask(
+        &mut self,
+        protocol: Protocol,
+        kind: QueryKind,
+        cache: Option<&dyn Cache>,
+        tap: Tap,
+    ) -> Result<bool> {
+        let matches = ASKED.into_iter().filter(|key| PRESENT.contains(key));
+        Ok(match wanted(kind) {
+            Wanted::Matches => {
+                self.run(&Intersect, protocol, cache, tap)?
+                    == ASKED.map(|key| PRESENT.contains(&key))
+            }
+            Wanted::Rows(columns) => {
+                let Joined { group_of, groups } =
+                    self.run(&Join { columns }, protocol, cache, tap)?;
+                let rows = group_of.iter().flat_map(|group| groups[*group].clone());
+                rows.eq(matches.map(|key| vec![Some(key.to_string().into_bytes())]))
+            }
+            Wanted::Totals { measures, is_weighted } => {
+                let weights = is_weighted.then(|| vec![Some(1.into()); ASKED.len()]);
+                let total: i64 = matches.map(|key| if kind.is_sum() { key } else { 1 }).sum();
+                self.run(&Aggregate { measures, weights }, protocol, cache, tap)?
+                    == [Decimal::from(total)]
+            }
+        })
+    }
+
+    fn run<Q: Question>(
+        &mut self,
+        question: &Q,
+        protocol: Protocol,
+        cache: Option<&dyn Cache>,
+        tap: Tap,
+    ) -> Result<Q::Answer> {
+        let description = Description::decode(&self.description()?.encode())?;
+        let keys = ASKED.map(|key| self.digest(key));
+        let plan = Plan::new(&description, question, &keys, Some(protocol), cache)?;
+        let request = Request::decode(&plan.request().encode())?;
+        let server = Server::new(request, &description, self.index.clone())?;
+        plan.run(&mut Tapped(Loopback::new(server, &mut self.store, &HOST), tap), &HOST)
+    }
+}

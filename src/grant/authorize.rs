@@ -1,0 +1,118 @@
+//! Whether an index can answer a task, and a role's grant allows it. Both sides check this.
+
+use super::Description;
+use crate::error::{Error, ErrorKind, Result};
+use crate::names::listed;
+use crate::protocol::Protocol;
+use crate::query::{MAX_KEYS, Measure, QueryKind, Task, WEIGHT_STEP_BITS, Wanted, too_wide};
+
+impl Description {
+    /// Finds the columns. Any weights are taken to be of the least width.
+    pub(crate) fn task(&self, wanted: &Wanted, keys: u64) -> Result<Task> {
+        let wanted = wanted.convert(|name| {
+            let position = self.index.value_columns.iter().position(|column| column.name == *name);
+            position.ok_or_else(|| self.unknown_column(name))
+        })?;
+        let weight_bits =
+            if wanted.kind() == QueryKind::WeightedSum { WEIGHT_STEP_BITS } else { 0 };
+        Ok(Task { wanted, keys, weight_bits })
+    }
+
+    /// The checks that hold whatever the protocol is.
+    pub(crate) fn authorize_task(&self, task: &Task) -> Result<()> {
+        let (kind, measures) = (task.kind(), task.wanted.measures());
+        if !self.rights.queries.contains(&kind) {
+            let allowed = format!("The grant allows: {}.", listed(&self.rights.queries));
+            return Err(self.denied(kind.to_string()).with_detail(allowed));
+        }
+        if task.keys > MAX_KEYS {
+            return Err(Error::new(ErrorKind::Limit, "too many keys in one query")
+                .with_detail(format!("It has {} keys, and the limit is {MAX_KEYS}.", task.keys)));
+        }
+        let invalid = |message: String| Err(Error::new(ErrorKind::InvalidArgument, message));
+        if kind.is_sum() && measures.is_empty() {
+            return invalid(format!("{kind} needs at least one column"));
+        }
+        if kind.is_sum() && measures.contains(&Measure::Keys) {
+            return invalid(format!("cannot count keys in a {kind}"));
+        }
+        if has_repeats(measures) || has_repeats(&Vec::from_iter(task.columns())) {
+            return invalid("a column is named twice".into());
+        }
+        task.columns().try_for_each(|position| self.authorize_column(kind, position))?;
+        let bits = |sum: Measure<usize>| sum.sum_bits(&self.index.layout) + task.weight_bits;
+        if task.sums().any(|sum| bits(sum) > 256) { Err(too_wide()) } else { Ok(()) }
+    }
+
+    /// The further checks for one protocol, once [`Self::authorize_task`] has passed.
+    pub(crate) fn authorize_protocol(&self, task: &Task, protocol: Protocol) -> Result<()> {
+        let (kind, index) = (task.kind(), &self.index);
+        let allowed = self.rights.protocols_for(kind);
+        if !protocol.answers(kind) {
+            let message = format!("protocol {protocol} cannot answer {kind}");
+            return Err(Error::new(ErrorKind::Unsupported, message)
+                .with_hint(format!("Use auto, or one of: {}.", listed(allowed))));
+        }
+        if !allowed.contains(&protocol) {
+            return Err(self
+                .denied(format!("{kind} by protocol {protocol}"))
+                .with_detail(format!("The grant allows {kind} by: {}.", listed(allowed))));
+        }
+        protocol.check_sizes(index.sizes.keys, task.keys)?;
+        if let Some(store) = protocol.spec().reads
+            && !index.layout.stores.contains(store)
+        {
+            let name = &index.name;
+            let message = format!("protocol {protocol} needs a store that index {name} lacks");
+            return Err(Error::new(ErrorKind::Unsupported, message).with_hint(format!(
+                "The table's owner can add {store} to the option store, then REINDEX."
+            )));
+        }
+        (protocol.spec().check)(index, task)
+    }
+
+    fn authorize_column(&self, kind: QueryKind, position: usize) -> Result<()> {
+        let column = self.index.value_columns.get(position);
+        let column = column.ok_or_else(|| Error::malformed("a column is out of range"))?;
+        let (name, layout) = (&column.name, &self.index.layout);
+        if !self.rights.columns.contains(name) {
+            return Err(self.denied(format!("column \"{name}\"")));
+        }
+        if kind == QueryKind::Join && layout.max_join_bytes == 0 {
+            let message =
+                format!("index {} stores nothing for join: max_join_bytes is 0", self.index.name);
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        if kind.is_sum() && layout.values[position].sum.is_none() {
+            let message = format!("cannot sum column \"{name}\" of type {}", column.sql_type);
+            return Err(Error::new(ErrorKind::WrongType, message).with_hint(
+                "Integers and numeric(p, s) of up to 64 digits can be summed. \
+                 Floats and plain numeric need the index option scale.",
+            ));
+        }
+        Ok(())
+    }
+
+    fn denied(&self, what: String) -> Error {
+        let message = format!("permission denied for {what} on index {}", self.index.name);
+        Error::new(ErrorKind::Denied, message)
+            .with_hint("The table's owner can allow it with psi.grant.")
+    }
+
+    fn unknown_column(&self, name: &str) -> Error {
+        let granted = &self.rights.columns;
+        let usable = (!granted.is_empty())
+            .then(|| format!("The columns that you may use are: {}.", listed(granted)));
+        // A description does not name the columns that are not granted, so this may be one of them.
+        if self.granted().contains(&false) {
+            let error = self.denied(format!("column \"{name}\""));
+            return usable.into_iter().fold(error, Error::with_detail);
+        }
+        let message = format!("index {} has no INCLUDE column \"{name}\"", self.index.name);
+        usable.into_iter().fold(Error::new(ErrorKind::UnknownColumn, message), Error::with_hint)
+    }
+}
+
+fn has_repeats<T: PartialEq>(items: &[T]) -> bool {
+    items.iter().enumerate().any(|(position, item)| items[..position].contains(item))
+}

@@ -1,0 +1,208 @@
+//! What a partner is told about an index before it asks anything.
+//!
+//! It is sent before the two sides have agreed on a version. So it starts in a way that every
+//! release can read, and whatever is newer than that goes in the tagged fields at its end.
+
+use super::Rights;
+use crate::codec::{Reader, Writer};
+use crate::crypto::hash::hash;
+use crate::error::Result;
+use crate::query::{Column, IndexInfo, Sizes};
+use crate::store::{BuildId, Layout, Shapes, SumType};
+use crate::wire::{Field, FieldWriter, Fields, Side, Versions};
+
+/// The first byte. It stays 1 in every release, and so does the layout up to the tagged fields.
+const OPENING: u8 = 1;
+
+/// The oldest and the newest version of the wire that the server speaks.
+const VERSIONS: Field = Field::optional(1);
+/// For every column, how its values compare.
+const ORDERS: Field = Field::optional(2);
+/// For every column, whether it has NULLs.
+const NULLS: Field = Field::optional(3);
+const BUDGET: Field = Field::optional(4);
+
+/// An index, as one role sees it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Description {
+    pub index: IndexInfo,
+    pub rights: Rights,
+    pub budget: Budget,
+}
+
+/// Where the role's `keys_per_day` stands. Only `psi.describe` fills it in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Budget {
+    /// `None` is no limit.
+    pub keys_left: Option<u64>,
+    /// Whether the server is a standby, which needs the primary's ticket for a query.
+    pub needs_ticket: bool,
+}
+
+impl Description {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut writer = Writer::new();
+        writer.u8(OPENING).str(&self.index.name).raw(&self.index.identity);
+        self.encode_definition(&mut writer);
+        self.rights.encode(&mut writer);
+        self.granted_shapes()
+            .encode(writer.varint(self.index.sizes.keys).raw(&self.index.sizes.build.0));
+        writer.bytes(&self.encode_fields());
+        writer.finish_with_checksum()
+    }
+
+    fn encode_definition(&self, writer: &mut Writer) {
+        self.granted_layout().encode(writer);
+        for column in self.columns() {
+            writer.str(&column.name).str(&column.sql_type);
+        }
+    }
+
+    fn columns(&self) -> impl Iterator<Item = &Column> {
+        self.index.key_columns.iter().chain(&self.index.value_columns)
+    }
+
+    fn columns_mut(&mut self) -> impl Iterator<Item = &mut Column> {
+        self.index.key_columns.iter_mut().chain(&mut self.index.value_columns)
+    }
+
+    /// For each INCLUDE column, whether it is granted.
+    pub(crate) fn granted(&self) -> Vec<bool> {
+        self.index
+            .value_columns
+            .iter()
+            .map(|column| self.rights.columns.contains(&column.name))
+            .collect()
+    }
+
+    /// The shapes, less the sizes of columns that are not granted.
+    fn granted_shapes(&self) -> Shapes {
+        let shapes = &self.index.sizes.shapes;
+        let bins = shapes.bins.as_ref().map(|bins| bins.showing(&self.granted()));
+        Shapes { bins, ..shapes.clone() }
+    }
+
+    /// The layout, less what it tells of the types of columns that are not granted. Whether one
+    /// can be summed stays, since a client checks the shape of the bins against that.
+    fn granted_layout(&self) -> Layout {
+        let mut layout = self.index.layout.clone();
+        for (value, is_granted) in layout.values.iter_mut().zip(self.granted()) {
+            if !is_granted {
+                value.binary = false;
+                value.sum = value.sum.map(|_| SumType { scale: 0, digits: 0 });
+            }
+        }
+        layout
+    }
+
+    fn encode_fields(&self) -> Vec<u8> {
+        let mut fields = FieldWriter::default();
+        fields.put(VERSIONS, |writer| Versions::SPOKEN.encode(writer));
+        fields.put(ORDERS, |writer| {
+            for column in self.columns() {
+                writer.option(column.order.as_deref(), |writer, order| _ = writer.bytes(order));
+            }
+        });
+        fields.put(NULLS, |writer| {
+            for column in self.columns() {
+                writer.option(column.has_nulls, |writer, has_nulls| _ = writer.bool(has_nulls));
+            }
+        });
+        if let Budget { keys_left: Some(keys), needs_ticket } = self.budget {
+            fields.put(BUDGET, |writer| _ = writer.u64(keys).bool(needs_ticket));
+        }
+        fields.finish()
+    }
+
+    fn decode_fields(&mut self, bytes: &[u8]) -> Result<()> {
+        let fields = Fields::read(bytes, &[VERSIONS, ORDERS, NULLS, BUDGET], Side::Client)?;
+        let offered = fields.get(VERSIONS, Versions::decode)?.unwrap_or(Versions::FIRST);
+        offered.require_common(Side::Client)?;
+        fields.get(ORDERS, |reader| {
+            for column in self.columns_mut() {
+                column.order = reader.option(Reader::bytes)?.map(Vec::from);
+            }
+            Ok(())
+        })?;
+        fields.get(NULLS, |reader| {
+            for column in self.columns_mut() {
+                column.has_nulls = reader.option(Reader::bool)?;
+            }
+            Ok(())
+        })?;
+        let budget = fields.get(BUDGET, |reader| {
+            Ok(Budget { keys_left: Some(reader.u64()?), needs_ticket: reader.bool()? })
+        })?;
+        self.budget = budget.unwrap_or_default();
+        Ok(())
+    }
+
+    /// Fails if the server speaks no version of the wire that this release does.
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let mut reader = Reader::message(bytes).before_checksum("cut off or damaged")?;
+        let opening = reader.u8()?;
+        reader.require(opening == OPENING, "it is no description of an index")?;
+        let (name, identity) = (reader.str()?.into(), reader.array()?);
+        let layout = Layout::decode(&mut reader)?;
+        let mut columns = |count: usize| -> Result<Vec<Column>> {
+            let mut column = || Ok(Column::new(reader.str()?.into(), reader.str()?.into()));
+            (0..count).map(|_| column()).collect()
+        };
+        let key_columns = columns(layout.key.columns().len())?;
+        let value_columns = columns(layout.values.len())?;
+        let rights = Rights::decode(&mut reader)?;
+        let (keys, build) = (reader.count(1 << 40)? as u64, BuildId(reader.array()?));
+        let sizes = Sizes { keys, build, shapes: Shapes::decode(&mut reader, &layout)? };
+        let index = IndexInfo { name, identity, layout, key_columns, value_columns, sizes };
+        let mut description = Self { index, rights, budget: Budget::default() };
+        description.decode_fields(reader.bytes()?)?;
+        reader.finish().map(|()| description)
+    }
+
+    /// Changes with whatever a client relies on when it prepares a request; a plain
+    /// rebuild leaves it alone.
+    pub(crate) fn definition(&self) -> [u8; 16] {
+        let mut writer = Writer::new();
+        self.encode_definition(&mut writer);
+        hash("psi/v1/definition", &[&writer.0])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::run::testing::Fixture;
+
+    #[test]
+    fn a_client_ignores_an_unknown_optional_field_and_refuses_a_required_one() {
+        let plain = Fixture::new(0..3).description();
+        let mut told = plain.clone();
+        told.index.key_columns[0].has_nulls = Some(true);
+        told.budget = Budget { keys_left: Some(7), needs_ticket: true };
+        told.index.value_columns[0].order = Some(b"an order".into());
+        assert_eq!(Description::decode(&told.encode()).unwrap(), told);
+        assert_eq!(told.definition(), plain.definition());
+
+        let with_later = |field: Field| {
+            let mut later = FieldWriter::default();
+            later.put(field, |writer| _ = writer.str("from a later release"));
+            [told.encode_fields(), later.finish()].concat()
+        };
+        let (later, mut read) = (with_later(Field::optional(1000)), plain);
+        read.decode_fields(&later).unwrap();
+        assert_eq!(read, told);
+        assert!(read.decode_fields(&later[..later.len() - 1]).is_err());
+        let refusal = read.decode_fields(&with_later(Field::required(1000))).unwrap_err();
+        assert!(refusal.hint().unwrap().starts_with("Upgrade the client"));
+    }
+
+    #[test]
+    fn the_scale_of_an_ungranted_column_is_not_sent() {
+        let mut narrow = Fixture::new(0..3).description();
+        (narrow.rights.columns, narrow.index.value_columns) = (Vec::new(), vec![Column::blank()]);
+        let mut other = narrow.clone();
+        other.index.layout.values[0].sum = Some(SumType { scale: 7, digits: 9 });
+        assert_eq!(other.encode(), narrow.encode());
+        assert_eq!(Description::decode(&other.encode()).unwrap().definition(), other.definition());
+    }
+}

@@ -1,0 +1,141 @@
+//! The request that opens a query: all that the server learns, checks and charges for.
+//!
+//! It is the version of the wire, and then tagged fields.
+
+use super::Description;
+use crate::codec::{Reader, Writer};
+use crate::crypto::random::random;
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::Protocol;
+use crate::query::{Measure, Task, Wanted};
+use crate::store::Layout;
+use crate::wire::{Field, FieldWriter, Fields, Side, Versions, WIRE_VERSION};
+
+const ID: Field = Field::required(1);
+const DEFINITION: Field = Field::required(2);
+const PROTOCOL: Field = Field::required(3);
+const KEYS: Field = Field::required(4);
+/// The columns of a join. A request with neither this nor measures is for an intersection.
+const COLUMNS: Field = Field::required(5);
+const MEASURES: Field = Field::required(6);
+/// Only for a weighted sum.
+const WEIGHT_BITS: Field = Field::required(7);
+const KNOWN: &[Field] = &[ID, DEFINITION, PROTOCOL, KEYS, COLUMNS, MEASURES, WEIGHT_BITS];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    pub protocol: Protocol,
+    pub task: Task,
+    /// Drawn by the client; every later message carries it.
+    pub(crate) id: [u8; 8],
+    /// Of the index, as the client saw it.
+    definition: [u8; 16],
+}
+
+impl Request {
+    pub(crate) fn new(description: &Description, task: Task, protocol: Protocol) -> Self {
+        Self { protocol, task, id: random(), definition: description.definition() }
+    }
+
+    /// Fails unless the described index can answer this, and its rights allow it.
+    pub fn authorize(&self, description: &Description) -> Result<()> {
+        if self.definition != description.definition() {
+            let name = &description.index.name;
+            let message = format!("index {name} changed while the query was being prepared");
+            return Err(Error::new(ErrorKind::Changed, message).with_hint("Run the query again."));
+        }
+        description.authorize_task(&self.task)?;
+        description.authorize_protocol(&self.task, self.protocol)
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut fields = FieldWriter::default();
+        fields.put(ID, |writer| _ = writer.raw(&self.id));
+        fields.put(DEFINITION, |writer| _ = writer.raw(&self.definition));
+        fields.put(PROTOCOL, |writer| _ = writer.u8(self.protocol as u8));
+        fields.put(KEYS, |writer| _ = writer.u64(self.task.keys));
+        match &self.task.wanted {
+            Wanted::Matches => {}
+            Wanted::Rows(columns) => fields.put(COLUMNS, |writer| {
+                writer.list(columns, |writer, position| _ = writer.count(*position));
+            }),
+            Wanted::Totals { measures, is_weighted } => {
+                fields.put(MEASURES, |writer| _ = writer.list(measures, encode_measure));
+                if *is_weighted {
+                    fields.put(WEIGHT_BITS, |writer| _ = writer.u16(self.task.weight_bits as u16));
+                }
+            }
+        }
+        [vec![WIRE_VERSION], fields.finish()].concat()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let mut reader = Reader::message(bytes);
+        Versions::only(reader.u8()?).require_common(Side::Server)?;
+        let fields = Fields::read(reader.rest(), KNOWN, Side::Server)?;
+        let protocol = Protocol::from_code(fields.expect(PROTOCOL, Reader::u8)?);
+        let most = Layout::MAX_COLUMNS;
+        let columns = fields.get(COLUMNS, |reader| reader.list(most, decode_column))?;
+        let measures = fields.get(MEASURES, |reader| reader.list(most + 2, decode_measure))?;
+        let weight_bits = fields.get(WEIGHT_BITS, Reader::u16)?;
+        let wanted = match (columns, measures, weight_bits) {
+            (None, None, None) => Wanted::Matches,
+            (Some(columns), None, None) => Wanted::Rows(columns),
+            (None, Some(measures), None | Some(1..)) => {
+                Wanted::Totals { measures, is_weighted: weight_bits.is_some() }
+            }
+            _ => return Err(Error::malformed("its fields make no question")),
+        };
+        let keys = fields.expect(KEYS, Reader::u64)?;
+        Ok(Self {
+            protocol: protocol.ok_or_else(|| Error::malformed("unknown protocol"))?,
+            task: Task { wanted, keys, weight_bits: weight_bits.map_or(0, u32::from) },
+            id: fields.expect(ID, Reader::array)?,
+            definition: fields.expect(DEFINITION, Reader::array)?,
+        })
+    }
+}
+
+fn decode_column(reader: &mut Reader) -> Result<usize> {
+    reader.count(Layout::MAX_COLUMNS)
+}
+
+fn encode_measure(writer: &mut Writer, measure: &Measure<usize>) {
+    match measure {
+        Measure::Keys => writer.u8(0),
+        Measure::Rows => writer.u8(1),
+        Measure::Sum(position) => writer.u8(2).count(*position),
+    };
+}
+
+fn decode_measure(reader: &mut Reader) -> Result<Measure<usize>> {
+    match reader.u8()? {
+        0 => Ok(Measure::Keys),
+        1 => Ok(Measure::Rows),
+        2 => decode_column(reader).map(Measure::Sum),
+        _ => Err(reader.invalid("unknown measure")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::run::testing::Fixture;
+
+    #[test]
+    fn a_server_ignores_an_unknown_optional_field_and_refuses_a_required_one() {
+        let description = Fixture::new(0..3).description();
+        let task = description.task(&Wanted::Rows(vec!["value".into()]), 5).unwrap();
+        let request = Request::new(&description, task, Protocol::Bins);
+        let with_later = |field: Field| {
+            let mut later = FieldWriter::default();
+            later.put(field, |writer| _ = writer.str("from a later release"));
+            Request::decode(&[request.encode(), later.finish()].concat())
+        };
+        assert_eq!(with_later(Field::optional(1000)).unwrap(), request);
+        let refusal = with_later(Field::required(1000)).unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::Unsupported);
+        assert!(refusal.hint().unwrap().starts_with("Upgrade the server"));
+        assert_eq!(with_later(KEYS).unwrap_err().kind(), ErrorKind::Malformed);
+    }
+}

@@ -1,0 +1,249 @@
+//! Grant policy: what a role may ask, by which protocols, and how its grants add up.
+//!
+//! Whatever judges, combines or compares grants takes [`Rights`] apart field by field, without
+//! `..`. So a new field does not compile until each rule has said what becomes of it.
+
+#[cfg(test)]
+mod tests;
+
+use crate::codec::{Reader, Writer};
+use crate::error::{Error, ErrorKind, Result};
+use crate::names::listed;
+use crate::protocol::Protocol;
+use crate::protocol::Tags;
+use crate::query::{QueryKind, Terms, Wanted};
+use crate::store::Layout;
+
+/// One role's grant on one index.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rights {
+    pub queries: Vec<QueryKind>,
+    /// The INCLUDE columns that may be joined or summed.
+    pub columns: Vec<String>,
+    /// `None` allows the protocols that suit `queries`.
+    pub protocols: Option<Vec<Protocol>>,
+    pub min_count: u32,
+    /// `None` is no limit.
+    pub keys_per_day: Option<u64>,
+    /// Whether the owner accepts that an aggregate over one key shows that key.
+    pub exact: bool,
+}
+
+impl Rights {
+    /// Everything: the rights of the table's owner.
+    pub fn all(columns: Vec<String>) -> Self {
+        let (queries, protocols) = (QueryKind::ALL.into(), Some(Protocol::ALL.into()));
+        Self { queries, columns, protocols, min_count: 0, keys_per_day: None, exact: true }
+    }
+
+    /// Refuses a grant that contradicts itself, or would promise more than the protocols keep.
+    pub fn validate(&self) -> Result<()> {
+        let Self { queries, columns: _, protocols, min_count, keys_per_day: _, exact } = self;
+        let invalid = |message: String| Error::new(ErrorKind::InvalidArgument, message);
+        if *min_count > 0 {
+            let revealing =
+                |kind: &&QueryKind| kind.shows_matches() || **kind == QueryKind::WeightedSum;
+            if let Some(kind) = queries.iter().find(revealing) {
+                return Err(invalid(format!("cannot grant {kind} together with min_count"))
+                    .with_detail("It would show what min_count withholds."));
+            }
+            if let Some(other) =
+                protocols.iter().flatten().find(|named| !named.spec().enforces_min_count)
+            {
+                let able = Protocol::ALL.into_iter().filter(|able| able.spec().enforces_min_count);
+                return Err(invalid(format!("protocol {other} cannot enforce min_count"))
+                    .with_hint(format!("Only {} can.", listed(able))));
+            }
+        }
+        if queries.is_empty() {
+            return Err(invalid("a grant needs at least one query".into())
+                .with_hint("Use psi.revoke to take a grant away."));
+        }
+        if let Some(kind) = queries.iter().find(|kind| self.protocols_for(**kind).is_empty()) {
+            let able = Protocol::ALL.into_iter().filter(|protocol| protocol.answers(*kind));
+            return Err(invalid(format!("none of the granted protocols answers {kind}"))
+                .with_hint(format!("These do: {}.", listed(able))));
+        }
+        if self
+            .on_tags()
+            .any(|protocol| self.counts_by_shuffling() == Some(!protocol.spec().shuffles))
+        {
+            return Err(invalid(
+                "cannot grant both shuffled and masked protocols for aggregates".into(),
+            )
+            .with_detail("A partner who may run both can tell which of its keys match.")
+            .with_hint("Name protocols of one kind, or grant intersect too."));
+        }
+        self.needing_exact().filter(|_| !exact).map_or(Ok(()), |kind| Err(unprotected(kind)))
+    }
+
+    /// An aggregate that shows a single key's data, which nothing else in the grant does.
+    pub fn needing_exact(&self) -> Option<QueryKind> {
+        self.queries.iter().copied().find(|kind| self.min_count < 2 && !self.shows_by_key(*kind))
+    }
+
+    /// Whether the grant's `intersect` or `join` shows, key by key, all that such a query could.
+    fn shows_by_key(&self, kind: QueryKind) -> bool {
+        match kind {
+            QueryKind::Intersect | QueryKind::Join | QueryKind::Count => self.shows_matches(),
+            QueryKind::Sum | QueryKind::WeightedSum => self.queries.contains(&QueryKind::Join),
+        }
+    }
+
+    /// What a role that holds both grants may ask, unless that would be more than the two allow.
+    ///
+    /// Each query is still charged to one of them: see [`Self::paying`].
+    pub fn combined(&self, other: &Self) -> Option<Self> {
+        let Self { queries, columns, protocols, min_count, keys_per_day, exact } = self;
+        let is_plain = protocols.is_none() && *min_count == 0;
+        // Another's budget would take protocols away from a grant that has none.
+        let brings_budget = keys_per_day.is_none() && other.keys_per_day.is_some();
+        if !is_plain || other.protocols.is_some() || other.min_count > 0 || brings_budget {
+            return None;
+        }
+        let columns = match (self.uses_columns(), other.uses_columns()) {
+            (false, _) => &other.columns,
+            (true, true) if *columns != other.columns => return None,
+            (true, _) => columns,
+        };
+        let mut queries = [&queries[..], &other.queries].concat();
+        queries.sort();
+        queries.dedup();
+        Some(Self {
+            queries,
+            columns: columns.clone(),
+            protocols: None,
+            min_count: 0,
+            keys_per_day: *keys_per_day,
+            exact: *exact || other.exact,
+        })
+    }
+
+    /// Which of the grants that were [`Self::combined`] pays for a query that they allow together.
+    ///
+    /// It is the first that allows the query by itself. If none does, the query is a count by a
+    /// protocol that can show the matches, and the first grant that may see those pays.
+    pub fn paying<T>(
+        grants: &[T],
+        rights_of: impl Fn(&T) -> &Self,
+        kind: QueryKind,
+        protocol: Protocol,
+    ) -> Option<&T> {
+        let alone = grants.iter().find(|grant| rights_of(grant).allows(kind, protocol));
+        alone.or_else(|| grants.iter().find(|grant| rights_of(grant).shows_matches()))
+    }
+
+    /// Whether these limits are no tighter than the `earlier` ones, under which a query was paid for.
+    pub fn is_as_generous(&self, earlier: &Self) -> bool {
+        // The first three are for `allows_wanted` to judge, by what the query asks.
+        let Self { queries: _, columns: _, protocols: _, min_count, keys_per_day, exact: _ } = self;
+        *min_count <= earlier.min_count
+            && keys_per_day.unwrap_or(u64::MAX) >= earlier.keys_per_day.unwrap_or(u64::MAX)
+    }
+
+    /// Whether it allows this, with its columns, by that protocol.
+    pub fn allows_wanted(&self, wanted: &Wanted, protocol: Protocol) -> bool {
+        self.allows(wanted.kind(), protocol)
+            && wanted.columns().all(|name| self.columns.contains(name))
+    }
+
+    /// What a protocol must enforce.
+    pub(crate) fn terms(&self) -> Terms {
+        Terms { min_count: self.min_count }
+    }
+
+    fn allows(&self, kind: QueryKind, protocol: Protocol) -> bool {
+        self.protocols_for(kind).contains(&protocol)
+    }
+
+    fn uses_columns(&self) -> bool {
+        self.queries.iter().any(|kind| !matches!(kind, QueryKind::Intersect | QueryKind::Count))
+    }
+
+    /// Whether what a role learned under an `earlier` grant can show it the matches behind
+    /// this one's aggregates, until a `REINDEX`. Every grant but one that only shuffles tells
+    /// which key has which tag, and that one shows which tags match.
+    pub fn is_undermined_by(&self, earlier: &Self) -> bool {
+        self.counts_by_shuffling()
+            .is_some_and(|shuffles| shuffles != (earlier.counts_by_shuffling() == Some(true)))
+    }
+
+    /// The named protocols in which a cheater learns about more keys than its budget pays for.
+    pub fn beyond_budget(&self) -> Vec<Protocol> {
+        let named = self.protocols.iter().flatten().filter(|_| self.keys_per_day.is_some());
+        named.copied().filter(|named| named.spec().tags == Tags::None).collect()
+    }
+
+    /// For a grant of aggregates only: whether it counts by shuffling tags.
+    fn counts_by_shuffling(&self) -> Option<bool> {
+        (!self.shows_matches()).then(|| self.on_tags().any(|protocol| protocol.spec().shuffles))
+    }
+
+    /// The protocols by which this grant allows a kind of query.
+    pub fn protocols_for(&self, kind: QueryKind) -> Vec<Protocol> {
+        let granted = |protocol: &Protocol| match &self.protocols {
+            _ if self.min_count > 0 && !protocol.spec().enforces_min_count => false,
+            Some(named) => named.contains(protocol),
+            None => {
+                protocol.is_automatic()
+                    && (!protocol.spec().shuffles || self.shows_matches())
+                    && (protocol.spec().tags != Tags::None || self.keys_per_day.is_none())
+            }
+        };
+        let able = Protocol::ALL.into_iter().filter(|protocol| protocol.answers(kind));
+        able.filter(|protocol| self.queries.contains(&kind) && granted(protocol)).collect()
+    }
+
+    /// The usable protocols whose queries can be linked, since they share the index's tags.
+    fn on_tags(&self) -> impl Iterator<Item = Protocol> {
+        let usable = self.queries.iter().flat_map(|kind| self.protocols_for(*kind));
+        usable.filter(|protocol| protocol.spec().tags == Tags::OfIndex)
+    }
+
+    fn shows_matches(&self) -> bool {
+        self.queries.iter().any(|kind| kind.shows_matches())
+    }
+
+    /// `exact` is not sent: it matters only when a grant is made.
+    pub(crate) fn encode(&self, writer: &mut Writer) {
+        let Self { queries, columns, protocols, min_count, keys_per_day, exact: _ } = self;
+        writer.bytes(&queries.iter().map(|kind| *kind as u8).collect::<Vec<_>>());
+        writer.list(columns, |writer, name| _ = writer.str(name));
+        writer.option(protocols.as_ref(), |writer, named| {
+            writer.bytes(&named.iter().map(|protocol| *protocol as u8).collect::<Vec<_>>());
+        });
+        writer.u32(*min_count).option(*keys_per_day, |writer, keys| _ = writer.u64(keys));
+    }
+
+    /// Leaves out the queries and protocols that only a later release knows.
+    pub(crate) fn decode(reader: &mut Reader) -> Result<Self> {
+        let codes = reader.bytes()?;
+        Ok(Self {
+            queries: QueryKind::ALL
+                .into_iter()
+                .filter(|kind| codes.contains(&(*kind as u8)))
+                .collect(),
+            columns: reader.list(Layout::MAX_COLUMNS, |reader| reader.str().map(String::from))?,
+            protocols: reader.option(|reader| {
+                Ok(reader.bytes()?.iter().filter_map(|code| Protocol::from_code(*code)).collect())
+            })?,
+            min_count: reader.u32()?,
+            keys_per_day: reader.option(Reader::u64)?,
+            exact: true,
+        })
+    }
+}
+
+fn unprotected(kind: QueryKind) -> Error {
+    let shown = match kind {
+        QueryKind::Count => "whether you have that key",
+        _ => "that key's value",
+    };
+    Error::new(ErrorKind::InvalidArgument, format!("a grant of {kind} must name its protection"))
+        .with_detail(format!("A partner who asks about a single key would learn {shown}."))
+        .with_hint(
+            "Add min_count => 50, or any number from 2, to withhold answers about fewer keys; or \
+             exact => true, to accept this. To change one argument of a grant and keep the \
+             others, use psi.alter_grant.",
+        )
+}

@@ -1,0 +1,176 @@
+//! The questions, and what each wants of the server.
+
+use std::fmt;
+
+use super::QueryKind;
+use crate::error::{Error, ErrorKind, Result};
+use crate::key::Decimal;
+
+/// Which of the keys does the index have?
+#[derive(Clone, Copy, Debug)]
+pub struct Intersect;
+
+/// What rows does the index have for each of the keys?
+#[derive(Clone, Debug)]
+pub struct Join {
+    /// INCLUDE columns. Without any, the answer only tells how many rows each key has.
+    pub columns: Vec<String>,
+}
+
+/// What do the matches add up to?
+#[derive(Clone, Debug)]
+pub struct Aggregate {
+    pub measures: Vec<Measure>,
+    /// One for each given key, by which its rows are multiplied. NULL counts as 0.
+    pub weights: Option<Vec<Option<Decimal>>>,
+}
+
+/// One figure of an aggregate. `C` stands for a column: its name, or its position in the index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Measure<C = String> {
+    /// The number of distinct keys that match.
+    Keys,
+    /// The number of their rows.
+    Rows,
+    /// The total of a column over those rows.
+    Sum(C),
+}
+
+/// A question without the parts that stay with the client. `C` is as in [`Measure`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Wanted<C = String> {
+    Matches,
+    Rows(Vec<C>),
+    Totals { measures: Vec<Measure<C>>, is_weighted: bool },
+}
+
+impl Join {
+    pub fn of(columns: &[impl AsRef<str>]) -> Self {
+        Self { columns: columns.iter().map(|name| name.as_ref().into()).collect() }
+    }
+}
+
+impl Aggregate {
+    pub fn count() -> Self {
+        Self { measures: vec![Measure::Keys], weights: None }
+    }
+
+    /// Of the columns as users name them; see [`Measure::named`].
+    pub fn sum(columns: &[impl AsRef<str>], weights: Option<Vec<Option<Decimal>>>) -> Self {
+        let measures = columns.iter().map(|name| Measure::named(name.as_ref())).collect();
+        Self { measures, weights }
+    }
+}
+
+impl Measure {
+    /// How users write [`Self::Rows`] among the columns of a sum.
+    pub const ROWS: &str = "*";
+
+    /// What a user means by this name among the columns of a sum.
+    pub fn named(name: &str) -> Self {
+        if name == Self::ROWS { Self::Rows } else { Self::Sum(name.into()) }
+    }
+
+    /// The reverse of [`Self::named`]. The number of keys is not among the columns.
+    pub fn name(&self) -> Option<&str> {
+        match self {
+            Self::Keys => None,
+            Self::Rows => Some(Self::ROWS),
+            Self::Sum(name) => Some(name),
+        }
+    }
+}
+
+impl<C> Measure<C> {
+    pub fn column(&self) -> Option<&C> {
+        match self {
+            Self::Sum(column) => Some(column),
+            Self::Keys | Self::Rows => None,
+        }
+    }
+}
+
+impl Wanted {
+    /// For callers that have a kind of query and its columns as a user gave them.
+    pub fn of_kind(kind: QueryKind, columns: &[impl AsRef<str>]) -> Result<Self> {
+        let totals = |aggregate: Aggregate| Self::Totals {
+            measures: aggregate.measures,
+            is_weighted: kind == QueryKind::WeightedSum,
+        };
+        match kind {
+            QueryKind::Join => Ok(Self::Rows(Join::of(columns).columns)),
+            QueryKind::Sum | QueryKind::WeightedSum => Ok(totals(Aggregate::sum(columns, None))),
+            QueryKind::Intersect if columns.is_empty() => Ok(Self::Matches),
+            QueryKind::Count if columns.is_empty() => Ok(totals(Aggregate::count())),
+            QueryKind::Intersect | QueryKind::Count => {
+                Err(Error::new(ErrorKind::InvalidArgument, format!("{kind} takes no columns")))
+            }
+        }
+    }
+
+    /// Its columns as users write them, for the audit and for `EXPLAIN`.
+    pub fn names(&self) -> Vec<&str> {
+        match self {
+            Self::Matches => Vec::new(),
+            Self::Rows(columns) => columns.iter().map(String::as_str).collect(),
+            Self::Totals { measures, .. } => measures.iter().filter_map(Measure::name).collect(),
+        }
+    }
+}
+
+impl<C> Wanted<C> {
+    /// The right that it needs.
+    pub fn kind(&self) -> QueryKind {
+        match self {
+            Self::Matches => QueryKind::Intersect,
+            Self::Rows(_) => QueryKind::Join,
+            Self::Totals { is_weighted: true, .. } => QueryKind::WeightedSum,
+            Self::Totals { measures, .. } => match measures[..] {
+                [Measure::Keys] => QueryKind::Count,
+                _ => QueryKind::Sum,
+            },
+        }
+    }
+
+    /// None, unless it wants totals.
+    pub fn measures(&self) -> &[Measure<C>] {
+        match self {
+            Self::Totals { measures, .. } => measures,
+            Self::Matches | Self::Rows(_) => &[],
+        }
+    }
+
+    /// The INCLUDE columns that it reads.
+    pub fn columns(&self) -> impl Iterator<Item = &C> {
+        let joined = if let Self::Rows(columns) = self { &columns[..] } else { &[] };
+        joined.iter().chain(self.measures().iter().filter_map(Measure::column))
+    }
+
+    /// The same, with something else standing for each column.
+    pub(crate) fn convert<D>(&self, convert: impl Fn(&C) -> Result<D>) -> Result<Wanted<D>> {
+        let measure = |measure: &Measure<C>| match measure {
+            Measure::Keys => Ok(Measure::Keys),
+            Measure::Rows => Ok(Measure::Rows),
+            Measure::Sum(column) => convert(column).map(Measure::Sum),
+        };
+        Ok(match self {
+            Self::Matches => Wanted::Matches,
+            Self::Rows(columns) => {
+                Wanted::Rows(columns.iter().map(&convert).collect::<Result<_>>()?)
+            }
+            Self::Totals { measures, is_weighted } => Wanted::Totals {
+                measures: measures.iter().map(measure).collect::<Result<_>>()?,
+                is_weighted: *is_weighted,
+            },
+        })
+    }
+}
+
+impl fmt::Display for Wanted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.names()[..] {
+            [] => write!(f, "{}", self.kind()),
+            names => write!(f, "{} ({})", self.kind(), names.join(", ")),
+        }
+    }
+}

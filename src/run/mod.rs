@@ -1,0 +1,20 @@
+//! Running one query: a client [`Plan`]s it and drives it over a channel, and a [`Server`] answers
+//! one message at a time.
+
+#[cfg(test)]
+mod join_tests;
+mod plan;
+mod planner;
+mod questions;
+mod savings;
+mod server;
+#[cfg(test)]
+pub(crate) mod testing;
+mod watch;
+
+pub use plan::{Exchange, Plan, Question, Received};
+pub use planner::{Choice, choices, choose};
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) use savings::Savings;
+pub use server::{Loopback, Server};
+pub use watch::{FetchTags, FreshTags, Watch};

@@ -1,0 +1,189 @@
+//! The client's side of a query, from the keys as they were given to the answer.
+
+use std::marker::PhantomData;
+
+use super::planner::Cached;
+use crate::error::Result;
+use crate::grant::{Description, Request};
+use crate::host::Host;
+use crate::key::{Decimal, Digest};
+use crate::protocol::{Ask, Asks, Cache, ClientSide, Finish, Protocol};
+use crate::query::{IndexInfo, Task, Wanted, Weights};
+use crate::wire::{Channel, Link};
+
+/// Something that can be asked, and the type of its answer.
+pub trait Question {
+    type Answer;
+
+    /// What the server is told of it.
+    fn wanted(&self) -> Wanted;
+
+    /// One for each given key, if it has any.
+    fn weights(&self) -> Option<&[Option<Decimal>]> {
+        None
+    }
+
+    /// Runs the client's role for such a question.
+    fn exchange(exchange: Exchange) -> Result<Received<Self::Answer>>;
+}
+
+/// A query that is ready to be opened.
+pub struct Plan<'a, Q> {
+    prepared: Prepared<'a>,
+    question: PhantomData<fn() -> Q>,
+}
+
+/// A query that the server has opened, and the channel to that server.
+pub struct Exchange<'a> {
+    prepared: Prepared<'a>,
+    channel: &'a mut dyn Channel,
+    host: &'a dyn Host,
+}
+
+/// All that the server sent, not yet looked at.
+pub struct Received<A>(Finish<A>);
+
+struct Prepared<'a> {
+    index: &'a IndexInfo,
+    request: Request,
+    distinct: Vec<Digest>,
+    positions: Positions,
+    weights: Weights,
+    cache: Option<&'a dyn Cache>,
+    cached: Cached<'a>,
+}
+
+/// For each given key, one more than its position among the distinct keys; 0 if it matches nothing.
+pub(super) type Positions = Vec<usize>;
+
+impl<'a, Q: Question> Plan<'a, Q> {
+    /// `keys` may repeat; `None` is a key that matches nothing. Without a `protocol`,
+    /// it takes the cheapest that the grant allows.
+    pub fn new(
+        description: &'a Description,
+        question: &Q,
+        keys: &[Option<Digest>],
+        protocol: Option<Protocol>,
+        cache: Option<&'a dyn Cache>,
+    ) -> Result<Self> {
+        let (distinct, positions) = distinct(keys);
+        let mut task = description.task(&question.wanted(), distinct.len() as u64)?;
+        let mut weights = Weights::default();
+        if let Some(given) = question.weights() {
+            weights = Weights::new(given, &positions, distinct.len())?;
+            task.weight_bits = weights.bits();
+        }
+        let cached = Cached::load(description, &task, protocol, cache);
+        let protocol = cached.choose(description, &task, protocol)?;
+        let (index, request) = (&description.index, Request::new(description, task, protocol));
+        let prepared = Prepared { index, request, distinct, positions, weights, cache, cached };
+        Ok(Self { prepared, question: PhantomData })
+    }
+
+    pub fn request(&self) -> &Request {
+        &self.prepared.request
+    }
+
+    /// The traffic to expect, both ways together.
+    pub fn estimated_bytes(&self) -> u64 {
+        let Prepared { index, request: Request { protocol, task, .. }, cached, .. } =
+            &self.prepared;
+        (protocol.spec().estimate)(index, task, cached.has_copy_for(*protocol)).bytes as u64
+    }
+
+    /// Talks to a server that has opened [`Self::request`].
+    pub fn exchange(
+        self,
+        channel: &mut dyn Channel,
+        host: &dyn Host,
+    ) -> Result<Received<Q::Answer>> {
+        Q::exchange(Exchange { prepared: self.prepared, channel, host })
+    }
+
+    /// For a server that has nothing to learn from the client's timing.
+    pub fn run(self, channel: &mut dyn Channel, host: &dyn Host) -> Result<Q::Answer> {
+        self.exchange(channel, host)?.open()
+    }
+}
+
+impl Exchange<'_> {
+    pub fn task(&self) -> &Task {
+        &self.prepared.request.task
+    }
+
+    pub(super) fn index(&self) -> &IndexInfo {
+        self.prepared.index
+    }
+
+    pub(super) fn protocol(&self) -> Protocol {
+        self.prepared.request.protocol
+    }
+
+    /// The decimal places that the weights add to a sum.
+    pub(super) fn weight_scale(&self) -> i16 {
+        self.prepared.weights.scale
+    }
+
+    /// Runs one of the chosen protocol's roles.
+    pub(super) fn ask<T>(
+        self,
+        pick: impl FnOnce(&Asks) -> Option<Ask<T>>,
+    ) -> Result<(Finish<T>, Positions)> {
+        let ask = pick(&self.protocol().spec().asks);
+        self.play(ask.expect("a plan's protocol answers its question"))
+    }
+
+    /// Lets `role` be the client.
+    pub(super) fn play<T>(
+        self,
+        role: impl FnOnce(ClientSide) -> Result<T>,
+    ) -> Result<(T, Positions)> {
+        let Prepared { index, request, distinct, positions, weights, cache, mut cached } =
+            self.prepared;
+        let result = role(ClientSide {
+            index,
+            task: &request.task,
+            keys: &distinct,
+            weights: &weights.units,
+            link: Link::new(self.channel, request.id),
+            host: self.host,
+            cache,
+            cached: cached.take_copy_for(request.protocol),
+        })?;
+        cached.settle(index, &request.task, request.protocol);
+        Ok((result, positions))
+    }
+}
+
+impl<A: 'static> Received<A> {
+    pub(super) fn new(finish: impl FnOnce() -> Result<A> + 'static) -> Self {
+        Self(Box::new(finish))
+    }
+
+    pub fn map<B: 'static>(self, convert: impl FnOnce(A) -> B + 'static) -> Received<B> {
+        Received::new(|| self.open().map(convert))
+    }
+}
+
+impl<A> Received<A> {
+    /// How long this takes, and whether it fails, depends on the matches: so call it only
+    /// once the server has heard the last of the query.
+    pub fn open(self) -> Result<A> {
+        (self.0)()
+    }
+}
+
+fn distinct(keys: &[Option<Digest>]) -> (Vec<Digest>, Positions) {
+    let prefix = |digest: &Digest| u64::from_be_bytes(*digest.0.first_chunk().expect("32 bytes"));
+    let given = keys.iter().enumerate().filter_map(|(at, key)| Some((prefix(key.as_ref()?), at)));
+    let mut order: Vec<(u64, usize)> = given.collect();
+    order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| keys[a.1].cmp(&keys[b.1])));
+    let (mut distinct, mut positions) = (Vec::new(), vec![0; keys.len()]);
+    for (_, at) in order {
+        if distinct.last() != keys[at].as_ref() {
+            distinct.extend(keys[at]);
+        }
+        positions[at] = distinct.len();
+    }
+    (distinct, positions)
+}

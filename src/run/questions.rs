@@ -1,0 +1,76 @@
+//! For each question, how what a protocol finds becomes its answer.
+
+use super::{Exchange, Question, Received};
+use crate::error::{Error, Result};
+use crate::key::Decimal;
+use crate::query::{Aggregate, Intersect, Join, Joined, Measure, Wanted, finish_rows};
+
+impl Question for Intersect {
+    /// For each given key, whether it matches.
+    type Answer = Vec<bool>;
+
+    fn wanted(&self) -> Wanted {
+        Wanted::Matches
+    }
+
+    fn exchange(exchange: Exchange) -> Result<Received<Vec<bool>>> {
+        let (finish, positions) = exchange.ask(|asks| asks.intersect)?;
+        Ok(Received::new(move || {
+            let found = finish()?;
+            Ok(positions.iter().map(|at| *at > 0 && found[at - 1]).collect())
+        }))
+    }
+}
+
+impl Question for Join {
+    type Answer = Joined;
+
+    fn wanted(&self) -> Wanted {
+        Wanted::Rows(self.columns.clone())
+    }
+
+    fn exchange(exchange: Exchange) -> Result<Received<Joined>> {
+        let is_bare = exchange.task().is_bare_join();
+        let (finish, positions) = exchange.ask(|asks| asks.join)?;
+        Ok(Received::new(move || {
+            let mut groups = finish()?;
+            finish_rows(&mut groups, is_bare)?;
+            groups.insert(0, Vec::new());
+            Ok(Joined { group_of: positions, groups })
+        }))
+    }
+}
+
+impl Question for Aggregate {
+    /// One total for each measure.
+    type Answer = Vec<Decimal>;
+
+    fn wanted(&self) -> Wanted {
+        Wanted::Totals { measures: self.measures.clone(), is_weighted: self.weights.is_some() }
+    }
+
+    fn weights(&self) -> Option<&[Option<Decimal>]> {
+        self.weights.as_deref()
+    }
+
+    fn exchange(exchange: Exchange) -> Result<Received<Vec<Decimal>>> {
+        let (task, layout) = (exchange.task().clone(), &exchange.index().layout);
+        let scale = |measure: &Measure<usize>| {
+            let of_column = measure.sum_type(layout).map_or(0, |sum| sum.scale);
+            of_column.saturating_add(exchange.weight_scale())
+        };
+        let scales: Vec<_> = task.wanted.measures().iter().map(scale).collect();
+        let (finish, _) = exchange.ask(|asks| asks.total(task.kind()))?;
+        Ok(Received::new(move || {
+            let totals = finish()?;
+            for (measure, total) in task.wanted.measures().iter().zip(&totals) {
+                // The server has a part in computing it.
+                if *measure == Measure::Keys && (*total < 0 || *total > i128::from(task.keys)) {
+                    return Err(Error::malformed("the count is out of range"));
+                }
+            }
+            let scaled = totals.into_iter().zip(scales);
+            Ok(scaled.map(|(units, scale)| Decimal { units, scale }).collect())
+        }))
+    }
+}

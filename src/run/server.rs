@@ -1,0 +1,121 @@
+//! The server's end of one query.
+
+use std::collections::VecDeque;
+
+use crate::error::{Error, Result};
+use crate::grant::{Description, Request};
+use crate::host::Host;
+use crate::protocol::Serve;
+use crate::query::Terms;
+use crate::store::{Source, StoredIndex, Stores, ViewState};
+use crate::wire::{Channel, Sequence};
+
+/// Answers the messages of one request. It borrows nothing, so it can wait between calls.
+pub struct Server {
+    request: Request,
+    index: StoredIndex,
+    column_names: Vec<String>,
+    /// For each INCLUDE column, whether the client may see it.
+    granted: Vec<bool>,
+    terms: Terms,
+    received: Sequence,
+    sent: Sequence,
+    stage: Stage,
+}
+
+enum Stage {
+    Opened,
+    Running(Box<ViewState>, Box<dyn Serve>),
+    Failed,
+}
+
+impl Server {
+    /// Fails unless `description`, which must be of `index`, allows the request.
+    pub fn new(request: Request, description: &Description, index: StoredIndex) -> Result<Self> {
+        assert_eq!(description.index.layout, index.layout, "the description is of another index");
+        request.authorize(description)?;
+        let column_names: Vec<_> =
+            description.index.value_columns.iter().map(|column| column.name.clone()).collect();
+        let granted = description.granted();
+        let start = Sequence { id: request.id, next: 0 };
+        Ok(Self {
+            request,
+            index,
+            column_names,
+            granted,
+            terms: description.rights.terms(),
+            received: start,
+            sent: start,
+            stage: Stage::Opened,
+        })
+    }
+
+    /// `source` must show the same snapshot at every call. After an error, or an unwind,
+    /// the query is over.
+    pub fn respond(
+        &mut self,
+        message: &[u8],
+        source: &mut dyn Source,
+        host: &dyn Host,
+    ) -> Result<Vec<u8>> {
+        let stage = std::mem::replace(&mut self.stage, Stage::Failed);
+        let mut message = self.received.open(message)?;
+        let (mut state, mut role) = match stage {
+            Stage::Opened => self.start(source, host)?,
+            Stage::Running(state, role) => (state, role),
+            Stage::Failed => return Err(Error::malformed("the query has already failed")),
+        };
+        let reply = self.sent.seal(|reply| {
+            role.respond(
+                &mut message,
+                reply,
+                &mut state.on(&self.index, &self.granted, source, host),
+            )?;
+            message.finish()
+        })?;
+        self.stage = Stage::Running(state, role);
+        Ok(reply)
+    }
+
+    fn start(
+        &self,
+        source: &mut dyn Source,
+        host: &dyn Host,
+    ) -> Result<(Box<ViewState>, Box<dyn Serve>)> {
+        let (spec, task) = (self.request.protocol.spec(), &self.request.task);
+        let wanted = spec.reads.map_or(Stores::NONE, |store| Stores::NONE.with(store));
+        let mut state = Box::new(ViewState::open(&self.index, source, wanted, host)?);
+        let mut view = state.on(&self.index, &self.granted, source, host);
+        self.request.protocol.check_sizes(view.manifest.summary.keys, task.keys)?;
+        for column in task.columns().filter(|_| task.kind().is_sum()) {
+            view.manifest.summary.columns[column].check_summable(&self.column_names[column])?;
+        }
+        let role = (spec.serve)(task, &self.terms, &mut view)?;
+        Ok((state, role))
+    }
+}
+
+/// A channel to a server in the same process.
+pub struct Loopback<'a> {
+    server: Server,
+    source: &'a mut dyn Source,
+    host: &'a dyn Host,
+    replies: VecDeque<Vec<u8>>,
+}
+
+impl<'a> Loopback<'a> {
+    pub fn new(server: Server, source: &'a mut dyn Source, host: &'a dyn Host) -> Self {
+        Self { server, source, host, replies: VecDeque::new() }
+    }
+}
+
+impl Channel for Loopback<'_> {
+    fn send(&mut self, message: &[u8]) -> Result<()> {
+        self.replies.push_back(self.server.respond(message, self.source, self.host)?);
+        Ok(())
+    }
+
+    fn receive(&mut self) -> Result<Vec<u8>> {
+        Ok(self.replies.pop_front().expect("a message was sent for every reply"))
+    }
+}

@@ -1,0 +1,53 @@
+//! A question of any kind, so that one test can go through them all.
+
+use pgpsi_core::query::{Aggregate, Intersect, Join, Joined, QueryKind, Wanted};
+use pgpsi_core::run::{self, Exchange, Received};
+use pgpsi_core::{Decimal, Result};
+
+#[derive(Clone, Debug)]
+pub struct Question {
+    pub kind: QueryKind,
+    /// As users write them.
+    pub columns: Vec<String>,
+    pub weights: Vec<Option<Decimal>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    Matches(Vec<bool>),
+    Rows(Joined),
+    Count(u64),
+    Sums(Vec<Decimal>),
+}
+
+impl Question {
+    pub fn new(kind: QueryKind, columns: &[&str]) -> Self {
+        Self { kind, columns: Join::of(columns).columns, weights: Vec::new() }
+    }
+
+    pub fn weighted_sum(columns: &[&str], weights: Vec<Option<Decimal>>) -> Self {
+        Self { weights, ..Self::new(QueryKind::WeightedSum, columns) }
+    }
+}
+
+impl run::Question for Question {
+    type Answer = Answer;
+
+    fn wanted(&self) -> Wanted {
+        Wanted::of_kind(self.kind, &self.columns).unwrap()
+    }
+
+    fn weights(&self) -> Option<&[Option<Decimal>]> {
+        (self.kind == QueryKind::WeightedSum).then_some(&self.weights)
+    }
+
+    fn exchange(exchange: Exchange) -> Result<Received<Answer>> {
+        let count = |totals: Vec<Decimal>| Answer::Count(totals[0].units.as_u64());
+        Ok(match exchange.task().kind() {
+            QueryKind::Intersect => Intersect::exchange(exchange)?.map(Answer::Matches),
+            QueryKind::Join => Join::exchange(exchange)?.map(Answer::Rows),
+            QueryKind::Count => Aggregate::exchange(exchange)?.map(count),
+            _ => Aggregate::exchange(exchange)?.map(Answer::Sums),
+        })
+    }
+}
