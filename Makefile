@@ -62,6 +62,7 @@ SOURCES = Cargo.toml Cargo.lock build.rs \
 	$(shell find src driver client cli extension -name '*.rs' -o -name '*.c' -o -name '*.cpp' -o -name '*.toml')
 
 CARGO_FLAGS = --release --locked --workspace $(PG_FEATURES)
+LINT_FLAGS = $(CARGO_FLAGS) --features pgpsi-python/bindings
 IN_CLUSTER = PSI_COMMAND='$(abspath $(COMMAND))' scripts/cluster.sh
 BUILDS = PSI_PORTABLE_COMMAND='$(abspath $(PORTABLE_DIR))/release/pgpsi' PSI_DIST='$(abspath $(DIST))'
 
@@ -180,9 +181,9 @@ portable-command: all
 lint: $(MENDED_HEADERS) $(VENV)/tests.installed
 	@scripts/install-tools.sh build lint
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy $(CARGO_FLAGS) --all-targets -- -D warnings
-	$(CARGO) clippy --release --locked --package pgpsi-python --features bindings -- -D warnings
-	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --release --locked --no-deps --package pgpsi
+	$(CARGO) clippy $(LINT_FLAGS) --all-targets -- -D warnings
+	RUSTDOCFLAGS='-D warnings' $(CARGO) doc $(LINT_FLAGS) --no-deps --lib
+	$(VENV)/bin/python scripts/imports.py
 	clang-format --dry-run --Werror $(filter %.c %.cpp,$(SOURCES))
 	shellcheck .ci/run scripts/*.sh regress/*.sh fuzz/*.sh
 	rustfmt --edition 2024 --check fuzz/*.rs

@@ -19,7 +19,7 @@ from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parent.parent
 LIST = PROJECT / "THIRD-PARTY.md"
-OURS = ("pg_psi", "pgpsi", "pgpsi-python")
+OURS = ("pg_psi", "pgpsi", "pgpsi-cli", "pgpsi-core", "pgpsi-driver", "pgpsi-python")
 TARGETS = ("x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu")
 PERMISSIVE = {
     *("0BSD", "Apache-2.0", "BSD-2-Clause", "BSD-3-Clause", "BSD-3-Clause-Clear", "BSL-1.0"),

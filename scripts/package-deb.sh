@@ -29,7 +29,7 @@ chmod 644 "$library"
 install -D -m 644 -t "$documents" README.md THIRD-PARTY.md LICENSE
 install -D -m 644 -t "$documents/docs" docs/*.md docs/*.svg
 install -D -m 644 -t "$documents/examples" examples/*.md
-{ cat LICENSE && python3 scripts/licences.py notices pgpsi pg_psi; } >"$documents/copyright"
+{ cat LICENSE && python3 scripts/licences.py notices pgpsi-cli pg_psi; } >"$documents/copyright"
 for completion in bash:bash-completion/completions/pgpsi zsh:zsh/vendor-completions/_pgpsi \
     fish:fish/vendor_completions.d/pgpsi.fish; do
     "$command" completions "${completion%%:*}" |

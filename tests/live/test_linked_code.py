@@ -34,7 +34,7 @@ def symbols(file: Path) -> str:
 
 
 def test_seals_own_library_has_all_that_is_looked_for() -> None:
-    archive = max(built("build").glob("pgpsi-*/out/libseal.a"), key=os.path.getmtime)
+    archive = max(built("build").glob("pgpsi-core-*/out/libseal.a"), key=os.path.getmtime)
     content, found = archive.read_bytes(), re.findall(UNWANTED_SYMBOLS, symbols(archive))
     assert [message for message in UNWANTED_MESSAGES if message not in content] == []
     names = {name for name, *_ in found}

@@ -54,11 +54,11 @@ def test_queries_are_refused_until_one_rebuild(
 
     def assert_all_answer() -> None:
         for name in CASES:
-            assert (total(db, name), total(db, name, "PSI_OLD_COMMAND")) == ("5", None), name
+            assert total(db, name) == "5", name
 
     for name in CASES:
         db.sql(f"UPDATE {name} SET v = 4 WHERE v = 2")
-        assert (total(db, name), total(db, name, "PSI_OLD_COMMAND")) == (None, None), name
+        assert total(db, name) is None, name
     assert db.pgpsi("count exact", "n/a\n", PGUSER="owner").answer == "1\n"
 
     if is_rebuilt_first:
@@ -71,8 +71,5 @@ def test_queries_are_refused_until_one_rebuild(
     assert rebuilt == (set() if is_rebuilt_first else {f"{name}_idx" for name in CASES})
     assert_all_answer()
     assert db.sql("SELECT name, fault FROM psi.indexes, psi.verify(index)") == []
-    assert db.pgpsi("count exact", "n/a\n", "PSI_OLD_COMMAND", PGUSER="owner").answer == "1\n"
+    assert db.pgpsi("count exact", "n/a\n", PGUSER="owner").answer == "1\n"
     assert db.value("SELECT count(*) FROM keys WHERE key IS NULL") == 1
-
-    db.sql("ALTER INDEX exact SET (hash = 'sha256'); REINDEX INDEX exact")
-    assert db.pgpsi("count exact", "n/a\n", "PSI_OLD_COMMAND", PGUSER="owner").status == 1

@@ -220,7 +220,6 @@ def test_new_binaries_and_the_update_keep_answers_budgets_and_writes(
     now: dict[str, bytes] = dict(db.sql(BUILDS, user="postgres"))
     for case in sound:
         assert now[f"{case.name}_idx"] == builds[f"{case.name}_idx"], f"{case.name} was rebuilt"
-    assert answers(db, sound[0], "PSI_OLD_COMMAND") == plain_answers(db, sound[0])
     assert db.pgpsi("count plain_idx", "k2@x.org\n", PGUSER="stranger").status == 3
 
     # What the release stored is looked after as if this one had.
@@ -232,6 +231,15 @@ def test_new_binaries_and_the_update_keep_answers_budgets_and_writes(
     copy = create_database(extension=False)
     restore(subprocess.check_output(["pg_dump", db.name]), copy)
     assert ledger(copy) == ledger(db)
+
+
+def test_each_side_is_told_that_the_older_one_must_upgrade(written: Written, old: Database) -> None:
+    for question in ("intersect", "count", "sum --columns v", "join --columns note"):
+        outcome = old.pgpsi(f"{question} plain_idx", "k2@x.org\n", "PSI_OLD_COMMAND")
+        assert "Upgrade the client" in outcome.error, question
+    with binaries_of(written.release, old):
+        assert "Upgrade the server" in old.pgpsi("count plain_idx", "k2@x.org\n").error
+    assert ledger(old) == written.ledger
 
 
 def test_its_dump_restores(written: Written, create_database: Callable[..., Database]) -> None:
