@@ -93,8 +93,9 @@ BEGIN
         upper(encode('psi/v1/definition\000'::bytea || definition, 'hex')));
     SELECT left(line, 32) INTO hashed FROM output;
     DROP TABLE output;
-    -- The version, then a tag and a length before each of: query id, definition, protocol, keys.
-    RETURN '\002\003\010query id'::bytea || decode('0510' || hashed || '070100' || '09080100000000000000', 'hex');
+    -- The version and the length of the rest. Then a tag and a length before each of: query id,
+    -- definition, protocol, keys.
+    RETURN '\002\051\003\010query id'::bytea || decode('0510' || hashed || '070100' || '09080100000000000000', 'hex');
 END
 $$;
 

@@ -1,6 +1,7 @@
 //! The request that opens a query: all that the server learns, checks and charges for.
 //!
-//! It is the version of the wire, and then tagged fields.
+//! It is the version of the wire, and then tagged fields. These have their total length in front,
+//! since a request that was cut off between two fields would otherwise ask for something else.
 
 use super::Description;
 use crate::codec::{Reader, Writer};
@@ -49,6 +50,10 @@ impl Request {
     }
 
     pub fn encode(&self) -> Vec<u8> {
+        frame(&self.encode_fields())
+    }
+
+    fn encode_fields(&self) -> Vec<u8> {
         let mut fields = FieldWriter::default();
         fields.put(ID, |writer| _ = writer.raw(&self.id));
         fields.put(DEFINITION, |writer| _ = writer.raw(&self.definition));
@@ -66,13 +71,14 @@ impl Request {
                 }
             }
         }
-        [vec![WIRE_VERSION], fields.finish()].concat()
+        fields.finish()
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         let mut reader = Reader::message(bytes);
         Versions::only(reader.u8()?).require_common(Side::Server)?;
-        let fields = Fields::read(reader.rest(), KNOWN, Side::Server)?;
+        let fields = Fields::read(reader.bytes()?, KNOWN, Side::Server)?;
+        reader.finish()?;
         let protocol = Protocol::from_code(fields.expect(PROTOCOL, Reader::u8)?);
         let most = Layout::MAX_COLUMNS;
         let columns = fields.get(COLUMNS, |reader| reader.list(most, decode_column))?;
@@ -94,6 +100,12 @@ impl Request {
             definition: fields.expect(DEFINITION, Reader::array)?,
         })
     }
+}
+
+fn frame(fields: &[u8]) -> Vec<u8> {
+    let mut writer = Writer::new();
+    writer.u8(WIRE_VERSION).bytes(fields);
+    writer.finish()
 }
 
 fn decode_column(reader: &mut Reader) -> Result<usize> {
@@ -130,7 +142,7 @@ mod tests {
         let with_later = |field: Field| {
             let mut later = FieldWriter::default();
             later.put(field, |writer| _ = writer.str("from a later release"));
-            Request::decode(&[request.encode(), later.finish()].concat())
+            Request::decode(&frame(&[request.encode_fields(), later.finish()].concat()))
         };
         assert_eq!(with_later(Field::optional(1000)).unwrap(), request);
         let refusal = with_later(Field::required(1000)).unwrap_err();

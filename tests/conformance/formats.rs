@@ -100,8 +100,8 @@ fn the_client_sends_what_old_servers_expect() {
         for old in conversations {
             let (protocol, kind) = old.subject();
             let new = Conversation::new(&mut table, protocol, &sample_question(kind));
-            // After the version comes the field of the query's random id.
-            assert_eq!((new.request[0], &new.request[11..]), (old.request[0], &old.request[11..]));
+            // After the version and the length comes the field of the query's random id.
+            assert_eq!((new.request[0], &new.request[12..]), (old.request[0], &old.request[12..]));
             assert_eq!(new.lengths, old.lengths, "{name}: {kind} by {protocol}");
         }
     }

@@ -57,7 +57,8 @@ class Partner:
     def request(self, keys: int, kind: str = "intersect", protocol: str = "filter") -> bytes:
         code = bytes([PROTOCOL_CODES.index(protocol)])
         fields = {1: QUERY_ID, 2: self.definition, 3: code, 4: struct.pack("<Q", keys)}
-        return VERSION + b"".join(field(*each) for each in (fields | KINDS[kind]).items())
+        tagged = b"".join(field(*each) for each in (fields | KINDS[kind]).items())
+        return VERSION + bytes([len(tagged)]) + tagged
 
     def open(self, keys: int, kind: str = "intersect", protocol: str = "filter") -> None:
         self.value("SELECT psi.open('members', %b)", self.request(keys, kind, protocol))
