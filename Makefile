@@ -184,6 +184,7 @@ lint: $(MENDED_HEADERS) $(VENV)/tests.installed
 	$(CARGO) clippy $(LINT_FLAGS) --all-targets -- -D warnings
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc $(LINT_FLAGS) --no-deps --lib
 	$(VENV)/bin/python scripts/imports.py
+	scripts/same-features.sh
 	clang-format --dry-run --Werror $(filter %.c %.cpp,$(SOURCES))
 	shellcheck .ci/run scripts/*.sh regress/*.sh fuzz/*.sh
 	rustfmt --edition 2024 --check fuzz/*.rs
