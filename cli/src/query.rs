@@ -160,14 +160,14 @@ impl<'a> Job<'a> {
             QueryKind::Count => {
                 let counted = ask_each(&mut server, indexes, keys, |_, _| Aggregate::count())?;
                 let (_, totals) = &counted[0];
-                let count = (totals[0].to_string(), ColumnType::BIGINT);
+                let count = (totals[0].value.to_string(), ColumnType::BIGINT);
                 return printer.totals(&["count".into()], &[count]);
             }
             _ => {
                 let is_weighted = self.kind == QueryKind::WeightedSum;
                 let question = |_, weights| Aggregate::sum(&names, is_weighted.then_some(weights));
                 let (_, sums) = &ask_each(&mut server, indexes, keys, question)?[0];
-                let typed = sums.iter().map(ToString::to_string).map(|sum| {
+                let typed = sums.iter().map(|sum| sum.value.to_string()).map(|sum| {
                     let column_type = ColumnType::decimal_for([&*sum].into_iter());
                     (sum, column_type)
                 });

@@ -108,7 +108,7 @@ impl<'c> Index<'c> {
     /// # Ok::<(), pgpsi::Error>(())
     /// ```
     pub fn count<K: Key>(&mut self, keys: &[K]) -> Result<u64> {
-        Ok(self.ask(Aggregate::count(), keys)?[0].units.as_u64())
+        Ok(self.ask(Aggregate::count(), keys)?[0].value.units.as_u64())
     }
 
     /// Each column's exact total over the rows that match; `"*"` counts those rows.
@@ -121,7 +121,7 @@ impl<'c> Index<'c> {
     /// # Ok::<(), pgpsi::Error>(())
     /// ```
     pub fn sum<K: Key>(&mut self, keys: &[K], columns: &[&str]) -> Result<Vec<Decimal>> {
-        self.ask(Aggregate::sum(columns, None), keys)
+        Ok(self.ask(Aggregate::sum(columns, None), keys)?.iter().map(|sum| sum.value).collect())
     }
 
     /// As [`Self::sum`], with each row times the weight of its key, which stays private too.
@@ -143,7 +143,11 @@ impl<'c> Index<'c> {
         weights: &[Option<Decimal>],
         columns: &[&str],
     ) -> Result<Vec<Decimal>> {
-        self.ask(Aggregate::sum(columns, Some(weights.into())), keys)
+        Ok(self
+            .ask(Aggregate::sum(columns, Some(weights.into())), keys)?
+            .iter()
+            .map(|sum| sum.value)
+            .collect())
     }
 
     /// The protocols that could answer for so many distinct keys: those that `auto` may pick

@@ -144,11 +144,11 @@ impl Question {
                 answer.columns = self.columns.iter().filter_map(typed).cloned().collect();
             }
             QueryKind::Count => {
-                answer.count = index.ask(Aggregate::count(), keys)?[0].units.as_u64()
+                answer.count = index.ask(Aggregate::count(), keys)?[0].value.units.as_u64()
             }
             _ => {
                 let sums = index.ask(Aggregate::sum(&self.columns, self.weights.clone()), keys)?;
-                answer.sums = sums.iter().map(ToString::to_string).collect();
+                answer.sums = sums.iter().map(|sum| sum.value.to_string()).collect();
             }
         }
         Ok(answer)

@@ -9,7 +9,7 @@ use crate::host::ProcessHost;
 use crate::key::{Decimal, Digest, Part};
 use crate::protocol::Protocol;
 use crate::protocol::parts::cache::Cache;
-use crate::query::{Aggregate, Intersect, Join, Joined, QueryKind, Sizes, Wanted};
+use crate::query::{Aggregate, Figure, Intersect, Join, Joined, QueryKind, Sizes, Wanted};
 use crate::run::{Loopback, Plan, Question, Server};
 use crate::store::{
     Amount, Builder, Cell, Fault, Layout, MemoryBlocks, Sign, StoredIndex, Verifier,
@@ -118,8 +118,8 @@ impl SampleIndex {
             Wanted::Totals { measures, is_weighted } => {
                 let weights = is_weighted.then(|| vec![Some(1.into()); ASKED.len()]);
                 let total: i64 = matches.map(|key| if kind.is_sum() { key } else { 1 }).sum();
-                self.run(&Aggregate { measures, weights }, protocol, cache, tap)?
-                    == [Decimal::from(total)]
+                self.run(&Aggregate { measures, weights, epsilon: None }, protocol, cache, tap)?
+                    == [Figure::exact(Decimal::from(total))]
             }
         })
     }

@@ -7,7 +7,8 @@ use crate::protocol::Protocol;
 use crate::query::{MAX_KEYS, Measure, QueryKind, Task, WEIGHT_STEP_BITS, Wanted, too_wide};
 
 impl Description {
-    /// Finds the columns. Any weights are taken to be of the least width.
+    /// Finds the columns. Any weights are taken to be of the least width, and any `epsilon` to be
+    /// spent whole.
     pub(crate) fn task(&self, wanted: &Wanted, keys: u64) -> Result<Task> {
         let wanted = wanted.convert(|name| {
             let position = self.index.value_columns.iter().position(|column| column.name == *name);
@@ -15,13 +16,14 @@ impl Description {
         })?;
         let weight_bits =
             if wanted.kind() == QueryKind::WeightedSum { WEIGHT_STEP_BITS } else { 0 };
-        Ok(Task { wanted, keys, weight_bits })
+        let epsilon = self.rights.privacy.as_ref().map(|privacy| privacy.epsilon);
+        Ok(Task { wanted, keys, weight_bits, epsilon })
     }
 
     /// The checks that hold whatever the protocol is.
     pub(crate) fn authorize_task(&self, task: &Task) -> Result<()> {
         let (kind, measures) = (task.kind(), task.wanted.measures());
-        if !self.rights.queries.contains(&kind) {
+        if let Some(kind) = task.wanted.kinds().find(|kind| !self.rights.queries.contains(kind)) {
             let allowed = format!("The grant allows: {}.", listed(&self.rights.queries));
             return Err(self.denied(kind.to_string()).with_detail(allowed));
         }
@@ -33,13 +35,14 @@ impl Description {
         if kind.is_sum() && measures.is_empty() {
             return invalid(format!("{kind} needs at least one column"));
         }
-        if kind.is_sum() && measures.contains(&Measure::Keys) {
+        if kind == QueryKind::WeightedSum && measures.contains(&Measure::Keys) {
             return invalid(format!("cannot count keys in a {kind}"));
         }
         if has_repeats(measures) || has_repeats(&Vec::from_iter(task.columns())) {
             return invalid("a column is named twice".into());
         }
         task.columns().try_for_each(|position| self.authorize_column(kind, position))?;
+        self.authorize_noise(task)?;
         let bits = |sum: Measure<usize>| sum.sum_bits(&self.index.layout) + task.weight_bits;
         if task.sums().any(|sum| bits(sum) > 256) { Err(too_wide()) } else { Ok(()) }
     }
@@ -57,6 +60,15 @@ impl Description {
             return Err(self
                 .denied(format!("{kind} by protocol {protocol}"))
                 .with_detail(format!("The grant allows {kind} by: {}.", listed(allowed))));
+        }
+        if task.wanted.counts_beside_sums() {
+            if task.epsilon.is_none() && protocol.spec().asks.count_and_sum.is_none() {
+                let message = format!("protocol {protocol} cannot count and sum in one query");
+                return Err(Error::new(ErrorKind::Unsupported, message));
+            }
+            if !self.rights.protocols_for(QueryKind::Count).contains(&protocol) {
+                return Err(self.denied(format!("count by protocol {protocol}")));
+            }
         }
         protocol.check_sizes(index.sizes.keys, task.keys)?;
         if let Some(store) = protocol.spec().reads
@@ -83,12 +95,37 @@ impl Description {
                 format!("index {} stores nothing for join: max_join_bytes is 0", self.index.name);
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        if kind.is_sum() && layout.values[position].sum.is_none() {
-            let message = format!("cannot sum column \"{name}\" of type {}", column.sql_type);
-            return Err(Error::new(ErrorKind::WrongType, message).with_hint(
-                "Integers and numeric(p, s) of up to 64 digits can be summed. \
-                 Floats and plain numeric need the index option scale.",
-            ));
+        if kind.is_sum() {
+            self.index.sum_type(Measure::Sum(position))?;
+        }
+        Ok(())
+    }
+
+    /// A task spends some `epsilon` exactly if the grant has it, and then every sum needs bounds.
+    fn authorize_noise(&self, task: &Task) -> Result<()> {
+        let (privacy, epsilon) = match (&self.rights.privacy, task.epsilon) {
+            (None, None) => return Ok(()),
+            (Some(privacy), Some(epsilon)) => (privacy, epsilon),
+            (Some(_), None) => return Err(self.denied("an exact answer".into())),
+            (None, Some(_)) => return Err(Error::malformed("the grant has no epsilon to spend")),
+        };
+        if epsilon > privacy.epsilon {
+            let most = format!("The grant allows a query at most {}.", privacy.epsilon);
+            return Err(self.denied(format!("epsilon {epsilon}")).with_detail(most));
+        }
+        let wanted = task.named(&self.index)?;
+        for measure in wanted.measures() {
+            let Some(name) = measure.name() else { continue };
+            let unbounded = || {
+                let what = if *measure == Measure::Rows { "counting rows" } else { "that sum" };
+                self.denied(what.into())
+                    .with_detail(format!("The grant has epsilon, and no bounds for \"{name}\"."))
+                    .with_hint(
+                        "Distinct keys can be counted without bounds. The table's owner can add \
+                         some with psi.alter_grant.",
+                    )
+            };
+            privacy.bounds_of(measure).ok_or_else(unbounded)?.in_units(&self.index)?;
         }
         Ok(())
     }

@@ -3,11 +3,11 @@
 //! It is sent before the two sides have agreed on a version. So it starts in a way that every
 //! release can read, and whatever is newer than that goes in the tagged fields at its end.
 
-use super::Rights;
+use super::{Privacy, Rights};
 use crate::codec::{Reader, Writer};
 use crate::crypto::hash::hash;
 use crate::error::Result;
-use crate::query::{Column, IndexInfo, Sizes};
+use crate::query::{Column, IndexInfo, Sizes, Terms};
 use crate::store::{BuildId, Layout, Shapes, SumType};
 use crate::wire::{Field, FieldWriter, Fields, Side, Versions};
 
@@ -21,6 +21,8 @@ const ORDERS: Field = Field::optional(2);
 /// For every column, whether it has NULLs.
 const NULLS: Field = Field::optional(3);
 const BUDGET: Field = Field::optional(4);
+/// Only for a grant with `epsilon`.
+const PRIVACY: Field = Field::required(5);
 
 /// An index, as one role sees it.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,16 +32,33 @@ pub struct Description {
     pub budget: Budget,
 }
 
-/// Where the role's `keys_per_day` stands. Only `psi.describe` fills it in.
+/// Where the role's `keys_per_day` and `epsilon_per_month` stand. Only `psi.describe` fills it in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Budget {
     /// `None` is no limit.
     pub keys_left: Option<u64>,
+    /// In millionths; `None` if the grant has no `epsilon`.
+    pub epsilon_left: Option<u64>,
     /// Whether the server is a standby, which needs the primary's ticket for a query.
     pub needs_ticket: bool,
 }
 
 impl Description {
+    /// Under `epsilon` it has nothing that depends on the table's rows, and so neither have the
+    /// checks that go by it.
+    pub fn new(mut index: IndexInfo, rights: Rights) -> Self {
+        if let Some(privacy) = &rights.privacy {
+            index.conceal_rows(privacy.capacity);
+        }
+        Self { index, rights, budget: Budget::default() }
+    }
+
+    /// What a protocol must enforce.
+    pub(crate) fn terms(&self) -> Terms {
+        let noise = self.rights.privacy.as_ref().map(|privacy| privacy.terms(&self.index));
+        Terms { min_count: self.rights.min_count, noise }
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let mut writer = Writer::new();
         writer.u8(OPENING).str(&self.index.name).raw(&self.index.identity);
@@ -108,14 +127,24 @@ impl Description {
                 writer.option(column.has_nulls, |writer, has_nulls| _ = writer.bool(has_nulls));
             }
         });
-        if let Budget { keys_left: Some(keys), needs_ticket } = self.budget {
-            fields.put(BUDGET, |writer| _ = writer.u64(keys).bool(needs_ticket));
+        if self.budget != Budget::default() {
+            let Budget { keys_left, epsilon_left, needs_ticket } = self.budget;
+            fields.put(BUDGET, |writer| {
+                for left in [keys_left, epsilon_left] {
+                    writer.option(left, |writer, left| _ = writer.u64(left));
+                }
+                writer.bool(needs_ticket);
+            });
+        }
+        if let Some(privacy) = &self.rights.privacy {
+            fields.put(PRIVACY, |writer| privacy.encode(writer));
         }
         fields.finish()
     }
 
     fn decode_fields(&mut self, bytes: &[u8]) -> Result<()> {
-        let fields = Fields::read(bytes, &[VERSIONS, ORDERS, NULLS, BUDGET], Side::Client)?;
+        let fields =
+            Fields::read(bytes, &[VERSIONS, ORDERS, NULLS, BUDGET, PRIVACY], Side::Client)?;
         let offered = fields.get(VERSIONS, Versions::decode)?.unwrap_or(Versions::FIRST);
         offered.require_common(Side::Client)?;
         fields.get(ORDERS, |reader| {
@@ -131,9 +160,12 @@ impl Description {
             Ok(())
         })?;
         let budget = fields.get(BUDGET, |reader| {
-            Ok(Budget { keys_left: Some(reader.u64()?), needs_ticket: reader.bool()? })
+            let (keys_left, epsilon_left) =
+                (reader.option(Reader::u64)?, reader.option(Reader::u64)?);
+            Ok(Budget { keys_left, epsilon_left, needs_ticket: reader.bool()? })
         })?;
         self.budget = budget.unwrap_or_default();
+        self.rights.privacy = fields.get(PRIVACY, Privacy::decode)?;
         Ok(())
     }
 
@@ -164,6 +196,7 @@ impl Description {
     pub(crate) fn definition(&self) -> [u8; 16] {
         let mut writer = Writer::new();
         self.encode_definition(&mut writer);
+        self.rights.privacy.iter().for_each(|privacy| privacy.encode(&mut writer));
         hash("psi/v1/definition", &[&writer.0])
     }
 }
@@ -178,7 +211,7 @@ mod tests {
         let plain = Fixture::new(0..3).description();
         let mut told = plain.clone();
         told.index.key_columns[0].has_nulls = Some(true);
-        told.budget = Budget { keys_left: Some(7), needs_ticket: true };
+        told.budget = Budget { keys_left: Some(7), epsilon_left: Some(0), needs_ticket: true };
         told.index.value_columns[0].order = Some(b"an order".into());
         assert_eq!(Description::decode(&told.encode()).unwrap(), told);
         assert_eq!(told.definition(), plain.definition());

@@ -3,11 +3,13 @@
 
 mod authorize;
 mod description;
+mod privacy;
 mod request;
 mod rights;
 mod ticket;
 
 pub use description::{Budget, Description};
+pub use privacy::{ColumnBounds, Privacy, require_capacity};
 pub use request::Request;
 pub use rights::Rights;
 pub use ticket::{Lineage, Nonce, no_primary};

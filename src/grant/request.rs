@@ -8,7 +8,7 @@ use crate::codec::{Reader, Writer};
 use crate::crypto::random::random;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::Protocol;
-use crate::query::{Measure, Task, Wanted};
+use crate::query::{Epsilon, Measure, Task, Wanted};
 use crate::store::Layout;
 use crate::wire::{Field, FieldWriter, Fields, Side, Versions, WIRE_VERSION};
 
@@ -21,7 +21,9 @@ const COLUMNS: Field = Field::required(5);
 const MEASURES: Field = Field::required(6);
 /// Only for a weighted sum.
 const WEIGHT_BITS: Field = Field::required(7);
-const KNOWN: &[Field] = &[ID, DEFINITION, PROTOCOL, KEYS, COLUMNS, MEASURES, WEIGHT_BITS];
+/// Only under a grant with `epsilon`, in millionths.
+const EPSILON: Field = Field::required(8);
+const KNOWN: &[Field] = &[ID, DEFINITION, PROTOCOL, KEYS, COLUMNS, MEASURES, WEIGHT_BITS, EPSILON];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
@@ -71,6 +73,9 @@ impl Request {
                 }
             }
         }
+        if let Some(epsilon) = self.task.epsilon {
+            fields.put(EPSILON, |writer| _ = writer.u64(epsilon.millionths()));
+        }
         fields.finish()
     }
 
@@ -93,9 +98,12 @@ impl Request {
             _ => return Err(Error::malformed("its fields make no question")),
         };
         let keys = fields.expect(KEYS, Reader::u64)?;
+        let epsilon = fields.get(EPSILON, |reader| {
+            Epsilon::from_millionths(reader.u64()?).map_err(Error::malformed)
+        })?;
         Ok(Self {
             protocol: protocol.ok_or_else(|| Error::malformed("unknown protocol"))?,
-            task: Task { wanted, keys, weight_bits: weight_bits.map_or(0, u32::from) },
+            task: Task { wanted, keys, weight_bits: weight_bits.map_or(0, u32::from), epsilon },
             id: fields.expect(ID, Reader::array)?,
             definition: fields.expect(DEFINITION, Reader::array)?,
         })

@@ -6,12 +6,13 @@
 #[cfg(test)]
 mod tests;
 
+use super::Privacy;
 use crate::codec::{Reader, Writer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::names::listed;
 use crate::protocol::Protocol;
 use crate::protocol::Tags;
-use crate::query::{QueryKind, Terms, Wanted};
+use crate::query::{QueryKind, Wanted};
 use crate::store::Layout;
 
 /// One role's grant on one index.
@@ -27,19 +28,34 @@ pub struct Rights {
     pub keys_per_day: Option<u64>,
     /// Whether the owner accepts that an aggregate over one key shows that key.
     pub exact: bool,
+    /// With `epsilon`, which makes every answer noisy.
+    pub privacy: Option<Privacy>,
 }
 
 impl Rights {
     /// Everything: the rights of the table's owner.
     pub fn all(columns: Vec<String>) -> Self {
         let (queries, protocols) = (QueryKind::ALL.into(), Some(Protocol::ALL.into()));
-        Self { queries, columns, protocols, min_count: 0, keys_per_day: None, exact: true }
+        Self {
+            queries,
+            columns,
+            protocols,
+            min_count: 0,
+            keys_per_day: None,
+            exact: true,
+            privacy: None,
+        }
     }
 
     /// Refuses a grant that contradicts itself, or would promise more than the protocols keep.
     pub fn validate(&self) -> Result<()> {
-        let Self { queries, columns: _, protocols, min_count, keys_per_day: _, exact } = self;
+        let Self { queries, columns: _, protocols, min_count, keys_per_day: _, exact, privacy } =
+            self;
         let invalid = |message: String| Error::new(ErrorKind::InvalidArgument, message);
+        if let Some(privacy) = privacy {
+            self.validate_beside_epsilon()?;
+            privacy.validate()?;
+        }
         if *min_count > 0 {
             let revealing =
                 |kind: &&QueryKind| kind.shows_matches() || **kind == QueryKind::WeightedSum;
@@ -77,9 +93,48 @@ impl Rights {
         self.needing_exact().filter(|_| !exact).map_or(Ok(()), |kind| Err(unprotected(kind)))
     }
 
+    fn validate_beside_epsilon(&self) -> Result<()> {
+        let beside = |what: &str| {
+            Error::new(
+                ErrorKind::InvalidArgument,
+                format!("cannot grant {what} together with epsilon"),
+            )
+        };
+        let is_other = |kind: &&QueryKind| !matches!(kind, QueryKind::Count | QueryKind::Sum);
+        if let Some(kind) = self.queries.iter().find(is_other) {
+            return Err(beside(&kind.to_string())
+                .with_detail("It would show what the noise hides.")
+                .with_hint("A grant with epsilon has only count and sum."));
+        }
+        if self.min_count > 0 {
+            return Err(beside("min_count")
+                .with_detail("Whether an answer is withheld would show what the noise hides.")
+                .with_hint("Choose one: epsilon => NULL, or min_count => 0."));
+        }
+        if self.exact {
+            return Err(
+                beside("exact").with_hint("Choose one: epsilon => NULL, or exact => false.")
+            );
+        }
+        match self.protocols.iter().flatten().find(|named| !adds_noise(**named)) {
+            None => Ok(()),
+            Some(other) => {
+                let able = Protocol::ALL.into_iter().filter(|able| adds_noise(*able));
+                Err(beside(&format!("protocol {other}"))
+                    .with_hint(format!("Only {} can add noise.", listed(able))))
+            }
+        }
+    }
+
+    /// Whether queries are charged, which a standby cannot do by itself.
+    pub fn has_budget(&self) -> bool {
+        self.keys_per_day.is_some() || self.privacy.is_some()
+    }
+
     /// An aggregate that shows a single key's data, which nothing else in the grant does.
     pub fn needing_exact(&self) -> Option<QueryKind> {
-        self.queries.iter().copied().find(|kind| self.min_count < 2 && !self.shows_by_key(*kind))
+        let is_protected = self.min_count >= 2 || self.privacy.is_some();
+        self.queries.iter().copied().find(|kind| !is_protected && !self.shows_by_key(*kind))
     }
 
     /// Whether the grant's `intersect` or `join` shows, key by key, all that such a query could.
@@ -94,11 +149,14 @@ impl Rights {
     ///
     /// Each query is still charged to one of them: see [`Self::paying`].
     pub fn combined(&self, other: &Self) -> Option<Self> {
-        let Self { queries, columns, protocols, min_count, keys_per_day, exact } = self;
-        let is_plain = protocols.is_none() && *min_count == 0;
+        let Self { queries, columns, protocols: _, min_count: _, keys_per_day, exact, privacy: _ } =
+            self;
+        let is_plain = |rights: &Self| {
+            rights.protocols.is_none() && rights.min_count == 0 && rights.privacy.is_none()
+        };
         // Another's budget would take protocols away from a grant that has none.
         let brings_budget = keys_per_day.is_none() && other.keys_per_day.is_some();
-        if !is_plain || other.protocols.is_some() || other.min_count > 0 || brings_budget {
+        if !is_plain(self) || !is_plain(other) || brings_budget {
             return None;
         }
         let columns = match (self.uses_columns(), other.uses_columns()) {
@@ -116,6 +174,7 @@ impl Rights {
             min_count: 0,
             keys_per_day: *keys_per_day,
             exact: *exact || other.exact,
+            privacy: None,
         })
     }
 
@@ -136,20 +195,26 @@ impl Rights {
     /// Whether these limits are no tighter than the `earlier` ones, under which a query was paid for.
     pub fn is_as_generous(&self, earlier: &Self) -> bool {
         // The first three are for `allows_wanted` to judge, by what the query asks.
-        let Self { queries: _, columns: _, protocols: _, min_count, keys_per_day, exact: _ } = self;
-        *min_count <= earlier.min_count
+        let Self {
+            queries: _,
+            columns: _,
+            protocols: _,
+            min_count,
+            keys_per_day,
+            exact: _,
+            privacy,
+        } = self;
+        let keeps =
+            |now: &Privacy| earlier.privacy.as_ref().is_some_and(|then| now.is_as_generous(then));
+        privacy.as_ref().is_none_or(keeps)
+            && *min_count <= earlier.min_count
             && keys_per_day.unwrap_or(u64::MAX) >= earlier.keys_per_day.unwrap_or(u64::MAX)
     }
 
     /// Whether it allows this, with its columns, by that protocol.
     pub fn allows_wanted(&self, wanted: &Wanted, protocol: Protocol) -> bool {
-        self.allows(wanted.kind(), protocol)
+        wanted.kinds().all(|kind| self.allows(kind, protocol))
             && wanted.columns().all(|name| self.columns.contains(name))
-    }
-
-    /// What a protocol must enforce.
-    pub(crate) fn terms(&self) -> Terms {
-        Terms { min_count: self.min_count }
     }
 
     fn allows(&self, kind: QueryKind, protocol: Protocol) -> bool {
@@ -183,6 +248,7 @@ impl Rights {
     pub fn protocols_for(&self, kind: QueryKind) -> Vec<Protocol> {
         let granted = |protocol: &Protocol| match &self.protocols {
             _ if self.min_count > 0 && !protocol.spec().enforces_min_count => false,
+            _ if self.privacy.is_some() && !adds_noise(*protocol) => false,
             Some(named) => named.contains(protocol),
             None => {
                 protocol.is_automatic()
@@ -204,9 +270,10 @@ impl Rights {
         self.queries.iter().any(|kind| kind.shows_matches())
     }
 
-    /// `exact` is not sent: it matters only when a grant is made.
+    /// `exact` is not sent: it matters only when a grant is made. `privacy` has a tagged field.
     pub(crate) fn encode(&self, writer: &mut Writer) {
-        let Self { queries, columns, protocols, min_count, keys_per_day, exact: _ } = self;
+        let Self { queries, columns, protocols, min_count, keys_per_day, exact: _, privacy: _ } =
+            self;
         writer.bytes(&queries.iter().map(|kind| *kind as u8).collect::<Vec<_>>());
         writer.list(columns, |writer, name| _ = writer.str(name));
         writer.option(protocols.as_ref(), |writer, named| {
@@ -230,8 +297,13 @@ impl Rights {
             min_count: reader.u32()?,
             keys_per_day: reader.option(Reader::u64)?,
             exact: true,
+            privacy: None,
         })
     }
+}
+
+fn adds_noise(protocol: Protocol) -> bool {
+    protocol.spec().asks.noisy.is_some()
 }
 
 fn unprotected(kind: QueryKind) -> Error {

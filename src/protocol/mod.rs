@@ -12,5 +12,5 @@ mod registry;
 mod shares;
 
 pub use parts::cache::{Cache, MemoryCache, Saved};
-pub(crate) use parts::role::{Ask, Asks, ClientSide, Finish, Serve, Tags};
+pub(crate) use parts::role::{Ask, Asks, ClientSide, Finish, NoisyTotal, Serve, Tags};
 pub use registry::Protocol;

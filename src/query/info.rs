@@ -1,9 +1,10 @@
 //! What both sides know of an index, whatever the caller's grant is.
 
+use super::Measure;
 use crate::crypto::hash::hash;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::payload::Width;
-use crate::store::{BuildId, Layout, Manifest, Shapes, Source, StoredIndex};
+use crate::store::{BuildId, Layout, Manifest, Shapes, Source, StoredIndex, SumType};
 
 /// The start of a bound identity, which is the same at every origin.
 const CLAIM_BYTES: usize = 4;
@@ -85,6 +86,27 @@ impl IndexInfo {
     /// Whether that may be this index's identity at another origin, such as a replica.
     pub(crate) fn resembles(&self, identity: &[u8; 16]) -> bool {
         *identity != self.identity && identity[..CLAIM_BYTES] == self.identity[..CLAIM_BYTES]
+    }
+
+    /// How a measure is summed, or why it cannot be.
+    pub(crate) fn sum_type(&self, measure: Measure<usize>) -> Result<SumType> {
+        measure.sum_type(&self.layout).ok_or_else(|| {
+            let column = &self.value_columns[measure.position().expect("counts can be summed")];
+            let message =
+                format!("cannot sum column \"{}\" of type {}", column.name, column.sql_type);
+            Error::new(ErrorKind::WrongType, message).with_hint(
+                "Integers and numeric(p, s) of up to 64 digits can be summed. \
+                 Floats and plain numeric need the index option scale.",
+            )
+        })
+    }
+
+    /// Takes out all that depends on the table's rows, and gives `capacity` as the number of keys.
+    pub(crate) fn conceal_rows(&mut self, capacity: u64) {
+        self.sizes = Sizes { keys: capacity, build: BuildId([0; 16]), shapes: Shapes::default() };
+        for column in self.key_columns.iter_mut().chain(&mut self.value_columns) {
+            column.has_nulls = None;
+        }
     }
 
     /// Fails unless this build makes the same digest of a key as the index's does.

@@ -6,6 +6,7 @@
 
 mod info;
 mod kind;
+mod noise;
 mod question;
 mod rows;
 mod task;
@@ -13,6 +14,8 @@ mod weights;
 
 pub use info::{Column, IndexInfo, Sizes};
 pub use kind::QueryKind;
+pub(crate) use noise::{Bounds, NoiseTerms};
+pub use noise::{Epsilon, Figure};
 pub use question::{Aggregate, Intersect, Join, Measure, Wanted};
 pub use rows::{Joined, JoinedRow};
 pub(crate) use rows::{Room, finish_rows, rows_of_columns};

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use super::QueryKind;
+use super::{Epsilon, QueryKind};
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::Decimal;
+use crate::names::listed;
 
 /// Which of the keys does the index have?
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +24,9 @@ pub struct Aggregate {
     pub measures: Vec<Measure>,
     /// One for each given key, by which its rows are multiplied. NULL counts as 0.
     pub weights: Option<Vec<Option<Decimal>>>,
+    /// What to spend under a grant with `epsilon`, if not all that it allows a query. An exact
+    /// grant has no use for it.
+    pub epsilon: Option<Epsilon>,
 }
 
 /// One figure of an aggregate. `C` stands for a column: its name, or its position in the index.
@@ -51,14 +55,23 @@ impl Join {
 }
 
 impl Aggregate {
+    pub fn of(measures: Vec<Measure>) -> Self {
+        Self { measures, weights: None, epsilon: None }
+    }
+
     pub fn count() -> Self {
-        Self { measures: vec![Measure::Keys], weights: None }
+        Self::of(vec![Measure::Keys])
     }
 
     /// Of the columns as users name them; see [`Measure::named`].
     pub fn sum(columns: &[impl AsRef<str>], weights: Option<Vec<Option<Decimal>>>) -> Self {
         let measures = columns.iter().map(|name| Measure::named(name.as_ref())).collect();
-        Self { measures, weights }
+        Self { weights, ..Self::of(measures) }
+    }
+
+    #[must_use]
+    pub fn spending(self, epsilon: Option<Epsilon>) -> Self {
+        Self { epsilon, ..self }
     }
 }
 
@@ -119,7 +132,7 @@ impl Wanted {
 }
 
 impl<C> Wanted<C> {
-    /// The right that it needs.
+    /// The right that it needs, or the greater one of [`Self::kinds`].
     pub fn kind(&self) -> QueryKind {
         match self {
             Self::Matches => QueryKind::Intersect,
@@ -130,6 +143,15 @@ impl<C> Wanted<C> {
                 _ => QueryKind::Sum,
             },
         }
+    }
+
+    /// All the rights that it needs: two, if it counts keys beside a sum.
+    pub fn kinds(&self) -> impl Iterator<Item = QueryKind> {
+        self.counts_beside_sums().then_some(QueryKind::Count).into_iter().chain([self.kind()])
+    }
+
+    pub(crate) fn counts_beside_sums(&self) -> bool {
+        self.kind().is_sum() && self.measures().iter().any(|each| matches!(each, Measure::Keys))
     }
 
     /// None, unless it wants totals.
@@ -168,9 +190,10 @@ impl<C> Wanted<C> {
 
 impl fmt::Display for Wanted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&listed(self.kinds()))?;
         match &self.names()[..] {
-            [] => write!(f, "{}", self.kind()),
-            names => write!(f, "{} ({})", self.kind(), names.join(", ")),
+            [] => Ok(()),
+            names => write!(f, " ({})", names.join(", ")),
         }
     }
 }

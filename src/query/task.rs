@@ -1,6 +1,6 @@
 //! What a protocol is to do: all that both sides know of one query.
 
-use super::{IndexInfo, Measure, QueryKind, Wanted};
+use super::{Epsilon, IndexInfo, Measure, NoiseTerms, QueryKind, Wanted};
 use crate::error::{Error, Result};
 use crate::store::payload::ROW_COUNT;
 use crate::store::{Layout, SumType};
@@ -16,6 +16,8 @@ pub struct Task {
     pub keys: u64,
     /// The width of a weighted sum's weights, and otherwise 0.
     pub(crate) weight_bits: u32,
+    /// What it spends on all its measures together, if its [`Terms`] have noise.
+    pub epsilon: Option<Epsilon>,
 }
 
 /// What the caller's grant has a protocol enforce.
@@ -23,6 +25,8 @@ pub struct Task {
 pub(crate) struct Terms {
     /// Totals are withheld if fewer keys match.
     pub min_count: u32,
+    /// Under a grant with `epsilon`, which has no `min_count` and no weights.
+    pub noise: Option<NoiseTerms>,
 }
 
 impl Task {

@@ -8,7 +8,7 @@ use crate::grant::{Description, Request};
 use crate::host::Host;
 use crate::key::{Decimal, Digest};
 use crate::protocol::{Ask, Asks, Cache, ClientSide, Finish, Protocol};
-use crate::query::{IndexInfo, Task, Wanted, Weights};
+use crate::query::{Epsilon, IndexInfo, Task, Terms, Wanted, Weights};
 use crate::wire::{Channel, Link};
 
 /// Something that can be asked, and the type of its answer.
@@ -20,6 +20,11 @@ pub trait Question {
 
     /// One for each given key, if it has any.
     fn weights(&self) -> Option<&[Option<Decimal>]> {
+        None
+    }
+
+    /// What it is to spend under a grant with `epsilon`, if not all that a query may.
+    fn epsilon(&self) -> Option<Epsilon> {
         None
     }
 
@@ -46,6 +51,7 @@ pub struct Received<A>(Finish<A>);
 struct Prepared<'a> {
     index: &'a IndexInfo,
     request: Request,
+    terms: Terms,
     distinct: Vec<Digest>,
     positions: Positions,
     weights: Weights,
@@ -68,6 +74,7 @@ impl<'a, Q: Question> Plan<'a, Q> {
     ) -> Result<Self> {
         let (distinct, positions) = distinct(keys);
         let mut task = description.task(&question.wanted(), distinct.len() as u64)?;
+        task.epsilon = task.epsilon.map(|most| question.epsilon().unwrap_or(most));
         let mut weights = Weights::default();
         if let Some(given) = question.weights() {
             weights = Weights::new(given, &positions, distinct.len())?;
@@ -76,7 +83,9 @@ impl<'a, Q: Question> Plan<'a, Q> {
         let cached = Cached::load(description, &task, protocol, cache);
         let protocol = cached.choose(description, &task, protocol)?;
         let (index, request) = (&description.index, Request::new(description, task, protocol));
-        let prepared = Prepared { index, request, distinct, positions, weights, cache, cached };
+        let terms = description.terms();
+        let prepared =
+            Prepared { index, request, terms, distinct, positions, weights, cache, cached };
         Ok(Self { prepared, question: PhantomData })
     }
 
@@ -138,11 +147,12 @@ impl Exchange<'_> {
         self,
         role: impl FnOnce(ClientSide) -> Result<T>,
     ) -> Result<(T, Positions)> {
-        let Prepared { index, request, distinct, positions, weights, cache, mut cached } =
+        let Prepared { index, request, terms, distinct, positions, weights, cache, mut cached } =
             self.prepared;
         let result = role(ClientSide {
             index,
             task: &request.task,
+            terms,
             keys: &distinct,
             weights: &weights.units,
             link: Link::new(self.channel, request.id),

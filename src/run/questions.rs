@@ -3,7 +3,10 @@
 use super::{Exchange, Question, Received};
 use crate::error::{Error, Result};
 use crate::key::Decimal;
-use crate::query::{Aggregate, Intersect, Join, Joined, Measure, Wanted, finish_rows};
+use crate::protocol::NoisyTotal;
+use crate::query::{
+    Aggregate, Epsilon, Figure, Intersect, Join, Joined, Measure, Wanted, finish_rows,
+};
 
 impl Question for Intersect {
     /// For each given key, whether it matches.
@@ -42,8 +45,8 @@ impl Question for Join {
 }
 
 impl Question for Aggregate {
-    /// One total for each measure.
-    type Answer = Vec<Decimal>;
+    /// One for each measure.
+    type Answer = Vec<Figure>;
 
     fn wanted(&self) -> Wanted {
         Wanted::Totals { measures: self.measures.clone(), is_weighted: self.weights.is_some() }
@@ -53,14 +56,28 @@ impl Question for Aggregate {
         self.weights.as_deref()
     }
 
-    fn exchange(exchange: Exchange) -> Result<Received<Vec<Decimal>>> {
+    fn epsilon(&self) -> Option<Epsilon> {
+        self.epsilon
+    }
+
+    fn exchange(exchange: Exchange) -> Result<Received<Vec<Figure>>> {
         let (task, layout) = (exchange.task().clone(), &exchange.index().layout);
         let scale = |measure: &Measure<usize>| {
             let of_column = measure.sum_type(layout).map_or(0, |sum| sum.scale);
             of_column.saturating_add(exchange.weight_scale())
         };
         let scales: Vec<_> = task.wanted.measures().iter().map(scale).collect();
-        let (finish, _) = exchange.ask(|asks| asks.total(task.kind()))?;
+        if task.epsilon.is_some() {
+            let (finish, _) = exchange.ask(|asks| asks.noisy)?;
+            let figure = |(NoisyTotal { units, margin }, scale)| Figure {
+                value: Decimal { units, scale },
+                margin: Some(Decimal { units: margin, scale }),
+            };
+            return Ok(Received::new(move || {
+                Ok(finish()?.into_iter().zip(scales).map(figure).collect())
+            }));
+        }
+        let (finish, _) = exchange.ask(|asks| asks.total(&task))?;
         Ok(Received::new(move || {
             let totals = finish()?;
             for (measure, total) in task.wanted.measures().iter().zip(&totals) {
@@ -70,7 +87,7 @@ impl Question for Aggregate {
                 }
             }
             let scaled = totals.into_iter().zip(scales);
-            Ok(scaled.map(|(units, scale)| Decimal { units, scale }).collect())
+            Ok(scaled.map(|(units, scale)| Figure::exact(Decimal { units, scale })).collect())
         }))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::error::{Error, Result};
-use crate::grant::{Description, Request};
+use crate::grant::{Description, Request, require_capacity};
 use crate::host::Host;
 use crate::protocol::Serve;
 use crate::query::Terms;
@@ -43,7 +43,7 @@ impl Server {
             index,
             column_names,
             granted,
-            terms: description.rights.terms(),
+            terms: description.terms(),
             received: start,
             sent: start,
             stage: Stage::Opened,
@@ -86,9 +86,15 @@ impl Server {
         let wanted = spec.reads.map_or(Stores::NONE, |store| Stores::NONE.with(store));
         let mut state = Box::new(ViewState::open(&self.index, source, wanted, host)?);
         let mut view = state.on(&self.index, &self.granted, source, host);
-        self.request.protocol.check_sizes(view.manifest.summary.keys, task.keys)?;
-        for column in task.columns().filter(|_| task.kind().is_sum()) {
-            view.manifest.summary.columns[column].check_summable(&self.column_names[column])?;
+        let summary = &view.manifest.summary;
+        if let Some(noise) = &self.terms.noise {
+            // No other error may depend on the rows. One that cannot be summed counts as 0.
+            require_capacity(summary.keys, noise.capacity)?;
+        } else {
+            self.request.protocol.check_sizes(summary.keys, task.keys)?;
+            for column in task.columns().filter(|_| task.kind().is_sum()) {
+                summary.columns[column].check_summable(&self.column_names[column])?;
+            }
         }
         let role = (spec.serve)(task, &self.terms, &mut view)?;
         Ok((state, role))

@@ -6,7 +6,7 @@ use ethnum::I256;
 
 use super::{Loopback, Server};
 use crate::error::Result;
-use crate::grant::{Description, Request, Rights};
+use crate::grant::{Description, Privacy, Request, Rights};
 use crate::host::ProcessHost;
 use crate::key::{Digest, KeyColumn, KeySchema, KeyType, Part, Rule};
 use crate::protocol::{ClientSide, Protocol};
@@ -23,6 +23,8 @@ pub(crate) struct Fixture {
     pub host: ProcessHost,
     /// The number of keys that a cheating client's request claims.
     pub declared: Option<u64>,
+    /// With this, the grant has only `count` and `sum`.
+    pub privacy: Option<Privacy>,
 }
 
 /// Everything that crossed the channel.
@@ -73,7 +75,7 @@ impl Fixture {
             builder.push(&change).unwrap();
         }
         builder.finish(&mut store).unwrap();
-        Self { index, store, host, declared: None }
+        Self { index, store, host, declared: None, privacy: None }
     }
 
     pub fn description(&mut self) -> Description {
@@ -88,7 +90,12 @@ impl Fixture {
             value_columns,
             sizes: Sizes::read(&self.index, &mut self.store).unwrap(),
         };
-        Description { index, rights: Rights::all(vec!["value".into()]), budget: Default::default() }
+        let mut rights =
+            Rights { privacy: self.privacy.clone(), ..Rights::all(vec!["value".into()]) };
+        if rights.privacy.is_some() {
+            rights.queries = vec![QueryKind::Count, QueryKind::Sum];
+        }
+        Description::new(index, rights)
     }
 
     /// Opens a query, and lets `play` be its client.
@@ -100,10 +107,20 @@ impl Fixture {
         keys: &[Digest],
         play: impl FnOnce(ClientSide) -> Result<T>,
     ) -> (Result<T>, Transcript) {
+        self.with_wanted(protocol, &Wanted::of_kind(kind, columns).unwrap(), keys, play)
+    }
+
+    /// [`Self::with_client`] for any question.
+    pub fn with_wanted<T>(
+        &mut self,
+        protocol: Protocol,
+        wanted: &Wanted,
+        keys: &[Digest],
+        play: impl FnOnce(ClientSide) -> Result<T>,
+    ) -> (Result<T>, Transcript) {
         let description = self.description();
-        let wanted = Wanted::of_kind(kind, columns).unwrap();
         let declared = self.declared.unwrap_or(keys.len() as u64);
-        let task = description.task(&wanted, declared).unwrap();
+        let task = description.task(wanted, declared).unwrap();
         let request = Request::new(&description, task, protocol);
         let server = Server::new(request.clone(), &description, self.index.clone()).unwrap();
         let mut recorder =
@@ -111,6 +128,7 @@ impl Fixture {
         let result = play(ClientSide {
             index: &description.index,
             task: &request.task,
+            terms: description.terms(),
             keys,
             weights: &[],
             link: Link::new(&mut recorder, request.id),

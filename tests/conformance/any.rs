@@ -1,6 +1,6 @@
 //! A question of any kind, so that one test can go through them all.
 
-use pgpsi_core::query::{Aggregate, Intersect, Join, Joined, QueryKind, Wanted};
+use pgpsi_core::query::{Aggregate, Figure, Intersect, Join, Joined, QueryKind, Wanted};
 use pgpsi_core::run::{self, Exchange, Received};
 use pgpsi_core::{Decimal, Result};
 
@@ -42,12 +42,13 @@ impl run::Question for Question {
     }
 
     fn exchange(exchange: Exchange) -> Result<Received<Answer>> {
-        let count = |totals: Vec<Decimal>| Answer::Count(totals[0].units.as_u64());
+        let count = |totals: Vec<Figure>| Answer::Count(totals[0].count() as u64);
+        let sums = |totals: Vec<Figure>| Answer::Sums(totals.iter().map(|sum| sum.value).collect());
         Ok(match exchange.task().kind() {
             QueryKind::Intersect => Intersect::exchange(exchange)?.map(Answer::Matches),
             QueryKind::Join => Join::exchange(exchange)?.map(Answer::Rows),
             QueryKind::Count => Aggregate::exchange(exchange)?.map(count),
-            _ => Aggregate::exchange(exchange)?.map(Answer::Sums),
+            _ => Aggregate::exchange(exchange)?.map(sums),
         })
     }
 }

@@ -174,8 +174,7 @@ impl Table {
             value_columns: columns(&["a", "b", "note"]),
             sizes: Sizes::read(&self.index, &mut self.store)?,
         };
-        let description =
-            Description { index, rights: self.rights.clone(), budget: Default::default() };
+        let description = Description::new(index, self.rights.clone());
         Description::decode(&description.encode())
     }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use pgpsi::{Decimal, ErrorKind, Protocol, QueryKind, Result};
 use pgpsi_core::key::Part;
-use pgpsi_core::query::{Aggregate, Intersect, Join, Joined};
+use pgpsi_core::query::{Aggregate, Figure, Intersect, Join, Joined};
 use pgpsi_driver::{Driver, Libpq, Statement, Transport, wait_in_poll};
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
@@ -137,13 +137,14 @@ fn ask(client: &mut Driver, protocol: Protocol, kind: QueryKind) -> Result<bool>
     let mut members = client.index("members")?.with_protocol(Some(protocol));
     let key = &members.description().index.layout.key;
     let keys = ASKED.map(|asked| key.digest(&[Some(Part::Integer(asked))])).to_vec();
-    let total = [Decimal::from(MATCHES.iter().sum::<i64>())];
+    let total = [Figure::exact(Decimal::from(MATCHES.iter().sum::<i64>()))];
     Ok(match kind {
         QueryKind::Intersect => {
             members.ask(Intersect, keys)? == ASKED.map(|key| MATCHES.contains(&key))
         }
         QueryKind::Count => {
-            members.ask(Aggregate::count(), keys)? == [Decimal::from(MATCHES.len() as i64)]
+            members.ask(Aggregate::count(), keys)?
+                == [Figure::exact(Decimal::from(MATCHES.len() as i64))]
         }
         QueryKind::Sum => members.ask(Aggregate::sum(&["v"], None), keys)? == total,
         QueryKind::WeightedSum => {

@@ -40,7 +40,7 @@ impl AggregatePlan {
             }
         }
         let count = self.totals.contains(&Measure::Keys).then(Aggregate::count);
-        let sum = (!measures.is_empty()).then_some(Aggregate { measures, weights: None });
+        let sum = (!measures.is_empty()).then_some(Aggregate::of(measures));
         count.into_iter().chain(sum).collect()
     }
 
@@ -127,7 +127,9 @@ impl Aggregation {
         }
         let mut totals = Vec::new();
         for (question, answer) in questions.iter().zip(answers) {
-            totals.extend(question.measures.iter().zip(answer?));
+            totals.extend(
+                question.measures.iter().zip(answer?.into_iter().map(|figure| figure.value)),
+            );
         }
         let total = |measure: &Measure| -> &Decimal {
             &totals.iter().find(|(asked, _)| *asked == measure).expect("it was asked for").1

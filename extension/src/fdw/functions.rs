@@ -4,10 +4,10 @@
 use std::any::Any;
 use std::rc::Rc;
 
+use pgpsi_core::Result;
 use pgpsi_core::protocol::Protocol;
-use pgpsi_core::query::{Aggregate, IndexInfo, Intersect, Join, Joined, QueryKind};
+use pgpsi_core::query::{Aggregate, Figure, IndexInfo, Intersect, Join, Joined, QueryKind};
 use pgpsi_core::run::{Loopback, Plan, Question, Server};
-use pgpsi_core::{Decimal, Result};
 
 use super::lookup::Padding;
 use super::remote::Remote;
@@ -78,12 +78,12 @@ pub fn join(call: &Call) -> Result<Vec<Row>> {
 
 /// `psi.count`
 pub fn count(call: &Call) -> Result<Option<Value>> {
-    Ok(Some(early_or(call, ask_count)?.answer[0].units.as_i64().into()))
+    Ok(Some(early_or(call, ask_count)?.answer[0].count().into()))
 }
 
 /// `psi.sum`
 pub fn sum(call: &Call) -> Result<Option<Value>> {
-    Ok(Some(Value::numeric(&early_or(call, ask_sum)?.answer[0].to_string())))
+    Ok(Some(Value::numeric(&early_or(call, ask_sum)?.answer[0].value.to_string())))
 }
 
 /// Where the function of that kind has its server, which only the protocol follows.
@@ -126,11 +126,11 @@ fn ask_join(call: &Call, padding: Option<Padding>) -> Result<Answered<Joined>> {
     ask(call, QueryKind::Join, &join_question(call)?, padding)
 }
 
-fn ask_count(call: &Call, padding: Option<Padding>) -> Result<Answered<Vec<Decimal>>> {
+fn ask_count(call: &Call, padding: Option<Padding>) -> Result<Answered<Vec<Figure>>> {
     ask(call, QueryKind::Count, &Aggregate::count(), padding)
 }
 
-fn ask_sum(call: &Call, padding: Option<Padding>) -> Result<Answered<Vec<Decimal>>> {
+fn ask_sum(call: &Call, padding: Option<Padding>) -> Result<Answered<Vec<Figure>>> {
     let column = call.required(2, "value")?.text().into_owned();
     let weights = call.argument(WEIGHTS).map(keys::weights).transpose()?;
     ask(call, QueryKind::Sum, &Aggregate::sum(&[column], weights), padding)

@@ -162,7 +162,7 @@ impl Target {
             value_columns,
             sizes: Sizes::read(index, &mut open.storage(snapshot))?,
         };
-        Ok(Description { index, rights, budget: Default::default() })
+        Ok(Description::new(index, rights))
     }
 
     fn identity(&self) -> [u8; 16] {

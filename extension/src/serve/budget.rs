@@ -75,7 +75,11 @@ pub fn describe(schema: Schema, target: &Target, access: &Access) -> Budget {
         Some(spent.into_iter().flatten().fold(budget, u64::saturating_sub))
     };
     let keys_left = access.grants.iter().filter_map(left).min();
-    Budget { keys_left, needs_ticket: keys_left.is_some() && session::is_on_standby() }
+    Budget {
+        keys_left,
+        epsilon_left: None,
+        needs_ticket: keys_left.is_some() && session::is_on_standby(),
+    }
 }
 
 fn exhausted(index: &str, keys: u64, left: u64) -> Error {

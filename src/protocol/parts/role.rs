@@ -42,6 +42,17 @@ pub(crate) struct Asks {
     pub count: Option<Ask<Vec<I256>>>,
     pub sum: Option<Ask<Vec<I256>>>,
     pub weighted_sum: Option<Ask<Vec<I256>>>,
+    /// For the number of keys among unweighted sums, in one query.
+    pub count_and_sum: Option<Ask<Vec<I256>>>,
+    /// For a count, sums or both under a grant with `epsilon`, which allows no protocol without it.
+    pub noisy: Option<Ask<Vec<NoisyTotal>>>,
+}
+
+/// A total with noise in it, and the 95% margin of that noise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct NoisyTotal {
+    pub units: I256,
+    pub margin: I256,
 }
 
 /// Something large that a client keeps in its cache, and that the planner may save up for.
@@ -83,6 +94,10 @@ type Start = fn(&Task, &Terms, &mut IndexView) -> Result<Box<dyn Serve>>;
 pub(crate) struct ClientSide<'a> {
     pub index: &'a IndexInfo,
     pub task: &'a Task,
+    /// As they were described. The server refuses a request if its noise terms are others by then,
+    /// but not if its `min_count` is.
+    #[allow(dead_code)]
+    pub terms: Terms,
     /// Distinct, and as many as the request says.
     pub keys: &'a [Digest],
     /// One for each key in a weighted sum, and otherwise none.
@@ -136,23 +151,31 @@ impl DeferredError {
 }
 
 impl Asks {
-    pub const NONE: Self =
-        Self { intersect: None, join: None, count: None, sum: None, weighted_sum: None };
+    pub const NONE: Self = Self {
+        intersect: None,
+        join: None,
+        count: None,
+        sum: None,
+        weighted_sum: None,
+        count_and_sum: None,
+        noisy: None,
+    };
 
     pub fn has(&self, kind: QueryKind) -> bool {
         match kind {
             QueryKind::Intersect => self.intersect.is_some(),
             QueryKind::Join => self.join.is_some(),
-            QueryKind::Count | QueryKind::Sum | QueryKind::WeightedSum => {
-                self.total(kind).is_some()
-            }
+            QueryKind::Count => self.count.is_some(),
+            QueryKind::Sum => self.sum.is_some(),
+            QueryKind::WeightedSum => self.weighted_sum.is_some(),
         }
     }
 
-    /// The role for one of the kinds that give totals.
-    pub fn total(&self, kind: QueryKind) -> Option<Ask<Vec<I256>>> {
-        match kind {
+    /// The role for a task's exact totals.
+    pub fn total(&self, task: &Task) -> Option<Ask<Vec<I256>>> {
+        match task.kind() {
             QueryKind::Count => self.count,
+            QueryKind::Sum if task.wanted.counts_beside_sums() => self.count_and_sum,
             QueryKind::Sum => self.sum,
             QueryKind::WeightedSum => self.weighted_sum,
             QueryKind::Intersect | QueryKind::Join => None,

@@ -31,6 +31,7 @@ pub fn grant(call: &Call) -> Result<Option<Value>> {
         min_count: min_count(call)?,
         keys_per_day: keys_per_day(call)?,
         exact: call.required(EXACT, "exact")?.boolean(),
+        privacy: None,
     };
     slot.store(rights, slot.take().and_then(Result::ok), false)
 }
@@ -46,7 +47,8 @@ pub fn alter_grant(call: &Call) -> Result<Option<Value>> {
     let names_number = |at, unnamed| call.argument(at).is_none_or(|n| n.integer() != unnamed);
 
     let mut rights = earlier.rights.clone();
-    let Rights { queries, columns, protocols, min_count, keys_per_day, exact } = &mut rights;
+    let Rights { queries, columns, protocols, min_count, keys_per_day, exact, privacy: _ } =
+        &mut rights;
     if names_list(QUERIES) {
         *queries = choices(call.required(QUERIES, "queries")?, "queries")?;
     }

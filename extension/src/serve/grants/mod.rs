@@ -185,6 +185,7 @@ fn read(row: &Row, included: &[String]) -> Result<Grant> {
             .map(|keys| not_negative(keys, "keys_per_day"))
             .transpose()?,
         exact: false,
+        privacy: None,
     };
     rights.exact = exact.unwrap_or(rights.needing_exact().is_some());
     let is_for_confined = row.get_if_added(CONFINED).is_some_and(Value::boolean);
@@ -193,7 +194,7 @@ fn read(row: &Row, included: &[String]) -> Result<Grant> {
 
 fn insert(schema: Schema, table: Oid, index: &str, included: &[String], grant: &Grant) {
     let Grant { role, rights, is_for_confined, predates_exact } = grant;
-    let Rights { queries, columns, protocols, min_count, keys_per_day, exact } = rights;
+    let Rights { queries, columns, protocols, min_count, keys_per_day, exact, privacy: _ } = rights;
     let places = (1..).zip(included).filter(|(_, name)| columns.contains(name));
     schema.rights().write().insert(&[
         Some(table.into()),

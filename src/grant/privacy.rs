@@ -1,0 +1,154 @@
+//! The part of a grant that makes its answers differentially private. All of it is public.
+
+use ethnum::I256;
+
+use crate::codec::{Reader, Writer};
+use crate::error::{Error, ErrorKind, Result};
+use crate::key::Decimal;
+use crate::query::{Bounds, Epsilon, IndexInfo, Measure, NoiseTerms};
+use crate::store::Layout;
+
+/// A bound has at most so many digits in its column's units, which leaves room for any noise.
+const MOST_BOUND_DIGITS: u32 = 30;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Privacy {
+    /// The most that one query spends.
+    pub epsilon: Epsilon,
+    /// The most that is spent in any 30 days.
+    pub epsilon_per_month: Epsilon,
+    pub bounds: Vec<ColumnBounds>,
+    /// The number of keys that replies are padded to.
+    pub capacity: u64,
+}
+
+/// What one key's total of a column, or its number of rows, is clamped to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ColumnBounds {
+    pub measure: Measure,
+    pub low: Decimal,
+    pub high: Decimal,
+}
+
+impl Privacy {
+    pub const MOST_CAPACITY: u64 = 1 << 40;
+
+    /// Refuses one that contradicts itself.
+    pub(super) fn validate(&self) -> Result<()> {
+        let Self { epsilon, epsilon_per_month, bounds: _, capacity } = self;
+        let invalid = |message: String| Error::new(ErrorKind::InvalidArgument, message);
+        if epsilon > epsilon_per_month {
+            return Err(invalid("epsilon must not be more than epsilon_per_month".into())
+                .with_detail(format!("They are {epsilon} and {epsilon_per_month}.")));
+        }
+        if !(1..=Self::MOST_CAPACITY).contains(capacity) {
+            return Err(invalid(format!("capacity must be from 1 to {}", Self::MOST_CAPACITY)));
+        }
+        Ok(())
+    }
+
+    /// Whether a query that was paid for under the `earlier` one may go on under this.
+    pub(super) fn is_as_generous(&self, earlier: &Self) -> bool {
+        let Self { epsilon, epsilon_per_month, bounds, capacity } = self;
+        *epsilon >= earlier.epsilon
+            && *epsilon_per_month >= earlier.epsilon_per_month
+            && earlier.bounds.iter().all(|then| bounds.contains(then))
+            && *capacity >= earlier.capacity
+    }
+
+    pub fn bounds_of(&self, measure: &Measure) -> Option<&ColumnBounds> {
+        self.bounds.iter().find(|bounds| bounds.measure == *measure)
+    }
+
+    /// It leaves out the bounds that no longer suit their column's type.
+    pub(super) fn terms(&self, index: &IndexInfo) -> NoiseTerms {
+        let of_sums = self.bounds.iter().filter_map(|bounds| bounds.in_units(index).ok());
+        NoiseTerms { capacity: self.capacity, of_sums: of_sums.collect() }
+    }
+
+    pub(super) fn encode(&self, writer: &mut Writer) {
+        let Self { epsilon, epsilon_per_month, bounds, capacity } = self;
+        writer.varint(epsilon.millionths()).varint(epsilon_per_month.millionths());
+        writer.varint(*capacity).list(bounds, |writer, ColumnBounds { measure, low, high }| {
+            writer.option(measure.column(), |writer, name| _ = writer.str(name));
+            writer.str(&low.to_string()).str(&high.to_string());
+        });
+    }
+
+    pub(super) fn decode(reader: &mut Reader) -> Result<Self> {
+        let read = |reader: &mut Reader| -> Result<Self> {
+            let privacy = Self {
+                epsilon: Epsilon::from_millionths(reader.varint()?)?,
+                epsilon_per_month: Epsilon::from_millionths(reader.varint()?)?,
+                capacity: reader.varint()?,
+                bounds: reader.list(Layout::MAX_COLUMNS + 1, |reader| {
+                    let column = reader.option(|reader| reader.str().map(String::from))?;
+                    let measure = column.map_or(Measure::Rows, Measure::Sum);
+                    let (low, high) = (reader.str()?.parse()?, reader.str()?.parse()?);
+                    Ok(ColumnBounds { measure, low, high })
+                })?,
+            };
+            privacy.validate().map(|()| privacy)
+        };
+        read(reader).map_err(|_| reader.invalid("the terms of epsilon are not valid"))
+    }
+}
+
+/// Refuses an index that has outgrown a grant's capacity, and does not say by how much.
+pub fn require_capacity(keys: u64, capacity: u64) -> Result<()> {
+    if keys <= capacity {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::Limit, "the index has more keys than the grant's capacity")
+        .with_detail(format!(
+            "Replies under epsilon are padded to the capacity, which is {capacity}."
+        ))
+        .with_hint("The table's owner can raise capacity with psi.alter_grant."))
+}
+
+impl ColumnBounds {
+    /// Its column as users write it.
+    pub fn name(&self) -> &str {
+        self.measure.name().unwrap_or_default()
+    }
+
+    /// Rounded to the column's scale. Fails unless they suit the column.
+    pub(super) fn in_units(&self, index: &IndexInfo) -> Result<(Measure<usize>, Bounds)> {
+        let name = self.name();
+        let measure = match self.measure.column() {
+            None => Measure::Rows,
+            Some(_) => {
+                let position = index.value_columns.iter().position(|column| column.name == name);
+                let unknown = || format!("index {} has no INCLUDE column \"{name}\"", index.name);
+                Measure::Sum(
+                    position.ok_or_else(|| Error::new(ErrorKind::UnknownColumn, unknown()))?,
+                )
+            }
+        };
+        let scale = index.sum_type(measure)?.scale;
+        let invalid = |cause: String| {
+            Error::new(
+                ErrorKind::InvalidArgument,
+                format!("the bounds of \"{name}\" are not valid"),
+            )
+            .with_detail(cause)
+        };
+        let units = |bound: Decimal| {
+            let units = Decimal::parse_rounded(&bound.to_string(), scale).map(|bound| bound.units);
+            units.filter(|units| units.abs() < I256::new(10).pow(MOST_BOUND_DIGITS)).ok_or_else(|| {
+                invalid(format!("With the column's decimal places, a bound may have {MOST_BOUND_DIGITS} digits."))
+            })
+        };
+        let (low, high) = (units(self.low)?, units(self.high)?);
+        if low > high {
+            return Err(invalid("The lower bound must come first.".into()));
+        }
+        if low == 0 && high == 0 {
+            return Err(invalid("With the column's decimal places, both are 0.".into()));
+        }
+        if measure == Measure::Rows && low < 0 {
+            return Err(invalid("A number of rows is never negative.".into()));
+        }
+        Ok((measure, Bounds { low, high }))
+    }
+}
