@@ -1,7 +1,7 @@
 # make               build the extension and the pgpsi command
 # make install       install both; honours PG_CONFIG, DESTDIR and PREFIX
 # make package       build a .deb of both, and a wheel, in target/dist
-# make test          run the tests, on throw-away clusters; docs/install.md has more of them
+# make test          run the tests, on throw-away clusters; docs/testing.md has more of them
 # make lint          check formatting and run the linters
 # make demo          index a word list, and join it from a second cluster
 # make load          many partners at once, memory over 1,000 queries, and the time to cancel

@@ -26,7 +26,7 @@ documents=$root/usr/share/doc/$package
 make --silent --no-print-directory install-extension install-command DESTDIR="$root" PREFIX=/usr
 strip --strip-unneeded "$command" "$library"
 chmod 644 "$library"
-install -D -m 644 -t "$documents" README.md THIRD-PARTY.md LICENSE
+install -D -m 644 -t "$documents" README.md CHANGELOG.md CONTRIBUTING.md THIRD-PARTY.md LICENSE
 install -D -m 644 -t "$documents/docs" docs/*.md docs/*.svg
 install -D -m 644 -t "$documents/examples" examples/*.md
 { cat LICENSE && python3 scripts/licences.py notices pgpsi-cli pg_psi; } >"$documents/copyright"

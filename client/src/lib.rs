@@ -20,7 +20,7 @@
 #![deny(missing_docs)]
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/command.md")]
+#[doc = include_str!("../../docs/rust.md")]
 struct Manual;
 
 mod client;

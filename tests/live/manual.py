@@ -8,6 +8,8 @@ Fences in `sql`, `sh`, `console` and `python` are examples. These comments apply
     <!-- test: fails -->            it must fail
     <!-- test: prints TEXT -->      its output must contain TEXT, apart from spacing
     <!-- test: sql STATEMENTS -->   hidden set-up, on the example's side; likewise `sh`
+
+A fence in `output` is part of what the example before it must print, apart from spacing.
 """
 
 import re
@@ -45,6 +47,8 @@ def examples(page: str) -> list[Example]:
         if verb is None:
             language, code = piece["language"].strip(), textwrap.dedent(piece["code"])
             assert language not in MISNAMED, f"line {line}: write one of {sorted(LANGUAGES)}"
+            if language == "output":
+                found[-1].prints.append(code)
             found += [replace(example, side=steered.side) for example in hidden]
             if language in LANGUAGES and not skip:
                 found.append(replace(steered, line=line, language=language, code=code))

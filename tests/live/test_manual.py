@@ -2,6 +2,7 @@
 
 Each page starts afresh, in a cluster apart from the other tests': the owner's database `crm` is
 manual.sql, and the partner's has the server `acme` with its foreign tables. Both have `leads`.
+The tutorial instead gets two empty clusters, as its reader does.
 """
 
 import contextlib
@@ -23,7 +24,12 @@ import pytest
 from manual import Example, examples, is_shown_as, transcript
 
 PROJECT = Path(__file__).parents[2]
-PAGES = [PROJECT / "README.md", *PROJECT.glob("docs/*.md"), *PROJECT.glob("examples/*.md")]
+PAGES = [
+    *(PROJECT / name for name in ("README.md", "CONTRIBUTING.md")),
+    *PROJECT.glob("docs/*.md"),
+    *PROJECT.glob("examples/*.md"),
+]
+TUTORIAL = PROJECT / "docs/tutorial.md"
 
 LEADS_FILE = """\
 name,email,born,clicks
@@ -62,13 +68,20 @@ OTHER_HOST = re.compile(
 INSTALLERS = ["sudo", "apt", "apt-get", "dpkg", "pip", "cargo", "curl", "git"]
 
 
-@pytest.fixture(scope="module")
-def host() -> Iterator[str]:
+@contextlib.contextmanager
+def new_cluster() -> Iterator[str]:
+    """The directory of its socket."""
     command = [str(PROJECT / "scripts/cluster.sh"), "sh", "-c", "echo $PGHOST; cat"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as cluster:
         assert cluster.stdout is not None
         directory = cluster.stdout.readline().decode().strip()
         assert directory, "the manual's cluster did not start"
+        yield directory
+
+
+@pytest.fixture(scope="module")
+def host() -> Iterator[str]:
+    with new_cluster() as directory:
         yield directory
 
 
@@ -81,7 +94,6 @@ class Reader:
         self.variables: dict[str, Any] = {"__name__": "__main__"}
         self.folder.mkdir()
         self.exports.touch()
-        (self.folder / "leads.csv").write_text(LEADS_FILE)
         self.environment = os.environ | {
             "HOME": str(scratch),
             "XDG_CACHE_HOME": str(scratch / "cache"),
@@ -89,7 +101,11 @@ class Reader:
             "PGHOST": host,
             "PGDATABASE": "crm",
         }
-        reset(host)
+        self.prepare()
+
+    def prepare(self) -> None:
+        (self.folder / "leads.csv").write_text(LEADS_FILE)
+        reset(self.host)
         owner = (PROJECT / "tests/live/manual.sql").read_text()
         for side, fixture in [("owner", owner), ("partner", PARTNER)]:
             succeeded, output = self.psql(self.aimed(fixture) + LEADS, side)
@@ -107,7 +123,9 @@ class Reader:
             succeeded, output = self.console(code, user)
         assert succeeded != example.fails, f"line {example.line}:\n{example.code}\n{output}"
         for text in example.prints:
-            assert " ".join(text.split()) in " ".join(output.split()), f"line {example.line}"
+            assert " ".join(text.split()) in " ".join(output.split()), (
+                f"line {example.line}:\n{output}"
+            )
 
     def aimed(self, code: str) -> str:
         """Every connection goes to the test's own socket."""
@@ -179,6 +197,24 @@ class Reader:
         return done.returncode == 0, done.stdout
 
 
+class TutorialReader(Reader):
+    """Has a terminal on each of two empty clusters, and is a superuser in both."""
+
+    def __init__(self, owner: str, partner: str, scratch: Path) -> None:
+        self.clusters = {"owner": owner, "partner": partner}
+        super().__init__(partner, scratch)
+
+    def prepare(self) -> None:
+        self.environment["PGDATABASE"] = "postgres"
+
+    def aimed(self, code: str) -> str:
+        return code.replace("/tmp/pg_psi.XXXXXX", self.clusters["owner"])
+
+    def sql(self, code: str, side: str) -> tuple[bool, str]:
+        psql = ["psql", "-Xq", "-v", "ON_ERROR_STOP=1", "--host", self.clusters[side]]
+        return self.run(psql, code, "postgres")
+
+
 def programs(directory: Path) -> Path:
     """The built command, a `make` that only checks its targets, and no installers."""
     directory.mkdir()
@@ -204,7 +240,7 @@ def reset(host: str) -> None:
             connection.execute(f"CREATE DATABASE {name}")
 
 
-@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", sorted(set(PAGES) - {TUTORIAL}), ids=lambda page: page.name)
 def test_examples_run(page: Path, host: str, tmp_path: Path) -> None:
     found = examples(page.read_text())
     assert found or page != PROJECT / "README.md"
@@ -212,6 +248,38 @@ def test_examples_run(page: Path, host: str, tmp_path: Path) -> None:
         reader = Reader(host, tmp_path)
         for example in found:
             reader.follow(example)
+
+
+def test_the_tutorial_runs_on_two_empty_clusters(tmp_path: Path) -> None:
+    found = examples(TUTORIAL.read_text())
+    assert {example.side for example in found} >= {"", "partner"}
+    with new_cluster() as owner, new_cluster() as partner:
+        reader = TutorialReader(owner, partner, tmp_path)
+        for example in found:
+            reader.follow(example)
+
+
+def prose(page: Path) -> str:
+    return re.sub(r"^ *```.*?```$", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors(page: Path) -> set[str]:
+    headings = re.findall(r"^#+ (.*)", prose(page), flags=re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_and_paths_lead_somewhere() -> None:
+    broken = []
+    for page in [*PAGES, PROJECT / "CHANGELOG.md"]:
+        for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {name}#{anchor}")
+        folders = "bench|cli|client|driver|extension|python|regress|scripts|sql|src|tests"
+        for path in re.findall(rf"`((?:{folders})/[\w./-]*)`", prose(page)):
+            if not (PROJECT / path).exists():
+                broken.append(f"{page.name}: {path}")
+    assert broken == []
 
 
 def test_examples_of_the_help_run(host: str, tmp_path: Path) -> None:
@@ -234,6 +302,7 @@ def test_a_wrong_example_is_noticed(host: str, tmp_path: Path) -> None:
         "```sql\nSELECT psi.count('absent', '{a}');\n```",
         "<!-- test: fails -->\n```sql\nSELECT 1;\n```",
         "<!-- test: prints 41 -->\n```sql\nSELECT 42;\n```",
+        "```sql\nSELECT 42;\n```\n```output\n41\n```",
         "```sh\npgpsi count members absent.csv | cat\ntrue\n```",
         "```sh\nmake no-such-target\n```",
         "```console\n$ pgpsi count members leads.csv\n3\n```",
