@@ -8,6 +8,8 @@ mod gls_lanes;
 pub(crate) mod group;
 pub(crate) mod hash;
 pub(crate) mod mpc;
+#[allow(dead_code)]
+pub(crate) mod noise;
 pub(crate) mod ot;
 pub(crate) mod random;
 pub(crate) mod ring;
