@@ -8,4 +8,5 @@ pub(crate) mod placement;
 pub(crate) mod role;
 pub(crate) mod stream;
 pub(crate) mod tags;
+pub(crate) mod tally;
 pub(crate) mod turns;

@@ -1,12 +1,23 @@
 //! The circuit that both parties run on their shares of the evaluated bins.
+//!
+//! A bin of the server's is split into bundles, and the client's key can be in any one of them.
+//! So the circuit works on *cells*, one for each bundle of each bin, in four steps:
+//!
+//! 1. [`SumCircuit::find_matches`]: in which cells do the parties hold the same slices?
+//! 2. [`SumCircuit::select_limbs`]: keep the limbs of those cells, and add up each bin's cells.
+//! 3. [`Party::lift`]: move the shares from the slots' small ring to one that holds any total.
+//! 4. [`SumCircuit::join_limbs`]: put each value together from its limbs.
+//!
+//! The [`Tally`] then weighs the values and adds them up.
 
 use ethnum::{I256, U256};
 
 use crate::crypto::bgv::{MODULUS, SLOTS};
-use crate::crypto::mpc::{Conversation, Party, Ring, Role, Session, Slot, Wide};
+use crate::crypto::mpc::{Party, Ring, Session, Slot, Wide};
 use crate::crypto::ot::RowHash;
 use crate::error::Result;
 use crate::protocol::bins::Params;
+use crate::protocol::parts::tally::Tally;
 use crate::query::Task;
 use crate::store::Layout;
 use crate::store::bins::BinsShape;
@@ -16,17 +27,18 @@ use crate::store::bins::shape::LIMB_BITS;
 pub(super) const NO_KEY: u32 = MODULUS;
 /// The bins that go through the circuit together make about this much traffic.
 const SLAB_BYTES: usize = 40 << 20;
-const COUNT_BITS: u32 = 32;
 
 /// What is public about the computation.
+#[derive(Clone)]
 pub(super) struct SumCircuit {
+    /// How many of a cell's slots are slices of the key. Its limbs follow them.
     slices: usize,
     /// The bits that are compared: a hash of the slices, and whether the bin is empty.
     compared_bits: usize,
-    /// For each total, its limbs. A count has none.
+    /// For each sum, its limbs.
     limbs: Vec<usize>,
-    /// 0 without weights.
-    weight_bits: u32,
+    /// The traffic of weighing one bin.
+    weighing_bytes: usize,
     pub ring: Wide,
 }
 
@@ -38,198 +50,157 @@ pub(super) struct Inputs {
     pub weights: Vec<I256>,
 }
 
-/// One party's shares of the count and the totals so far.
-pub(super) struct Tally {
-    pub circuit: SumCircuit,
-    role: Role,
-    conversation: Conversation,
-    party: Option<Party>,
-    count: U256,
-    totals: Vec<U256>,
+/// One bin of one batch.
+#[derive(Clone, Copy)]
+struct BatchBin<'a> {
+    batch: &'a Inputs,
+    number: usize,
+}
+
+/// One bundle of one bin: a slot of each of the bundle's polynomials.
+#[derive(Clone, Copy)]
+struct BundleCell<'a> {
+    polynomials: &'a [Vec<u32>],
+    bin: usize,
+}
+
+impl<'a> BatchBin<'a> {
+    fn cells(self) -> impl Iterator<Item = BundleCell<'a>> {
+        self.batch.slots.iter().map(move |polynomials| BundleCell { polynomials, bin: self.number })
+    }
+
+    /// The server has none.
+    fn weight(self) -> Option<I256> {
+        self.batch.weights.get(self.number).copied()
+    }
+}
+
+impl BundleCell<'_> {
+    fn slots(self) -> impl Iterator<Item = u32> {
+        self.polynomials.iter().map(move |slots| slots[self.bin])
+    }
+
+    fn has_no_key(self) -> bool {
+        self.polynomials[0][self.bin] == NO_KEY
+    }
 }
 
 impl SumCircuit {
     pub fn new(shape: &BinsShape, layout: &Layout, task: &Task, limbs: Vec<usize>) -> Self {
-        let chances = shape.bundles.next_power_of_two().ilog2() as usize + 3;
-        let bits = task.sums().map(|field| field.sum_bits(layout) + task.weight_bits).max();
+        // A key has a chance of a false match in each bundle.
+        let spare_bits = shape.bundles.next_power_of_two().ilog2() as usize + 3;
+        let ring = Tally::ring(task, layout);
         Self {
             slices: shape.slices,
-            compared_bits: (usize::from(layout.false_match_bits) + chances).next_multiple_of(4),
+            compared_bits: (usize::from(layout.false_match_bits) + spare_bits).next_multiple_of(4),
             limbs,
-            weight_bits: task.weight_bits,
-            ring: Wide { bytes: bits.unwrap_or(COUNT_BITS).div_ceil(8) as usize },
+            weighing_bytes: Tally::weighing_bytes(task, ring),
+            ring,
         }
     }
 
-    /// The numbers that are selected for each bin: 1, and then every limb.
+    /// The numbers that are selected for each bin: a 1 that counts the match, and every limb.
     fn numbers(&self) -> usize {
         1 + self.limbs.iter().sum::<usize>()
     }
 
     pub fn bytes_per_bin(&self, bundles: usize) -> usize {
-        bundles
-            * (Party::equality_bytes(self.compared_bits) + 2 * (16 + Slot.bytes(self.numbers())))
-            + self.numbers() * (16 + self.ring.bytes)
-            + self.weight_bits as usize * (16 + self.ring.bytes(self.limbs.len()))
+        let matching = Party::equality_bytes(self.compared_bits);
+        let selecting = 2 * (16 + Slot.bytes(self.numbers()));
+        let lifting = self.numbers() * (16 + self.ring.bytes);
+        bundles * (matching + selecting) + lifting + self.weighing_bytes
     }
 
     /// How many batches share their round trips.
     pub fn group_batches(&self, params: &Params) -> usize {
-        (SLAB_BYTES / (SLOTS * self.bytes_per_bin(params.shape.bundles))).clamp(1, params.window())
-    }
-}
-
-impl Tally {
-    pub fn new(role: Role, circuit: SumCircuit) -> Self {
-        let totals = vec![U256::ZERO; circuit.limbs.len()];
-        Self {
-            circuit,
-            role,
-            conversation: Conversation::default(),
-            party: None,
-            count: U256::ZERO,
-            totals,
-        }
+        let batch_bytes = SLOTS * self.bytes_per_bin(params.shape.bundles);
+        (SLAB_BYTES / batch_bytes).clamp(1, params.window())
     }
 
-    async fn party(&mut self) -> Result<Party> {
-        match self.party.take() {
-            Some(party) => Ok(party),
-            None => Party::connect(self.role, self.conversation.clone()).await,
-        }
-    }
-
-    /// Adds the matches of some batches. Nothing is opened.
-    pub fn add(mut self, group: Vec<Inputs>) -> Session<Self> {
-        Session::new(&self.conversation.clone(), async move {
-            let mut party = self.party().await?;
-            let bins: Vec<_> =
-                group.iter().flat_map(|batch| (0..SLOTS).map(move |bin| (batch, bin))).collect();
-            let slab = SLAB_BYTES / self.circuit.bytes_per_bin(group[0].slots.len());
-            for bins in bins.chunks(slab.max(1)) {
-                self.add_bins(&mut party, bins).await?;
+    /// Adds the matches of some batches to `tally`. Nothing is opened.
+    pub fn add(&self, mut tally: Tally, group: Vec<Inputs>) -> Session<Tally> {
+        let circuit = self.clone();
+        Session::new(&tally.conversation.clone(), async move {
+            let bins_of = |batch| (0..SLOTS).map(move |number| BatchBin { batch, number });
+            let bins: Vec<BatchBin> = group.iter().flat_map(bins_of).collect();
+            let slab_bins = SLAB_BYTES / circuit.bytes_per_bin(group[0].slots.len());
+            for slab in bins.chunks(slab_bins.max(1)) {
+                circuit.add_slab(&mut tally, slab).await?;
             }
-            self.party = Some(party);
-            Ok(self)
+            Ok(tally)
         })
     }
 
-    async fn add_bins(&mut self, party: &mut Party, bins: &[(&Inputs, usize)]) -> Result<()> {
-        let SumCircuit { slices, ring, .. } = self.circuit;
-        let (numbers, bundles) = (self.circuit.numbers(), bins[0].0.slots.len());
-        let cells =
-            || bins.iter().flat_map(|(batch, bin)| batch.slots.iter().map(|bundle| (bundle, *bin)));
+    async fn add_slab(&self, tally: &mut Tally, bins: &[BatchBin<'_>]) -> Result<()> {
+        let cells: Vec<BundleCell> = bins.iter().flat_map(|bin| bin.cells()).collect();
+        let party = tally.party().await?;
+        let matches = self.find_matches(party, &cells).await?;
+        let selected = self.select_limbs(party, &cells, &matches, bins.len()).await?;
+        let lifted = party.lift(self.ring, &selected).await?;
 
-        // A key matches where both parties hold the same slices.
-        let packed = cells().map(|(bundle, bin)| {
-            [bundle[..slices].iter().fold(0, |high, slots| high << 24 | u128::from(slots[bin]))]
-        });
-        let hashes = RowHash(0).pads((0..).zip(packed), &[[0]], 1);
-        // One bit is kept apart from the hash, so that an empty bin never matches by chance.
-        let hashes = hashes
-            .into_iter()
-            .zip(cells())
-            .map(|(hash, (bundle, bin))| hash << 1 | u128::from(bundle[0][bin] == NO_KEY));
-        let matches = party.equal(hashes.collect(), self.circuit.compared_bits).await?;
-
-        // At most one bundle of a bin matches, so the sum over them is its limbs or zero.
-        let client = party.is_client();
-        let shares = cells().flat_map(|(bundle, bin)| {
-            let share = move |slots: &Vec<u32>| {
-                if client { slots[bin] } else { Slot.subtract(0, slots[bin]) }
-            };
-            std::iter::once(client.into()).chain(bundle[slices..].iter().map(share))
-        });
-        let selected = party.select(Slot, &matches, &shares.collect::<Vec<_>>()).await?;
-        let by_bin = selected.chunks(bundles * numbers).flat_map(|bin| {
-            (0..numbers).map(|first| {
-                bin[first..].iter().step_by(numbers).fold(0, |sum, share| Slot.add(sum, *share))
-            })
-        });
-        let lifted = party.lift(ring, &by_bin.collect::<Vec<_>>()).await?;
-
-        // A stored value has half its range added, which comes off again at each match.
-        let mut values = Vec::with_capacity(bins.len() * self.totals.len());
-        for bin in lifted.chunks(numbers) {
-            let (matched, mut limbs) = (bin[0], &bin[1..]);
-            self.count = ring.add(self.count, matched);
-            for count in &self.circuit.limbs {
-                let own = limbs.split_off(..*count).expect("a share of each limb").iter();
-                let biased = own.rfold(U256::ZERO, |high, limb| ring.add(high << LIMB_BITS, *limb));
-                values.push(ring.subtract(
-                    biased,
-                    matched.checked_shl(LIMB_BITS * *count as u32 - 1).unwrap_or_default(),
-                ));
-            }
+        let mut values = Vec::with_capacity(bins.len() * self.limbs.len());
+        for numbers in lifted.chunks(self.numbers()) {
+            let (matched, limbs) = (numbers[0], &numbers[1..]);
+            tally.add_matches(matched.as_u32());
+            values.extend(self.join_limbs(matched, limbs));
         }
-        if self.circuit.weight_bits > 0 {
-            values = self.weigh(party, bins, values).await?;
-        }
-        let totals = self.totals.len();
-        for (at, value) in values.into_iter().enumerate() {
-            self.totals[at % totals] = ring.add(self.totals[at % totals], value);
-        }
-        Ok(())
+        let weights: Vec<I256> = bins.iter().filter_map(|bin| bin.weight()).collect();
+        tally.add_values(values, &weights).await
     }
 
-    /// Shares of each bin's values times its weight, by a transfer for each bit (Gilboa).
-    async fn weigh(
+    /// For each cell, an XOR share of whether both parties hold the same slices there.
+    async fn find_matches(&self, party: &mut Party, cells: &[BundleCell<'_>]) -> Result<Vec<bool>> {
+        let side_by_side = |cell: &BundleCell| {
+            [cell.slots().take(self.slices).fold(0, |high, slice| high << 24 | u128::from(slice))]
+        };
+        let hashes = RowHash(0).pads((0..).zip(cells.iter().map(side_by_side)), &[[0]], 1);
+        // One bit is kept apart from the hash, so that an empty bin never matches by chance.
+        let compared =
+            hashes.iter().zip(cells).map(|(hash, cell)| hash << 1 | u128::from(cell.has_no_key()));
+        party.equal(compared.collect(), self.compared_bits).await
+    }
+
+    /// For each bin, shares of 1 and its key's limbs if the key matched, and else of zeros.
+    async fn select_limbs(
         &self,
         party: &mut Party,
-        bins: &[(&Inputs, usize)],
-        mut values: Vec<U256>,
-    ) -> Result<Vec<U256>> {
-        let (ring, bits, length) = (self.circuit.ring, self.circuit.weight_bits, self.totals.len());
-        let products = if party.is_client() {
-            let weights = bins.iter().map(|(batch, bin)| batch.weights[*bin].as_u256());
-            for (values, weight) in values.chunks_mut(length).zip(weights.clone()) {
-                values.iter_mut().for_each(|value| *value = value.wrapping_mul(weight));
+        cells: &[BundleCell<'_>],
+        matches: &[bool],
+        bins: usize,
+    ) -> Result<Vec<u32>> {
+        let (numbers, bundles) = (self.numbers(), cells.len() / bins);
+        let mut shares = Vec::with_capacity(cells.len() * numbers);
+        for cell in cells {
+            let limbs = cell.slots().skip(self.slices);
+            if party.is_client() {
+                shares.push(1);
+                shares.extend(limbs);
+            } else {
+                shares.push(0);
+                shares.extend(limbs.map(|mask| Slot.subtract(0, mask)));
             }
-            let choices =
-                weights.flat_map(|weight| (0..bits).map(move |bit| (weight >> bit) & 1 == 1));
-            party.client_bits_times(ring, &choices.collect::<Vec<_>>(), &[], length).await?
-        } else {
-            // In two's complement the top bit counts negatively.
-            let multiple = |value: &U256, bit: u32| {
-                if bit + 1 == bits { (*value << bit).wrapping_neg() } else { *value << bit }
-            };
-            let multiples = values.chunks(length).flat_map(|values| {
-                (0..bits).flat_map(move |bit| values.iter().map(move |value| multiple(value, bit)))
-            });
-            let multiples: Vec<_> = multiples.collect();
-            values.fill(U256::ZERO);
-            party.client_bits_times(ring, &[], &multiples, length).await?
-        };
-        for (values, products) in
-            values.chunks_mut(length).zip(products.chunks(length * bits as usize))
-        {
-            products.iter().enumerate().for_each(|(at, product)| {
-                values[at % length] = ring.add(values[at % length], *product)
-            });
         }
-        Ok(values)
+        let by_cell = party.select(Slot, matches, &shares).await?;
+
+        // At most one cell of a bin matches, so the sum of its cells is that cell, or zeros.
+        let mut by_bin = vec![0; bins * numbers];
+        for (sums, cells) in by_bin.chunks_mut(numbers).zip(by_cell.chunks(bundles * numbers)) {
+            for cell in cells.chunks(numbers) {
+                sums.iter_mut().zip(cell).for_each(|(sum, share)| *sum = Slot.add(*sum, *share));
+            }
+        }
+        Ok(by_bin)
     }
 
-    /// Gives the client the totals, or the count if there are none, unless fewer than
-    /// `min_count` keys matched.
-    pub fn open(mut self, min_count: u32) -> Session<Option<Vec<U256>>> {
-        Session::new(&self.conversation.clone(), async move {
-            let mut party = self.party().await?;
-            let client = party.is_client();
-            let too_few = match min_count {
-                0 => false,
-                _ => {
-                    party
-                        .is_negative(self.count.as_u32().wrapping_sub(if client {
-                            0
-                        } else {
-                            min_count
-                        }))
-                        .await?
-                }
-            };
-            let result = if self.totals.is_empty() { vec![self.count] } else { self.totals };
-            party.reveal_if(self.circuit.ring, too_few ^ !client, &result).await
+    /// Shares of one bin's values, from shares of whether it matched and of all their limbs.
+    fn join_limbs(&self, matched: U256, mut limbs: &[U256]) -> impl Iterator<Item = U256> {
+        self.limbs.iter().map(move |count| {
+            let own = limbs.split_off(..*count).expect("a share of each limb");
+            let stored =
+                own.iter().rfold(U256::ZERO, |high, limb| self.ring.add(high << LIMB_BITS, *limb));
+            // A value is stored with half its range added, which comes off again at a match.
+            let bias = matched.checked_shl(LIMB_BITS * *count as u32 - 1).unwrap_or_default();
+            self.ring.subtract(stored, bias)
         })
     }
 }

@@ -14,17 +14,18 @@ mod circuit;
 #[cfg(test)]
 mod tests;
 
-use ethnum::{I256, U256};
+use ethnum::I256;
 
 use super::bins::{
     Asker, BATCH_KEYS, Batch, Evaluation, Params, ServerShares, fetch_tags, wrong_encoding,
 };
 use super::parts::role::{Asks, ClientSide, Cost, DeferredError, Finish, Serve, Spec, Tags};
 use super::parts::tags::{self, Order, TagServer};
+use super::parts::tally::{Tally, withheld};
 use super::parts::turns::{converse, take_turn};
 use crate::codec::{Reader, Writer};
 use crate::crypto::bgv::SLOTS;
-use crate::crypto::mpc::{Ring, Role, Session, Slot};
+use crate::crypto::mpc::{Conversation, Ring, Role, Session, Slot};
 use crate::crypto::tag::Tag;
 use crate::error::{Error, ErrorKind, Result};
 use crate::query::{IndexInfo, Task, Terms};
@@ -32,7 +33,7 @@ use crate::store::bins::BinsShape;
 use crate::store::bins::item::{Place, pads};
 use crate::store::{IndexView, Layout, Store};
 use crate::wire::unexpected;
-use circuit::{Inputs, SumCircuit, Tally};
+use circuit::{Inputs, SumCircuit};
 
 pub(crate) const SPEC: Spec = Spec {
     name: "shares",
@@ -144,29 +145,25 @@ fn ask(mut client: ClientSide) -> Result<Finish<Vec<I256>>> {
     let tags = fetch_tags(&mut client, Order::OfKeys)?;
     let (mut asker, mut deferred) = (Asker::new(&params)?, DeferredError::default());
     let group_keys = circuit.group_batches(&params) * BATCH_KEYS;
-    let mut tally = Tally::new(Role::Client, circuit);
+    let mut tally = Tally::new(Role::Client, client.task, circuit.ring, &Conversation::default());
     for first in (0..tags.len()).step_by(group_keys) {
         let keys = first..tags.len().min(first + group_keys);
         let group = gather(&mut client, &mut asker, &params, &tags, keys, &mut deferred)?;
-        tally = converse(&mut client, tally.add(group))?;
+        tally = converse(&mut client, circuit.add(tally, group))?;
     }
-    let ring = tally.circuit.ring;
-    let result = converse(&mut client, tally.open(min_count))?;
-    Ok(deferred.before(move || {
-        let totals = result.ok_or_else(|| withheld(min_count))?;
-        Ok(totals.into_iter().map(|total| ring.signed(total)).collect())
-    }))
+    let totals = converse(&mut client, opening(tally, min_count))?;
+    Ok(deferred.before(move || totals.ok_or_else(|| withheld(min_count))))
 }
 
-fn withheld(min_count: u32) -> Error {
-    Error::new(ErrorKind::Withheld, "answer withheld: too few keys match")
-        .with_detail(format!("The grant's min_count is {min_count}."))
+fn opening(tally: Tally, min_count: u32) -> Session<Option<Vec<I256>>> {
+    Session::new(&tally.conversation.clone(), tally.open(min_count))
 }
 
 struct SharesServer {
     min_count: u32,
     tags: TagServer,
     evaluation: Evaluation,
+    circuit: SumCircuit,
     group: Vec<Inputs>,
     batches_left: usize,
     stage: Stage,
@@ -176,7 +173,7 @@ enum Stage {
     /// Before a group's batches are all in, or before the result is opened.
     Gathering(Box<Tally>),
     Adding(Session<Tally>),
-    Opening(Session<Option<Vec<U256>>>),
+    Opening(Session<Option<Vec<I256>>>),
     Done,
 }
 
@@ -188,13 +185,15 @@ fn serve(task: &Task, terms: &Terms, view: &mut IndexView) -> Result<Box<dyn Ser
     params.shape.showing(view.granted).encode(&mut greeting);
     params.scheme.encode(&mut greeting);
     greeting.u32(min_count);
+    let tally = Tally::new(Role::Server, task, circuit.ring, &Conversation::default());
     Ok(Box::new(SharesServer {
         min_count,
         tags: TagServer::new(task, Order::OfKeys, Some(greeting)),
         group: Vec::new(),
         batches_left: params.batches,
         evaluation: Evaluation::new(params),
-        stage: Stage::Gathering(Box::new(Tally::new(Role::Server, circuit))),
+        circuit,
+        stage: Stage::Gathering(Box::new(tally)),
     }))
 }
 
@@ -214,7 +213,7 @@ impl Serve for SharesServer {
                 let masks = self.evaluation.respond(message, reply, view)?;
                 self.after_masks(tally, masks)
             }
-            Stage::Gathering(tally) => open(tally.open(self.min_count), message, reply)?,
+            Stage::Gathering(tally) => open(opening(*tally, self.min_count), message, reply)?,
             Stage::Opening(session) => open(session, message, reply)?,
             Stage::Adding(mut session) => match take_turn(&mut session, message, reply)? {
                 Some(tally) => Stage::Gathering(Box::new(tally)),
@@ -232,9 +231,9 @@ impl SharesServer {
             self.group.push(Inputs { slots, weights: Vec::new() });
             self.batches_left -= 1;
             if self.batches_left == 0
-                || self.group.len() == tally.circuit.group_batches(&self.evaluation.params)
+                || self.group.len() == self.circuit.group_batches(&self.evaluation.params)
             {
-                return Stage::Adding(tally.add(std::mem::take(&mut self.group)));
+                return Stage::Adding(self.circuit.add(*tally, std::mem::take(&mut self.group)));
             }
         }
         Stage::Gathering(tally)
@@ -242,7 +241,7 @@ impl SharesServer {
 }
 
 fn open(
-    mut session: Session<Option<Vec<U256>>>,
+    mut session: Session<Option<Vec<I256>>>,
     message: &mut Reader,
     reply: &mut Writer,
 ) -> Result<Stage> {
