@@ -6,7 +6,7 @@ use crate::codec::{Reader, Writer};
 use crate::crypto::bgv::{MODULUS, MOST_DEGREE, SLOTS, Scheme};
 use crate::error::Result;
 use crate::store::bin_encoding::BinEncoding;
-use crate::store::layout::Layout;
+use crate::store::layout::{Layout, ValueColumn};
 use crate::store::payload::Width;
 pub(crate) use crate::store::summary::LIMB_BITS;
 use crate::store::summary::{ColumnSummary, MOST_LIMBS, Summary, limbs_for};
@@ -14,12 +14,14 @@ use crate::store::summary::{ColumnSummary, MOST_LIMBS, Summary, limbs_for};
 /// Bits of an encrypted payload in one slot.
 pub(crate) const PIECE_BITS: u32 = 20;
 
+/// Room for a small table to grow without a new shape.
 const SPARE_KEYS: u64 = 1024;
 /// A range of bins is built in about this much memory.
 const RANGE_BYTES: usize = 6 << 20;
 const LEAST_RANGE_BINS: usize = 16;
 /// Enough for `vbf` at any precision, up to 2^31 keys.
 const MOST_LAYERS: usize = 128;
+/// A block of a long table is built to about this size.
 const LONG_BLOCK_BYTES: u64 = 256 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,99 +55,105 @@ pub(crate) struct ColumnShape {
     pub long_blocks: usize,
 }
 
-/// A load that the fullest bin seldom passes.
+/// A load that the fullest bin seldom passes: five standard deviations above the mean.
 fn fullest_load(keys: u64) -> usize {
+    // Each key is in three bins.
     let mean = 3.0 * keys as f64 / SLOTS as f64;
     (mean + 5.0 * mean.sqrt() + 4.0) as usize
 }
 
+/// The fewest bundles that can hold so many keys.
+fn least_bundles(keys: u64) -> usize {
+    let for_degree = fullest_load(keys).div_ceil(MOST_DEGREE);
+    // Two tags in a bin that have the same first slice need a bundle each.
+    let pairs_that_share_a_bin = 4.5 * (keys as f64).powi(2) / SLOTS as f64;
+    let is_tie_likely = pairs_that_share_a_bin > f64::from(MODULUS) / 2.0;
+    for_degree.max(if is_tie_likely { 2 } else { 1 })
+}
+
+/// The degree and the number of bundles with which an intersection has the least traffic. More
+/// bundles make the query smaller, and the replies more.
+fn cheapest_split(keys: u64, slices: usize) -> (usize, usize) {
+    let (load, least) = (fullest_load(keys), least_bundles(keys));
+    let candidates = (least..2 * least + 2).map(|bundles| {
+        let replies = bundles * slices;
+        let scheme = Scheme::choose(load.div_ceil(bundles), replies, None);
+        let traffic = scheme.query_bytes() + replies * scheme.reply_bytes();
+        (traffic, scheme.degree(), bundles)
+    });
+    let (_, degree, bundles) = candidates.min().expect("some candidates");
+    (degree.min(MOST_DEGREE), bundles)
+}
+
+/// The most bins that can be built together in [`RANGE_BYTES`].
+fn bins_in_a_range(load: usize, polynomials: usize) -> usize {
+    // Sorting an item takes as much as four of its values, however few it has.
+    let bin_bytes = load * polynomials.max(4) * size_of::<u32>();
+    let mut bins = SLOTS;
+    while bins > LEAST_RANGE_BINS && bins * bin_bytes > RANGE_BYTES {
+        bins /= 2;
+    }
+    bins
+}
+
 impl BinsShape {
     pub fn choose(layout: &Layout, summary: &Summary) -> Self {
-        let planned_keys = summary.keys + SPARE_KEYS;
+        let (planned_keys, encoding) = (summary.keys + SPARE_KEYS, layout.bin_encoding);
         let load = fullest_load(planned_keys);
         // A stranger's slices meet those of its bin's load, which may grow by an eighth.
-        let encoding = layout.bin_encoding;
         let (layers, slices) =
             encoding.layers_and_slices(layout.false_match_bits.into(), load as f64 * 1.125);
-        // Two tags with the same first slice need a bundle each.
-        let pairs = 4.5 * (planned_keys as f64).powi(2) / SLOTS as f64;
-        let least =
-            load.div_ceil(MOST_DEGREE).max(if pairs > f64::from(MODULUS) / 2.0 { 2 } else { 1 });
-        let options = (least..2 * least + 2).map(|bundles| {
-            let scheme = Scheme::choose(load.div_ceil(bundles), bundles * slices, None);
-            (
-                scheme.query_bytes() + bundles * slices * scheme.reply_bytes(),
-                scheme.degree(),
-                bundles,
-            )
-        });
-        let (_, degree, bundles) = options.min().expect("some options");
-        let column = |(position, counts): (usize, &ColumnSummary)| {
-            let declared = layout.values[position].sum.map(|sum| limbs_for(sum.value_bits()));
-            let allowance = long_allowance(summary);
-            let mut widths = std::iter::once(None).chain(Width::all().map(Some));
-            let width = widths.find(|width| counts.longer_than(*width).0 <= allowance).flatten();
-            let blocks = counts.longer_than(width).1.div_ceil(LONG_BLOCK_BYTES).max(1) as usize;
-            ColumnShape {
-                limbs: declared.map_or(0, |declared| declared.max(counts.limbs.most())),
-                width,
-                long_blocks: if layout.joins() { blocks } else { 0 },
-            }
-        };
-        let columns = summary.columns.iter().filter(|_| encoding.holds_values());
+        let (degree, bundles) = cheapest_split(planned_keys, slices);
         let mut shape = Self {
             planned_keys,
-            degree: degree.min(MOST_DEGREE),
+            degree,
             bundles,
             range_bins: SLOTS,
             encoding,
             layers,
             slices,
-            row_limbs: if encoding.holds_values() { summary.row_limbs.most() } else { 0 },
-            columns: columns.enumerate().map(column).collect(),
+            row_limbs: 0,
+            columns: Vec::new(),
         };
-        // Sorting an item takes as much as four of its values, however few it has.
-        while shape.range_bins > LEAST_RANGE_BINS
-            && shape.range_bins * load * shape.polynomials().max(4) * 4 > RANGE_BYTES
-        {
-            shape.range_bins /= 2;
+        if encoding.holds_values() {
+            let column = |position| ColumnShape::choose(layout, summary, position);
+            shape.row_limbs = summary.row_limbs.most();
+            shape.columns = (0..layout.values.len()).map(column).collect();
         }
+        shape.range_bins = bins_in_a_range(load, shape.polynomials());
         shape
     }
 
     /// Whether it holds every value, and is still close to what would be chosen now.
     pub fn fits(&self, summary: &Summary) -> bool {
-        let allowance = long_allowance(summary);
-        let column_fits = |(shape, counts): (&ColumnShape, &ColumnSummary)| {
-            let (keys, bytes) = counts.longer_than(shape.width);
-            let narrower = shape.width.map(|width| width.0.checked_sub(1).map(Width));
-            (shape.limbs == 0 || shape.limbs >= counts.limbs.most())
-                && keys <= 2 * allowance
-                && bytes <= 4 * LONG_BLOCK_BYTES * shape.long_blocks as u64
-                && narrower.is_none_or(|narrower| counts.longer_than(narrower).0 > allowance / 2)
-        };
-        summary.keys <= self.planned_keys + self.planned_keys / 8
-            && self.planned_keys <= 2 * (summary.keys + SPARE_KEYS)
-            && (self.row_limbs == 0 || self.row_limbs >= summary.row_limbs.most())
-            && self.columns.iter().zip(&summary.columns).all(column_fits)
+        let has_room = summary.keys <= self.planned_keys + self.planned_keys / 8;
+        let is_half_used = self.planned_keys <= 2 * (summary.keys + SPARE_KEYS);
+        let holds_row_counts = self.row_limbs == 0 || self.row_limbs >= summary.row_limbs.most();
+        let mut columns = self.columns.iter().zip(&summary.columns);
+        let holds_columns = columns.all(|(column, counts)| column.fits(counts, summary.keys));
+        has_room && is_half_used && holds_row_counts && holds_columns
     }
 
     /// Whether all the bundles that a client would take have room for far more roots than the
     /// layers were chosen for. Without links, a server could use those to match strangers and
     /// still miss every spy. An honest shape has room for only a few times its keys.
     pub fn has_spare_roots(&self, layout: &Layout) -> bool {
-        let is_root = (self.degree * self.most_bundles()) as f64 / f64::from(MODULUS);
-        let bits = -is_root.log2() * self.layers as f64;
-        self.encoding == BinEncoding::Vbf && 2.0 * bits < layout.false_match_bits.into()
+        let chance_of_root = (self.degree * self.most_bundles()) as f64 / f64::from(MODULUS);
+        let bits_in_all_layers = -chance_of_root.log2() * self.layers as f64;
+        let promised_bits = f64::from(layout.false_match_bits);
+        self.encoding == BinEncoding::Vbf && bits_in_all_layers < promised_bits / 2.0
     }
 
     /// As a partner sees it, given for each INCLUDE column whether it is granted. A client counts
     /// the polynomials that it asks for, but needs neither their positions nor their blocks.
     pub fn showing(&self, granted: &[bool]) -> Self {
         let mut shown = self.clone();
-        for (column, _) in shown.columns.iter_mut().zip(granted).filter(|(_, granted)| !**granted) {
-            let (limbs, long_blocks) = (column.limbs.min(1), column.long_blocks.min(1));
-            (*column, shown.range_bins) = (ColumnShape { limbs, width: None, long_blocks }, SLOTS);
+        for (column, is_granted) in shown.columns.iter_mut().zip(granted) {
+            if !is_granted {
+                *column = column.hidden();
+                // The size of a range follows from the widths of all columns.
+                shown.range_bins = SLOTS;
+            }
         }
         shown
     }
@@ -187,9 +195,10 @@ impl BinsShape {
 
     /// The polynomials of a column's total, or with `None` of the row count.
     pub fn limbs(&self, column: Option<usize>) -> Range<usize> {
-        let (start, count) = column.map_or((self.slices, self.row_limbs), |at| {
-            (self.column_start(at), self.columns[at].limbs)
-        });
+        let (start, count) = match column {
+            None => (self.slices, self.row_limbs),
+            Some(column) => (self.column_start(column), self.columns[column].limbs),
+        };
         start..start + count
     }
 
@@ -201,19 +210,12 @@ impl BinsShape {
     pub fn encode(&self, writer: &mut Writer) {
         writer.varint(self.planned_keys).count(self.degree).count(self.bundles);
         writer.count(self.range_bins).count(self.layers).count(self.slices).count(self.row_limbs);
-        for column in &self.columns {
-            writer.count(column.limbs).option(column.width, |writer, width| _ = writer.u8(width.0));
-            writer.count(column.long_blocks);
-        }
+        self.columns.iter().for_each(|column| column.encode(writer));
     }
 
     pub fn decode(reader: &mut Reader, layout: &Layout) -> Result<Self> {
-        let column = |reader: &mut Reader| {
-            let (limbs, width) = (reader.count(MOST_LIMBS)?, reader.option(Width::decode)?);
-            Ok(ColumnShape { limbs, width, long_blocks: reader.count(1 << 24)? })
-        };
         let encoding = layout.bin_encoding;
-        let columns = layout.values.iter().filter(|_| encoding.holds_values());
+        let column_count = if encoding.holds_values() { layout.values.len() } else { 0 };
         let shape = Self {
             planned_keys: reader.count(1 << 40)? as u64,
             degree: reader.count(MOST_DEGREE)?,
@@ -223,28 +225,87 @@ impl BinsShape {
             layers: reader.count(MOST_LAYERS)?,
             slices: reader.count(5)?,
             row_limbs: reader.count(MOST_LIMBS)?,
-            columns: columns.map(|_| column(reader)).collect::<Result<_>>()?,
+            columns: (0..column_count)
+                .map(|_| ColumnShape::decode(reader))
+                .collect::<Result<_>>()?,
         };
-        let suits = |(shape, column): (&ColumnShape, &crate::store::ValueColumn)| {
-            (shape.limbs > 0) == column.sum.is_some() && (shape.long_blocks > 0) == layout.joins()
-        };
-        let sound = shape.degree.min(shape.bundles) > 0
-            && (shape.row_limbs > 0) == encoding.holds_values()
-            && shape.range_bins >= LEAST_RANGE_BINS
-            && shape.range_bins.is_power_of_two()
-            && encoding.allows(shape.layers, shape.slices)
-            && shape.columns.iter().zip(&layout.values).all(suits);
-        reader.require(sound, "the bin tables' shape is out of range").map(|()| shape)
+        reader.require(shape.is_sound(layout), "the bin tables' shape is out of range")?;
+        Ok(shape)
+    }
+
+    /// Whether an index of that layout could have it.
+    fn is_sound(&self, layout: &Layout) -> bool {
+        let mut columns = self.columns.iter().zip(&layout.values);
+        self.degree > 0
+            && self.bundles > 0
+            && (self.row_limbs > 0) == self.encoding.holds_values()
+            && self.range_bins >= LEAST_RANGE_BINS
+            && self.range_bins.is_power_of_two()
+            && self.encoding.allows(self.layers, self.slices)
+            && columns.all(|(shape, column)| shape.suits(column, layout))
     }
 }
 
-/// So many payloads cost less to download than to widen every bin for.
-fn long_allowance(summary: &Summary) -> u64 {
-    (summary.keys / 16).max(SLOTS as u64)
+/// In an index of that many keys, so many payloads cost less to download than to widen every
+/// bin for.
+fn long_allowance(keys: u64) -> u64 {
+    (keys / 16).max(SLOTS as u64)
 }
 
 impl ColumnShape {
+    fn choose(layout: &Layout, summary: &Summary, position: usize) -> Self {
+        let counts = &summary.columns[position];
+        // No fewer than any one value of the type needs, so that the shape says little of them.
+        let limbs = layout.values[position]
+            .sum
+            .map_or(0, |sum| limbs_for(sum.value_bits()).max(counts.limbs.most()));
+        let width = Self::narrowest_width(counts, summary.keys);
+        let (_, long_bytes) = counts.longer_than(width);
+        let long_blocks = long_bytes.div_ceil(LONG_BLOCK_BYTES).max(1) as usize;
+        Self { limbs, width, long_blocks: if layout.joins() { long_blocks } else { 0 } }
+    }
+
+    /// The least width that leaves few enough payloads to the long table; `None` if that can
+    /// take them all.
+    pub fn narrowest_width(counts: &ColumnSummary, keys: u64) -> Option<Width> {
+        let leaves_few = |width| counts.longer_than(width).0 <= long_allowance(keys);
+        if leaves_few(None) { None } else { Width::all().find(|width| leaves_few(Some(*width))) }
+    }
+
+    /// The margins on both sides keep a table that hovers about a limit from being built again
+    /// and again.
+    fn fits(&self, counts: &ColumnSummary, keys: u64) -> bool {
+        let holds_totals = self.limbs == 0 || self.limbs >= counts.limbs.most();
+        let (long_keys, long_bytes) = counts.longer_than(self.width);
+        let is_wide_enough = long_keys <= 2 * long_allowance(keys);
+        let has_blocks_enough = long_bytes <= 4 * LONG_BLOCK_BYTES * self.long_blocks as u64;
+        let is_width_needed = self.width.is_none_or(|width| {
+            let (left_by_narrower, _) = counts.longer_than(width.0.checked_sub(1).map(Width));
+            left_by_narrower > long_allowance(keys) / 2
+        });
+        holds_totals && is_wide_enough && has_blocks_enough && is_width_needed
+    }
+
+    /// One that says no more than the column's type does.
+    fn hidden(&self) -> Self {
+        Self { limbs: self.limbs.min(1), width: None, long_blocks: self.long_blocks.min(1) }
+    }
+
+    fn suits(&self, column: &ValueColumn, layout: &Layout) -> bool {
+        (self.limbs > 0) == column.sum.is_some() && (self.long_blocks > 0) == layout.joins()
+    }
+
     fn pieces(&self) -> usize {
         self.width.map_or(0, |width| (8 * width.sealed_bytes()).div_ceil(PIECE_BITS as usize))
+    }
+
+    fn encode(&self, writer: &mut Writer) {
+        writer.count(self.limbs).option(self.width, |writer, width| _ = writer.u8(width.0));
+        writer.count(self.long_blocks);
+    }
+
+    fn decode(reader: &mut Reader) -> Result<Self> {
+        let (limbs, width) = (reader.count(MOST_LIMBS)?, reader.option(Width::decode)?);
+        Ok(Self { limbs, width, long_blocks: reader.count(1 << 24)? })
     }
 }
