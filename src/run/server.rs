@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use crate::error::{Error, Result};
 use crate::grant::{Description, Request, require_capacity};
 use crate::host::Host;
-use crate::protocol::Serve;
-use crate::query::Terms;
+use crate::protocol::{Serve, Tags};
+use crate::query::{QueryKind, Terms};
 use crate::store::{Source, StoredIndex, Stores, ViewState};
 use crate::wire::{Channel, Sequence};
 
@@ -84,7 +84,9 @@ impl Server {
     ) -> Result<(Box<ViewState>, Box<dyn Serve>)> {
         let (spec, task) = (self.request.protocol.spec(), &self.request.task);
         let wanted = spec.reads.map_or(Stores::NONE, |store| Stores::NONE.with(store));
-        let mut state = Box::new(ViewState::open(&self.index, source, wanted, host)?);
+        // A key's tag also decides the order of its rows in a join.
+        let needs_tags = spec.tags == Tags::OfIndex || task.kind() == QueryKind::Join;
+        let mut state = Box::new(ViewState::open(&self.index, source, wanted, needs_tags, host)?);
         let mut view = state.on(&self.index, &self.granted, source, host);
         let summary = &view.manifest.summary;
         if let Some(noise) = &self.terms.noise {

@@ -4,17 +4,29 @@
 //! build id and the block's address, so a block out of place counts as damaged.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use super::layout::BuildId;
 use crate::error::{Error, Result};
 use crate::host::{Host, Scratch};
 
 const BLOCK_VERSION: u8 = 1;
+/// How much is read at a time, which stays in the processor's cache.
+const SEVERAL_BLOCKS_BYTES: usize = 96 << 10;
 
 /// An index's blocks and log, as of one snapshot.
 pub trait Source {
     /// The block of `part` with the greatest number up to `at_most`, and that number.
     fn block(&mut self, part: u8, at_most: i64) -> Result<Option<(i64, Vec<u8>)>>;
+
+    /// The first blocks of `part` with these numbers, in order: at least one if there is any, and
+    /// no more once they take `enough_bytes`. It is far quicker than asking for each.
+    fn blocks(
+        &mut self,
+        part: u8,
+        numbers: RangeInclusive<i64>,
+        enough_bytes: usize,
+    ) -> Result<Vec<(i64, Vec<u8>)>>;
 
     /// Passes every row of the log to `each`, in any order.
     fn log(&mut self, each: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
@@ -58,8 +70,24 @@ impl BuildId {
         part: Part,
         at_most: i64,
     ) -> Result<(i64, Vec<u8>)> {
-        let (number, mut bytes) =
-            source.block(part as u8, at_most)?.ok_or_else(|| missing(part))?;
+        self.unframe(part, source.block(part as u8, at_most)?.ok_or_else(|| missing(part))?)
+    }
+
+    /// The numbers and bodies of the first blocks with these numbers, of which there must be one.
+    pub(crate) fn read_several(
+        &self,
+        source: &mut dyn Source,
+        part: Part,
+        numbers: RangeInclusive<i64>,
+    ) -> Result<Vec<(i64, Vec<u8>)>> {
+        let blocks = source.blocks(part as u8, numbers, SEVERAL_BLOCKS_BYTES)?;
+        if blocks.is_empty() {
+            return Err(missing(part));
+        }
+        blocks.into_iter().map(|block| self.unframe(part, block)).collect()
+    }
+
+    fn unframe(&self, part: Part, (number, mut bytes): (i64, Vec<u8>)) -> Result<(i64, Vec<u8>)> {
         let sound = bytes.split_last_chunk().is_some_and(|(framed, checksum)| {
             *checksum == self.checksum(part as u8, number, framed)
                 && framed.last() == Some(&BLOCK_VERSION)
@@ -156,6 +184,39 @@ impl Source for Layered<'_> {
         Ok(None)
     }
 
+    fn blocks(
+        &mut self,
+        part: u8,
+        numbers: RangeInclusive<i64>,
+        enough_bytes: usize,
+    ) -> Result<Vec<(i64, Vec<u8>)>> {
+        let (Overlay { file, blocks }, (mut first, last)) =
+            (&mut *self.overlay, numbers.into_inner());
+        loop {
+            let mut found = self.base.blocks(part, first..=last, enough_bytes)?;
+            let mut reached = found.last().map_or(last, |(number, _)| *number);
+            found.retain(|(number, _)| !blocks.contains_key(&(part, *number)));
+            let mut written_bytes = 0;
+            for ((_, number), place) in blocks.range((part, first)..=(part, reached)) {
+                let (Some((offset, length)), Some(file)) = (place, file.as_mut()) else { continue };
+                let mut bytes = vec![0; *length];
+                file.read_at(*offset, &mut bytes)?;
+                found.push((*number, bytes));
+                written_bytes += length;
+                if written_bytes >= enough_bytes {
+                    reached = *number;
+                    break;
+                }
+            }
+            found.retain(|(number, _)| *number <= reached);
+            found.sort_by_key(|(number, _)| *number);
+            if !found.is_empty() || reached == last {
+                return Ok(found);
+            }
+            first = reached + 1;
+        }
+    }
+
     fn log(&mut self, each: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
         self.base.log(each)
     }
@@ -188,6 +249,24 @@ impl Source for MemoryBlocks {
     fn block(&mut self, part: u8, at_most: i64) -> Result<Option<(i64, Vec<u8>)>> {
         let last = self.blocks.range((part, i64::MIN)..=(part, at_most)).next_back();
         Ok(last.map(|((_, number), bytes)| (*number, bytes.clone())))
+    }
+
+    fn blocks(
+        &mut self,
+        part: u8,
+        numbers: RangeInclusive<i64>,
+        enough_bytes: usize,
+    ) -> Result<Vec<(i64, Vec<u8>)>> {
+        let (mut found, mut found_bytes) = (Vec::new(), 0);
+        let addresses = (part, *numbers.start())..=(part, *numbers.end());
+        for ((_, number), bytes) in self.blocks.range(addresses) {
+            found.push((*number, bytes.clone()));
+            found_bytes += bytes.len();
+            if found_bytes >= enough_bytes {
+                break;
+            }
+        }
+        Ok(found)
     }
 
     fn log(&mut self, each: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {

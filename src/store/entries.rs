@@ -7,6 +7,7 @@
 use super::apart;
 use super::block::{Layered, Part, Sink, Source, missing};
 use super::change::SortedChanges;
+use super::encoded::{self, EncodedEntry};
 use super::entry::{Entry, Update, Values};
 use super::layout::StoredIndex;
 use super::sorter::{Records, Sorted, Sorter};
@@ -93,6 +94,31 @@ pub(super) fn find(
 ) -> Result<Option<Entry>> {
     let span = Span::read(index, source, prefix(&digest))?;
     Ok(span.entries.into_iter().find(|entry| entry.digest == digest))
+}
+
+/// The first entries with these prefixes, by prefix, and the prefix before which none is left.
+pub(super) fn read_some(
+    index: &StoredIndex,
+    source: &mut dyn Source,
+    prefixes: std::ops::Range<u64>,
+) -> Result<(Records, u64)> {
+    let first = index.build.read_floor(source, Part::Entries, prefixes.start as i64)?.0;
+    let numbers = first..=(prefixes.end - 1) as i64;
+    let (mut entries, mut end) = (Records::default(), first as u64);
+    for (number, body) in index.build.read_several(source, Part::Entries, numbers)? {
+        let mut reader = Reader::stored(&body);
+        let start = std::mem::replace(&mut end, reader.u64()?);
+        if number as u64 != start || end <= start.max(prefixes.start) || end > END {
+            return Err(missing(Part::Entries));
+        }
+        while !reader.is_empty() {
+            let bytes = EncodedEntry::read(&index.layout, &mut reader)?.bytes;
+            if prefixes.contains(&encoded::prefix(bytes)) {
+                entries.push(encoded::prefix(bytes), bytes);
+            }
+        }
+    }
+    Ok((entries, end.min(prefixes.end)))
 }
 
 /// Reads all entries in the order of their digests, some thousands at a time. It lends `source`

@@ -13,6 +13,7 @@ use crate::key::Digest;
 
 /// Rows that take more memory than this are kept apart from their entry.
 const LARGE_BYTES: usize = 64 << 10;
+pub(super) const MOST_ROWS: usize = 1 << 48;
 const ROW_OVERHEAD_BYTES: usize = 48;
 /// The join form of [`JoinValue::Absent`].
 const ABSENT: u8 = 1;
@@ -98,7 +99,6 @@ impl Entry {
     }
 
     pub fn decode(layout: &Layout, reader: &mut Reader) -> Result<Self> {
-        const MOST_ROWS: usize = 1 << 48;
         let (digest, tag) = (Digest(reader.array()?), Tag(reader.array()?));
         let mut values = Values::new(layout);
         values.rows = reader.count(MOST_ROWS)? as i64;
@@ -246,7 +246,7 @@ pub(super) fn write_units(writer: &mut Writer, units: I256) {
     writer.bytes(&units.to_le_bytes()[..length as usize]);
 }
 
-fn read_units(reader: &mut Reader) -> Result<I256> {
+pub(super) fn read_units(reader: &mut Reader) -> Result<I256> {
     let length = reader.count(32)?;
     let low = reader.take(length)?;
     let mut bytes = [if low.last().is_some_and(|top| *top >= 0x80) { 0xff } else { 0 }; 32];

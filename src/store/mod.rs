@@ -12,6 +12,7 @@ mod block;
 pub(crate) mod bloom;
 mod change;
 mod derived;
+pub(crate) mod encoded;
 mod entries;
 pub(crate) mod entry;
 pub(crate) mod filter;

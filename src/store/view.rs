@@ -4,9 +4,12 @@
 //! copy of a block as that streams by. A long one, or one that outgrows a store's
 //! shape, is merged as usual, but into a temporary file.
 
+use std::ops::RangeInclusive;
+
 use super::bins::BinsShape;
 use super::block::{Layered, Overlay, Source};
 use super::change::{Changes, SortedChanges, count_skipped};
+use super::encoded::{self, EncodedEntry};
 use super::entry::{Entry, Update};
 use super::layout::{Store, StoredIndex, Stores};
 use super::manifest::Manifest;
@@ -55,7 +58,7 @@ pub fn oversized_keys(
         return Ok(0);
     }
     let (columns, mut count) = (Vec::from_iter(0..index.layout.values.len()), 0);
-    let mut view = ViewState::open(index, source, Stores::NONE, host)?;
+    let mut view = ViewState::open(index, source, Stores::NONE, false, host)?;
     view.on(index, &[], source, host).for_each_busy(&columns, &mut |entry, _| {
         count += u64::from(columns.iter().any(|column| entry.values.refusal(*column).is_some()));
         Ok(())
@@ -95,10 +98,13 @@ pub(crate) struct IndexView<'a> {
 impl ViewState {
     /// Opens a view in which the entries and the `wanted` stores are current. The Bloom filter
     /// is left to its protocol, which makes it only for a client that lacks it.
+    ///
+    /// Without `needs_tags`, the entries of keys that are new in the log may lack theirs.
     pub fn open(
         index: &StoredIndex,
         source: &mut dyn Source,
         wanted: Stores,
+        needs_tags: bool,
         host: &dyn Host,
     ) -> Result<Self> {
         let (stored, wanted) = (Manifest::read(index, source)?, wanted.without(Store::Bloom));
@@ -118,7 +124,9 @@ impl ViewState {
                 Ok(())
             })?;
             if bytes <= host.memory_bytes() && derived::shapes_fit(&manifest, wanted) {
-                entries::assign_tags(index, &mut updates, host)?;
+                if needs_tags {
+                    entries::assign_tags(index, &mut updates, host)?;
+                }
                 return Ok(Self { manifest, updates, overlay });
             }
             changes = sorted_log(source, host)?;
@@ -160,32 +168,53 @@ impl IndexView<'_> {
         each: &mut dyn FnMut(&[Digest]) -> Result<()>,
     ) -> Result<()> {
         let mut digests = Vec::new();
-        self.for_each_entry(&mut |entry| {
+        self.for_each_in(0..=u64::MAX, |entry, _| {
             if digests.len() == step {
                 each(&digests)?;
                 digests.clear();
             }
-            digests.push(entry.digest);
+            digests.push(entry.digest());
             Ok(())
         })?;
         each(&digests)
     }
 
-    /// Passes every current entry to `each`, in no particular order.
+    /// Passes every current entry to `each`, in the order of the digests.
     pub fn for_each_entry(&mut self, each: &mut dyn FnMut(&Entry) -> Result<()>) -> Result<()> {
         self.for_each_entry_with_source(&mut |entry, _| each(entry))
     }
 
     /// [`Self::for_each_entry`], for those who read the entries' rows.
     pub fn for_each_entry_with_source(&mut self, each: EachEntry) -> Result<()> {
-        let mut replaced = self.updates.iter().filter_map(|update| update.old.as_ref()).peekable();
-        entries::scan(self.index, &mut self.source, self.host, |batch, source| {
-            let unchanged =
-                |entry: &&Entry| replaced.next_if(|old| old.digest == entry.digest).is_none();
-            batch.iter().filter(unchanged).try_for_each(|entry| each(entry, source))
-        })?;
-        let mut changed = self.updates.iter().filter_map(|update| update.new.as_ref());
-        changed.try_for_each(|entry| each(entry, &mut self.source))
+        self.for_each_in(0..=u64::MAX, |entry, source| each(&entry.decode()?, source))
+    }
+
+    /// Passes on, in order, the current entries whose digests' first eight bytes are in `range`
+    /// as a big-endian number. It lends `each` the source of any rows that are kept apart.
+    ///
+    /// It holds little in memory, and costs little more for being called range by range.
+    pub fn for_each_in(
+        &mut self,
+        range: RangeInclusive<u64>,
+        mut each: impl FnMut(EncodedEntry, &mut dyn Source) -> Result<()>,
+    ) -> Result<()> {
+        let (index, updates) = (self.index, self.updates);
+        let updates_before =
+            |end: u64| updates.partition_point(|update| encoded::prefix(&update.digest().0) < end);
+        let (mut start, end) = (range.start() >> 1, (range.end() >> 1) + 1);
+        while start < end {
+            self.host.poll()?;
+            let (stored, reached) = entries::read_some(index, &mut self.source, start..end)?;
+            let pending = &updates[updates_before(start)..updates_before(reached)];
+            let pending = encoded::outcomes(&index.layout, pending);
+            for (_, bytes) in encoded::overlaid(stored.iter(), pending.iter()) {
+                if range.contains(&u64::from_be_bytes(*bytes.first_chunk().expect("a digest"))) {
+                    each(EncodedEntry { layout: &index.layout, bytes }, &mut self.source)?;
+                }
+            }
+            start = reached;
+        }
+        Ok(())
     }
 
     /// Passes on the current entries that outgrow `max_join_bytes` in one of these columns.
@@ -211,5 +240,48 @@ impl IndexView<'_> {
             if_busy(&entry.ok_or_else(disagrees)?, &mut self.source)?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::run::testing::{Fixture, digests};
+    use crate::store::{Amount, Cell, Sign};
+
+    #[test]
+    fn ranges_of_digests_give_each_current_entry_once_and_in_order() {
+        let Fixture { index, mut store, host, .. } = Fixture::new(0..5000);
+        // The first log is patched in, and the second is merged into a temporary file.
+        for changed in [0..300, 300..4000] {
+            for (sign, first) in [(Sign::Delete, 0), (Sign::Insert, 5000)] {
+                let keys = first + changed.start..first + changed.end;
+                for (key, digest) in keys.clone().zip(digests(keys)) {
+                    let (text, mut change) = (key.to_string(), Vec::new());
+                    let join_value = Some(text.as_bytes());
+                    let cell = Cell { amount: Amount::Units(key.into()), join_value };
+                    index.layout.encode_change(sign, Some(digest), &[cell], &mut change);
+                    store.log.push(change);
+                }
+            }
+            let mut state =
+                ViewState::open(&index, &mut store, Stores::NONE, false, &host).unwrap();
+            let (mut view, mut seen) = (state.on(&index, &[], &mut store, &host), Vec::new());
+            for number in 0..8u64 {
+                let range = number << 61..=number << 61 | u64::MAX >> 3;
+                let each = |entry: EncodedEntry, _: &mut dyn Source| {
+                    let text = entry.total(0).to_string();
+                    assert_eq!(entry.single_row().map(|row| &row[1..]), Some(text.as_bytes()));
+                    seen.push((entry.digest(), entry.rows(), entry.total(0).as_i64()));
+                    Ok(())
+                };
+                view.for_each_in(range, each).unwrap();
+            }
+            let present = changed.end..changed.end + 5000;
+            let expected = digests(present.clone()).into_iter().zip(present);
+            let mut expected: Vec<_> = expected.map(|(digest, key)| (digest, 1, key)).collect();
+            expected.sort();
+            assert!(seen == expected);
+        }
     }
 }

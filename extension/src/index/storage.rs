@@ -1,6 +1,7 @@
 //! An index's rows in `psi.builds`, `psi.blocks` and `psi.log`.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
 use pgpsi_core::Result;
 use pgpsi_core::host::Host;
@@ -216,6 +217,27 @@ impl Source for Storage<'_> {
             find(Where::Equal(blocks::NUMBER, at_most.into()))
                 .or_else(|| find(Where::AtMost(blocks::NUMBER, at_most)))
         }))
+    }
+
+    fn blocks(
+        &mut self,
+        part: u8,
+        numbers: RangeInclusive<i64>,
+        enough_bytes: usize,
+    ) -> Result<Vec<(i64, Vec<u8>)>> {
+        self.see_own_writes();
+        let from = self.in_part(part, Where::AtLeast(blocks::NUMBER, *numbers.start()));
+        let within = [&from[..], &[Where::AtMost(blocks::NUMBER, *numbers.end())]].concat();
+        let (mut found, mut found_bytes) = (Vec::new(), 0);
+        self.arena.scope(|| {
+            self.blocks.visit_while(self.snapshot, &within, |row| {
+                let bytes = row.value(blocks::DATA).to_vec();
+                found_bytes += bytes.len();
+                found.push((row.value(blocks::NUMBER).integer(), bytes));
+                found_bytes < enough_bytes
+            });
+        });
+        Ok(found)
     }
 
     fn log(&mut self, each: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {

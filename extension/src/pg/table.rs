@@ -7,6 +7,7 @@ use std::ops::ControlFlow;
 
 use pgpsi_core::{Error, ErrorKind, Result};
 use pgrx::PgTupleDesc;
+use pgrx::pg_sys::ScanDirection::{BackwardScanDirection, ForwardScanDirection};
 use pgrx::pg_sys::{self, Datum, Oid};
 
 use super::capture::{self, Write};
@@ -24,6 +25,8 @@ pub enum Where {
     Equal(i16, Value),
     /// For a `bigint` or a `timestamptz`.
     AtMost(i16, i64),
+    /// Likewise.
+    AtLeast(i16, i64),
 }
 
 /// A row that a scan has found.
@@ -78,6 +81,19 @@ impl DirectTable {
         items
     }
 
+    /// Visits the matching rows in the order of the index, for as long as `visit` says so.
+    pub fn visit_while(
+        &self,
+        snapshot: &Snapshot,
+        conditions: &[Where],
+        mut visit: impl FnMut(&Row) -> bool,
+    ) {
+        self.scan_in(ForwardScanDirection, snapshot, conditions, |row| match visit(row) {
+            true => ControlFlow::Continue(()),
+            false => ControlFlow::Break(()),
+        });
+    }
+
     /// Reads the matching row that comes last in the index.
     pub fn last<T>(
         &self,
@@ -120,6 +136,16 @@ impl DirectTable {
         &self,
         snapshot: &Snapshot,
         conditions: &[Where],
+        step: impl FnMut(&Row) -> ControlFlow<T>,
+    ) -> Option<T> {
+        self.scan_in(BackwardScanDirection, snapshot, conditions, step)
+    }
+
+    fn scan_in<T>(
+        &self,
+        direction: pg_sys::ScanDirection::Type,
+        snapshot: &Snapshot,
+        conditions: &[Where],
         mut step: impl FnMut(&Row) -> ControlFlow<T>,
     ) -> Option<T> {
         if catalog::was_rewritten_after(self.relation.oid(), snapshot) {
@@ -141,10 +167,7 @@ impl DirectTable {
             let result = loop {
                 session::check_for_interrupts();
                 let tuple = match self.index {
-                    Some(_) => pg_sys::systable_getnext_ordered(
-                        scan,
-                        pg_sys::ScanDirection::BackwardScanDirection,
-                    ),
+                    Some(_) => pg_sys::systable_getnext_ordered(scan, direction),
                     None => pg_sys::systable_getnext(scan),
                 };
                 if tuple.is_null() {
@@ -230,6 +253,9 @@ impl Where {
         let (column, strategy, function, value) = match self {
             Self::AtMost(column, bound) => {
                 (column, pg_sys::BTLessEqualStrategyNumber, pg_sys::F_INT8LE, bound.into())
+            }
+            Self::AtLeast(column, bound) => {
+                (column, pg_sys::BTGreaterEqualStrategyNumber, pg_sys::F_INT8GE, bound.into())
             }
             Self::Equal(column, value) => {
                 let function = match value.ty().oid {

@@ -1,0 +1,147 @@
+//! Entries as they are stored, for those who read many and need little of each.
+
+use std::iter::Peekable;
+
+use ethnum::I256;
+
+use super::entry::{Entry, MOST_ROWS, Update, check_row, read_units};
+use super::layout::Layout;
+use super::sorter::Records;
+use crate::codec::{Reader, Writer};
+use crate::error::Result;
+use crate::key::Digest;
+
+const DIGEST_BYTES: usize = 32;
+const TAG_BYTES: usize = 32;
+
+/// What [`Entry::encode`] wrote, checked as far as its lengths.
+#[derive(Clone, Copy)]
+pub(crate) struct EncodedEntry<'a> {
+    pub(super) layout: &'a Layout,
+    pub(super) bytes: &'a [u8],
+}
+
+/// The first 63 bits of a digest, by which entries are sorted and filed.
+pub(super) fn prefix(digest: &[u8]) -> u64 {
+    u64::from_be_bytes(*digest.first_chunk().expect("a digest")) >> 1
+}
+
+impl<'a> EncodedEntry<'a> {
+    #[inline]
+    pub(super) fn read(layout: &'a Layout, reader: &mut Reader<'a>) -> Result<Self> {
+        let start = reader.peek();
+        reader.take(DIGEST_BYTES + TAG_BYTES)?;
+        reader.count(MOST_ROWS)?;
+        for _ in layout.values.iter().filter(|column| column.sum.is_some()) {
+            let length = reader.count(size_of::<I256>())?;
+            reader.take(length)?;
+            reader.varint()?;
+        }
+        if layout.joins() {
+            for _ in 0..reader.varint()? {
+                reader.varint()?;
+                reader.bytes()?;
+            }
+        }
+        Ok(Self { layout, bytes: &start[..start.len() - reader.peek().len()] })
+    }
+
+    #[inline]
+    pub fn digest(self) -> Digest {
+        Digest(*self.bytes.first_chunk().expect("a digest"))
+    }
+
+    /// The number of the key's rows.
+    #[inline]
+    #[cfg_attr(not(test), allow(dead_code))]
+    pub fn rows(self) -> i64 {
+        self.counts().varint().expect("it was checked") as i64
+    }
+
+    /// The sum over the key's rows of a column that can be summed.
+    #[inline]
+    #[cfg_attr(not(test), allow(dead_code))]
+    pub fn total(self, column: usize) -> I256 {
+        let read = |mut reader: Reader| {
+            reader.varint()?;
+            for _ in self.layout.values[..column].iter().filter(|column| column.sum.is_some()) {
+                reader.bytes()?;
+                reader.varint()?;
+            }
+            read_units(&mut reader)
+        };
+        assert!(self.layout.values[column].sum.is_some(), "the column cannot be summed");
+        read(self.counts()).expect("it was checked")
+    }
+
+    /// The join forms of the key's row, if it has just one and the entry holds that.
+    #[inline]
+    #[cfg_attr(not(test), allow(dead_code))]
+    pub fn single_row(self) -> Option<&'a [u8]> {
+        let mut reader = self.counts();
+        if reader.varint().ok()? != 1 || !self.layout.joins() {
+            return None;
+        }
+        for _ in self.layout.values.iter().filter(|column| column.sum.is_some()) {
+            reader.bytes().ok()?;
+            reader.varint().ok()?;
+        }
+        let (different, copies) = (reader.varint().ok()?, reader.varint().ok()?);
+        let row = reader.bytes().ok().filter(|_| different == 1 && copies == 1)?;
+        check_row(self.layout, row).ok()
+    }
+
+    /// All of it, which takes ten times as long as any of the above.
+    pub fn decode(self) -> Result<Entry> {
+        Entry::decode(self.layout, &mut Reader::stored(self.bytes))
+    }
+
+    fn counts(self) -> Reader<'a> {
+        Reader::stored(&self.bytes[DIGEST_BYTES + TAG_BYTES..])
+    }
+}
+
+/// What `updates` leave of each key, by prefix: its entry, or its digest alone if it is gone.
+pub(super) fn outcomes(layout: &Layout, updates: &[Update]) -> Records {
+    let (mut records, mut writer) = (Records::default(), Writer::new());
+    for update in updates {
+        writer.0.clear();
+        match &update.new {
+            Some(entry) => entry.encode(layout, &mut writer),
+            None => _ = writer.raw(&update.digest().0),
+        }
+        records.push(prefix(&writer.0), &writer.0);
+    }
+    records
+}
+
+/// Whether one of the [`outcomes`] is that its key is gone.
+pub(super) fn is_gone(outcome: &[u8]) -> bool {
+    outcome.len() == DIGEST_BYTES
+}
+
+/// The `entries` once the `outcomes` have taken effect. Both are in the order of their digests.
+pub(super) fn overlaid<'a>(
+    entries: impl Iterator<Item = (u64, &'a [u8])>,
+    outcomes: impl Iterator<Item = (u64, &'a [u8])>,
+) -> impl Iterator<Item = (u64, &'a [u8])> {
+    fn place<'a>(records: &mut Peekable<impl Iterator<Item = (u64, &'a [u8])>>) -> (u64, &'a [u8]) {
+        records.peek().map_or((u64::MAX, &[]), |(prefix, bytes)| (*prefix, &bytes[..DIGEST_BYTES]))
+    }
+    let (mut entries, mut outcomes) = (entries.peekable(), outcomes.peekable());
+    std::iter::from_fn(move || {
+        loop {
+            let order = place(&mut entries).cmp(&place(&mut outcomes));
+            if order.is_lt() {
+                return entries.next();
+            }
+            if order.is_eq() {
+                entries.next();
+            }
+            let outcome = outcomes.next()?;
+            if !is_gone(outcome.1) {
+                return Some(outcome);
+            }
+        }
+    })
+}
