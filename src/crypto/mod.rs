@@ -3,6 +3,8 @@
 pub(crate) mod bgv;
 mod decryption;
 pub(crate) mod elgamal;
+#[allow(dead_code)]
+pub(crate) mod gf128;
 #[cfg(target_arch = "x86_64")]
 mod gls_lanes;
 pub(crate) mod group;
@@ -10,11 +12,14 @@ pub(crate) mod hash;
 pub(crate) mod mpc;
 #[allow(dead_code)]
 pub(crate) mod noise;
+pub(crate) mod okvs;
 pub(crate) mod ot;
 pub(crate) mod random;
 pub(crate) mod ring;
 mod scalar;
 pub(crate) mod seal;
+#[allow(dead_code)]
+pub(crate) mod silent;
 pub(crate) mod tag;
 
 /// The arithmetic back ends that this build uses, for `--version`.

@@ -10,6 +10,8 @@ pub(crate) mod papers;
 pub(crate) mod parts;
 mod registry;
 mod shares;
+#[allow(dead_code)]
+mod vole;
 
 pub use parts::cache::{Cache, MemoryCache, Saved};
 pub(crate) use parts::role::{Ask, Asks, ClientSide, Finish, NoisyTotal, Serve, Tags};

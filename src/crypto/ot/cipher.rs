@@ -4,23 +4,44 @@ use aes::Aes128Enc;
 use aes::cipher::{Array, BlockCipherEncrypt, KeyInit};
 
 use super::Row;
+#[cfg(target_arch = "x86_64")]
+use super::wide_aes::WideAes;
 
-/// It uses the processor's AES instructions where it finds them.
-pub(crate) struct Cipher(Aes128Enc);
+/// It uses the widest AES instructions that it finds.
+pub(crate) struct Cipher(Engine);
+
+#[allow(clippy::large_enum_variant, reason = "a process only ever has one of them")]
+enum Engine {
+    #[cfg(target_arch = "x86_64")]
+    Wide(WideAes),
+    Portable(Aes128Enc),
+}
 
 impl Cipher {
     pub fn new(key: [u8; 16]) -> Self {
-        Self(Aes128Enc::new(&Array::from(key)))
+        #[cfg(target_arch = "x86_64")]
+        if let Some(wide) = WideAes::available(key).next() {
+            return Self(Engine::Wide(wide));
+        }
+        Self::portable(key)
+    }
+
+    fn portable(key: [u8; 16]) -> Self {
+        Self(Engine::Portable(Aes128Enc::new(&Array::from(key))))
     }
 
     /// Encrypts each word, as little-endian bytes.
     pub fn encrypt(&self, words: &mut [u128]) {
-        words.iter_mut().for_each(|word| *word = word.to_le());
-        self.0
-            .encrypt_blocks(Array::cast_slice_from_core_mut(
-                bytemuck::cast_slice_mut::<_, [u8; 16]>(words),
-            ));
-        words.iter_mut().for_each(|word| *word = u128::from_le(*word));
+        match &self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Engine::Wide(wide) => wide.encrypt(None, words),
+            Engine::Portable(cipher) => {
+                words.iter_mut().for_each(|word| *word = word.to_le());
+                let blocks = bytemuck::cast_slice_mut::<_, [u8; 16]>(words);
+                cipher.encrypt_blocks(Array::cast_slice_from_core_mut(blocks));
+                words.iter_mut().for_each(|word| *word = u128::from_le(*word));
+            }
+        }
     }
 
     /// Each value of 32 bytes, chained down to one word.
@@ -35,8 +56,29 @@ impl Cipher {
 
     /// Fills `words` with the counter-mode stream from block `first` on.
     pub fn stream(&self, first: u64, words: &mut [u128]) {
+        #[cfg(target_arch = "x86_64")]
+        if let Engine::Wide(wide) = &self.0 {
+            return wide.encrypt(Some(first), words);
+        }
         words.iter_mut().zip(first..).for_each(|(word, counter)| *word = counter.into());
         self.encrypt(words);
+    }
+
+    /// Replaces each word `x` by `π(π(x) ⊕ tweak) ⊕ π(x)`, the hash of [`RowHash`]. `tweak` is
+    /// given the word's position.
+    #[inline]
+    pub fn hash(&self, words: &mut [u128], tweak: impl Fn(usize) -> u128) {
+        const STEP: usize = 256;
+        let mut outer = [0; STEP];
+        for (step, words) in words.chunks_mut(STEP).enumerate() {
+            let outer = &mut outer[..words.len()];
+            self.encrypt(words);
+            for (at, (outer, inner)) in outer.iter_mut().zip(&*words).enumerate() {
+                *outer = inner ^ tweak(step * STEP + at);
+            }
+            self.encrypt(outer);
+            words.iter_mut().zip(outer).for_each(|(word, outer)| *word ^= *outer);
+        }
     }
 }
 
@@ -106,6 +148,39 @@ mod tests {
         let mut block = [0x00112233_44556677_8899aabb_ccddeeff_u128.swap_bytes()];
         Cipher::new(std::array::from_fn(|i| i as u8)).encrypt(&mut block);
         assert_eq!(block[0].swap_bytes(), 0x69c4e0d8_6a7b0430_d8cdb780_70b4c55a);
+    }
+
+    #[test]
+    #[cfg(target_arch = "x86_64")]
+    fn every_width_agrees_with_the_portable_cipher() {
+        for length in 0..100 {
+            let key = crate::crypto::hash::hash("test", &[&[length]]);
+            let run = |cipher: Cipher| {
+                let mut words = vec![1; length.into()];
+                cipher.stream((1 << 32) - 50, &mut words);
+                let stream = words.clone();
+                cipher.encrypt(&mut words);
+                (stream, words)
+            };
+            for wide in WideAes::available(key) {
+                assert_eq!(run(Cipher(Engine::Wide(wide))), run(Cipher::portable(key)));
+            }
+        }
+    }
+
+    #[test]
+    fn many_words_at_once_are_hashed_as_each_alone() {
+        let cipher = Cipher::new([7; 16]);
+        let encrypted = |word| {
+            let mut alone = [word];
+            cipher.encrypt(&mut alone);
+            alone[0]
+        };
+        let mut words: Vec<u128> = (0..700).map(|word| word / 2).collect();
+        cipher.hash(&mut words, |at| at as u128);
+        for (at, word) in (0..).zip(words) {
+            assert_eq!(word, encrypted(encrypted(at / 2) ^ at) ^ encrypted(at / 2));
+        }
     }
 
     #[test]

@@ -76,10 +76,15 @@ impl SenderSetup {
     /// The length of the message that [`Self::finish`] reads.
     pub const AWAITED_BYTES: usize = 32;
 
-    /// The hash protects the sender, so it draws the key.
+    /// For rows of up to `words` words.
     pub fn start(words: usize, message: &mut Writer) -> Self {
-        let (key, delta) =
-            (random(), (0..words).map(|_| u128::from_le_bytes(random())).collect::<Vec<_>>());
+        Self::with_delta((0..words).map(|_| u128::from_le_bytes(random())).collect(), message)
+    }
+
+    /// `delta` must be fresh and secret.
+    pub fn with_delta(delta: Vec<u128>, message: &mut Writer) -> Self {
+        // The hash protects the sender, so it draws the key.
+        let key = random();
         let choices = delta.iter().flat_map(|word| (0..128).map(move |bit| word >> bit & 1 == 1));
         Self(
             Chooser::start(choices, message.raw(&key)),

@@ -1,0 +1,3 @@
+//! `vole`: the protocol for two large sets.
+
+mod slices;
