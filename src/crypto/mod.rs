@@ -12,6 +12,7 @@ pub(crate) mod hash;
 pub(crate) mod mpc;
 #[allow(dead_code)]
 pub(crate) mod noise;
+#[allow(dead_code)]
 pub(crate) mod okvs;
 pub(crate) mod ot;
 pub(crate) mod random;
