@@ -94,6 +94,8 @@ conditions! {
     IdleSessionTimeout = "57P05", Connection;
     Io = "58030", Io;
     Internal = "XX000", Internal;
+    /// An error of PostgreSQL's that pg_psi passes on.
+    OfPostgres = "XX000", Server;
     /// The object or the transaction is not in the state that the call needs.
     NotReady = "55000", Server;
     CannotConnect = "08001", Server;

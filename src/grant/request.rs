@@ -5,6 +5,7 @@
 
 use super::Description;
 use crate::codec::{Reader, Writer};
+use crate::crypto::hash::hash;
 use crate::crypto::random::random;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::Protocol;
@@ -33,11 +34,16 @@ pub struct Request {
     pub(crate) id: [u8; 8],
     /// Of the index, as the client saw it.
     definition: [u8; 16],
+    /// Of the bytes as they were sent, with any field that this release ignores. So a standby and
+    /// a primary of different releases agree on what a ticket is for.
+    pub(super) fingerprint: [u8; 32],
 }
 
 impl Request {
     pub(crate) fn new(description: &Description, task: Task, protocol: Protocol) -> Self {
-        Self { protocol, task, id: random(), definition: description.definition() }
+        let definition = description.definition();
+        let request = Self { protocol, task, id: random(), definition, fingerprint: [0; 32] };
+        Self { fingerprint: fingerprint(&request.encode()), ..request }
     }
 
     /// Fails unless the described index can answer this, and its rights allow it.
@@ -106,8 +112,13 @@ impl Request {
             task: Task { wanted, keys, weight_bits: weight_bits.map_or(0, u32::from), epsilon },
             id: fields.expect(ID, Reader::array)?,
             definition: fields.expect(DEFINITION, Reader::array)?,
+            fingerprint: fingerprint(bytes),
         })
     }
+}
+
+fn fingerprint(bytes: &[u8]) -> [u8; 32] {
+    hash("psi/v2/request", &[bytes])
 }
 
 fn frame(fields: &[u8]) -> Vec<u8> {
@@ -152,7 +163,10 @@ mod tests {
             later.put(field, |writer| _ = writer.str("from a later release"));
             Request::decode(&frame(&[request.encode_fields(), later.finish()].concat()))
         };
-        assert_eq!(with_later(Field::optional(1000)).unwrap(), request);
+        let read = with_later(Field::optional(1000)).unwrap();
+        assert_eq!(read.encode(), request.encode());
+        assert_ne!(read.fingerprint, request.fingerprint, "a ticket covers what was ignored");
+        assert_eq!(Request::decode(&request.encode()).unwrap(), request);
         let refusal = with_later(Field::required(1000)).unwrap_err();
         assert_eq!(refusal.kind(), ErrorKind::Unsupported);
         assert!(refusal.hint().unwrap().starts_with("Upgrade the server"));

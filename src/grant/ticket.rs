@@ -62,8 +62,8 @@ impl Nonce {
 
     /// The ticket for one role's request.
     pub fn sign(&self, index: &StoredIndex, role: u32, request: &Request) -> [u8; 32] {
-        let parts = [&index.secret().0[..], &self.encode(), &role.to_le_bytes(), &request.encode()];
-        hash("psi/v1/ticket", &parts)
+        let (nonce, role) = (self.encode(), role.to_le_bytes());
+        hash("psi/v1/ticket", &[&index.secret().0[..], &nonce, &role, &request.fingerprint])
     }
 
     /// Fails unless the ticket is the one for this nonce, which is spent either way.

@@ -81,7 +81,7 @@ impl Scheme {
     }
 
     /// The server's choice. Whatever that is, the client encrypts only in a ring that is secure,
-    /// and only if polynomials of `degree` will decrypt.
+    /// only if polynomials of `degree` will decrypt, and not far more powers than those need.
     pub fn decode(reader: &mut Reader, degree: usize, is_flooded: bool) -> Result<Self> {
         let ring = (reader.count(usize::MAX)?, reader.u32()?, u32::from(reader.u8()?));
         reader.require(ring == (SLOTS, MODULUS, PRIME_BITS), "unknown ring")?;
@@ -92,7 +92,7 @@ impl Scheme {
         let has_digits =
             !scheme.radices.is_empty() && scheme.radices.iter().all(|radix| *radix > 1);
         let suits = has_digits
-            && scheme.degree() >= degree
+            && (degree..=2 * degree + 8).contains(&scheme.degree())
             && flood_bits.is_some() == is_flooded
             && primes >= scheme.least_primes();
         reader.require(suits, "the encryption's parameters do not suit the query").map(|()| scheme)
@@ -170,6 +170,11 @@ mod tests {
 
     #[test]
     fn a_client_takes_any_sound_scheme_and_not_only_the_cheapest() {
+        for degree in 0..=MOST_DEGREE {
+            for scheme in (1..=MOST_DIGITS).filter_map(|n| Scheme::with_digits(degree, n, None)) {
+                assert_eq!(sent(&scheme, degree, false).unwrap(), scheme);
+            }
+        }
         for flooded in [None, Some(1000)] {
             for digits in 1..=2 {
                 let scheme = Scheme::with_digits(60, digits, flooded).unwrap();
@@ -193,5 +198,7 @@ mod tests {
         ] {
             assert!(sent(&unsound, 200, true).is_err(), "{unsound:?}");
         }
+        let wasteful = Scheme { radices: vec![64; 3], primes: MOST_PRIMES, flood_bits: None };
+        assert!(sent(&wasteful, 200, false).is_err());
     }
 }

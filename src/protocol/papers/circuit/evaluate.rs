@@ -25,7 +25,7 @@ pub(super) struct SortCircuit {
     pub ring: Wide,
 }
 
-/// By conversation, one party's XOR shares of the elements and additive shares of their values.
+/// By wire, one party's XOR shares of the elements and additive shares of their values.
 pub(super) struct Wires {
     pub elements: Vec<u128>,
     pub values: Vec<U256>,
@@ -101,7 +101,7 @@ impl SortCircuit {
         let Merge { layers, order } = Merge::new(self.server_keys, self.client_keys);
         let (bits, slab) = (self.element_bits, SLAB_BYTES / self.comparison_bytes());
         for pairs in layers.iter().flat_map(|layer| layer.chunks(slab)) {
-            let element = |conversation: u32| wires.elements[conversation as usize];
+            let element = |wire: u32| wires.elements[wire as usize];
             let compared: Vec<_> = pairs.iter().map(|pair| pair.map(element)).collect();
             let mut for_swaps = party.triples(pairs.len()).await?;
             let swaps = party.is_greater(&compared, bits).await?;
@@ -113,10 +113,10 @@ impl SortCircuit {
         Ok(order)
     }
 
-    /// For each of a pair's values, its place on either conversation.
+    /// For each of a pair's values, its place on either wire.
     fn places(&self, pair: Pair) -> impl Iterator<Item = [usize; 2]> + use<> {
         let count = self.values;
-        (0..count).map(move |value| pair.map(|conversation| conversation as usize * count + value))
+        (0..count).map(move |value| pair.map(|wire| wire as usize * count + value))
     }
 
     async fn swap_values(
@@ -154,13 +154,9 @@ impl SortCircuit {
         order: &[u32],
         matches: &[bool],
     ) -> Result<Vec<u128>> {
-        let gates =
-            matches.chunks(2).zip(order.iter().skip(1).step_by(2)).map(|(sides, conversation)| {
-                (
-                    sides.iter().fold(false, |either, side| either ^ side),
-                    wires.elements[*conversation as usize],
-                )
-            });
+        let gates = matches.chunks(2).zip(order.iter().skip(1).step_by(2)).map(|(sides, wire)| {
+            (sides.iter().fold(false, |either, side| either ^ side), wires.elements[*wire as usize])
+        });
         let (gates, mut kept): (Vec<_>, _) = (gates.collect(), Vec::new());
         for gates in gates.chunks(SLAB_BYTES / self.switch_bytes()) {
             let mut triples = party.triples(gates.len()).await?;
