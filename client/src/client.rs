@@ -50,7 +50,6 @@ impl Client {
     /// The names of the indexes that the role may ask, each with its schema, in order.
     ///
     /// ```
-    /// # if std::env::var_os("PSI_EXAMPLES").is_none() { return Ok(()) }
     /// # let mut client = pgpsi::Client::connect("dbname=crm user=partner")?;
     /// assert_eq!(client.indexes()?, ["public.members"]);
     /// # Ok::<(), pgpsi::Error>(())
