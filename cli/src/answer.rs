@@ -1,7 +1,9 @@
 //! From what the indexes answered to the rows that are printed.
 
+use std::borrow::Cow;
+
 use pgpsi_core::Result;
-use pgpsi_driver::Row;
+use pgpsi_driver::PrintedRows;
 
 use crate::arguments::Writing;
 use crate::column_type::ColumnType;
@@ -21,11 +23,20 @@ pub enum Kept {
 /// One index's answer, by the positions of the keys.
 pub enum Found {
     Matches(Vec<bool>),
-    /// `groups[group_of[i]]` are the owner's rows for key `i`, with all the appended columns.
     Rows {
-        group_of: Vec<usize>,
-        groups: Vec<Vec<Row>>,
+        rows: PrintedRows,
+        /// For each appended column, its place in these rows, unless the index was not asked for it.
+        places: Vec<Option<usize>>,
     },
+}
+
+/// What a row of the file has matched.
+#[derive(Clone, Copy)]
+pub enum Match<'a> {
+    /// A key, of which nothing more is known.
+    Bare,
+    /// The key at this position, with the fields of [`Found::Rows`].
+    Rows(usize, &'a PrintedRows, &'a [Option<usize>]),
 }
 
 /// One of the owner's columns.
@@ -43,22 +54,30 @@ pub struct Printer<'a> {
 }
 
 impl Found {
-    /// The owner's rows for a key. A bare match is one row without columns.
-    fn rows(&self, key: usize) -> &[Row] {
-        const MATCH: &[Row] = &[Vec::new()];
+    /// All values of one of the appended columns.
+    pub fn values(&self, column: usize) -> impl Iterator<Item = Cow<'_, str>> {
+        let values = match self {
+            Self::Matches(_) => None,
+            Self::Rows { rows, places } => places[column].map(|place| rows.column(place)),
+        };
+        values.into_iter().flatten()
+    }
+
+    #[inline]
+    fn of_key(&self, key: usize) -> Option<Match<'_>> {
         match self {
-            Self::Matches(found) if found[key] => MATCH,
-            Self::Matches(_) => &[],
-            Self::Rows { group_of, groups } => &groups[group_of[key]],
+            Self::Matches(found) => found[key].then_some(Match::Bare),
+            Self::Rows { rows, places } => {
+                rows.has_rows(key).then_some(Match::Rows(key, rows, places))
+            }
         }
     }
 }
 
-/// The owner's rows for a row of the file: from the first index and the first key that match.
-pub fn first_match(answers: &[(Places, Found)], row: usize) -> Option<&[Row]> {
-    answers.iter().find_map(|(places, found)| {
-        places.of_row(row).map(|key| found.rows(key)).find(|rows| !rows.is_empty())
-    })
+/// For a row of the file, the first index and the first key that match.
+#[inline]
+pub fn first_match(answers: &[(Places, Found)], row: usize) -> Option<Match<'_>> {
+    answers.iter().find_map(|(places, found)| places.of_row(row).find_map(|key| found.of_key(key)))
 }
 
 impl Printer<'_> {
@@ -80,35 +99,41 @@ impl Printer<'_> {
         mut self,
         columns: &[Appended],
         kept: Kept,
-        matched: impl Fn(usize) -> Option<&'r [Row]>,
+        matched: impl Fn(usize) -> Option<Match<'r>>,
     ) -> Result<bool> {
         let positions = self.table.printed_positions();
         let heading = self.heading(&positions, columns);
-        let (is_file, nulls) = (self.destination.path().is_some(), [vec![None; columns.len()]]);
+        let is_file = self.destination.path().is_some();
         output::write(self.destination, self.writing, &heading, &mut |visit| {
             if is_file {
                 progress::begin("writing", self.table.size());
             }
-            let (mut printed, mut numbers) = (Record::default(), 0..);
+            let (mut printed, mut theirs, mut numbers) = (Record::default(), Vec::new(), 0..);
             self.table.rows(&mut |own| {
-                let appended = match (matched(numbers.next().expect("rows can be counted")), kept) {
-                    (Some(rows), Kept::Matched | Kept::All) => rows,
-                    (None, Kept::Unmatched | Kept::All) => &nulls,
-                    _ => return Ok(()),
-                };
-                appended.iter().try_for_each(|theirs| {
+                let mut print = |theirs: &[Option<Cow<str>>], places: &[Option<usize>]| {
                     printed.clear();
                     for field in positions.iter().map(|position| own.field(*position)) {
                         printed.push(field.text, field.kind);
                     }
-                    for (value, column) in theirs.iter().zip(columns) {
-                        match value {
+                    for (at, column) in columns.iter().enumerate() {
+                        match places.get(at).and_then(|place| theirs[(*place)?].as_deref()) {
                             Some(text) => printed.push(text, column.column_type.kind()),
                             None => printed.push("", Kind::Null),
                         }
                     }
                     visit(&printed)
-                })
+                };
+                match (matched(numbers.next().expect("rows can be counted")), kept) {
+                    (Some(_), Kept::Unmatched) | (None, Kept::Matched) => Ok(()),
+                    (None | Some(Match::Bare), _) => print(&[], &[]),
+                    (Some(Match::Rows(key, rows, places)), _) => {
+                        rows.of_key(key).try_for_each(|row| {
+                            theirs.clear();
+                            theirs.extend(row);
+                            print(&theirs, places)
+                        })
+                    }
+                }
             })
         })
     }

@@ -46,7 +46,7 @@ impl ColumnType {
     pub const TIMESTAMP: Self = Self::Timestamp { unit: TimeUnit::MICROS, is_utc: false };
 
     /// Of one of the owner's columns. A plain `numeric` takes its scale from the values.
-    pub fn of_sql<'a>(sql_type: &str, values: impl Iterator<Item = &'a str>) -> Self {
+    pub fn of_sql(sql_type: &str, values: impl Iterator<Item = impl AsRef<str>>) -> Self {
         let (base, rest) = sql_type.split_once('(').unwrap_or((sql_type, ")"));
         let (modifiers, end) = rest.split_once(')').unwrap_or_default();
         match &*[base, end].concat() {
@@ -72,8 +72,8 @@ impl ColumnType {
     }
 
     /// A decimal with as many places as any of these numbers has.
-    pub fn decimal_for<'a>(numbers: impl Iterator<Item = &'a str>) -> Self {
-        let places = numbers.filter_map(|text| Some(text.split_once('.')?.1.len())).max();
+    pub fn decimal_for(numbers: impl Iterator<Item = impl AsRef<str>>) -> Self {
+        let places = numbers.filter_map(|text| Some(text.as_ref().split_once('.')?.1.len())).max();
         let scale = places.unwrap_or(0).min(MOST_DECIMAL_DIGITS as usize) as i32;
         Self::Decimal { precision: MOST_DECIMAL_DIGITS, scale }
     }

@@ -4,14 +4,15 @@
 //! about all rows, and no answer is looked at until the last has been asked, so that nothing which
 //! one owner sees depends on another's matches.
 
+use std::borrow::Cow;
+
 use pgpsi_core::grant::Description;
 use pgpsi_core::key::KeyType;
 use pgpsi_core::query::{Aggregate, IndexInfo, Intersect, Join, QueryKind, Wanted};
 use pgpsi_core::run::{Question, Watch};
 use pgpsi_core::{Decimal, Error, ErrorKind, Result};
-use pgpsi_driver::Row;
 
-use crate::answer::{Appended, Found, Kept, Printer, first_match};
+use crate::answer::{Appended, Found, Kept, Match, Printer, first_match};
 use crate::arguments::{OtherIndex, Query};
 use crate::column_type::ColumnType;
 use crate::connection::Server;
@@ -49,7 +50,7 @@ impl<'a> Job<'a> {
         let wanted = wanted.collect::<Result<Vec<_>>>()?;
         let mut table = InputTable::find(input, &wanted, &self.query.reading)?;
         let keys = self.read_keys(&mut table, &indexes)?;
-        tuning::warn_if_slow(keys.iter().map(|keys| keys.digests.len()).sum());
+        tuning::warn_if_slow(keys.iter().map(|keys| keys.sorted.given()).sum());
 
         let key_names =
             indexes[0].index.key_columns.iter().map(|column| column.name.clone()).collect();
@@ -112,8 +113,8 @@ impl<'a> Job<'a> {
                 let sharing = (0..indexes.len()).filter(|other| table.shares_keys(number, *other));
                 let keys: Vec<_> = sharing.map(|other| &surveyed[other].0).collect();
                 let rows = keys[0].places.rows();
-                let has_key = |row: &usize| keys.iter().any(|keys| keys.digests[*row].is_some());
-                let readable = |keys: &&Keys| keys.digests.iter().any(Option::is_some);
+                let has_key = |row: &usize| keys.iter().any(|keys| keys.has_key(*row));
+                let readable = |keys: &&Keys| keys.sorted.distinct() > 0;
                 keys.len() > 1
                     && keys.iter().all(readable)
                     && 2 * (0..rows).filter(has_key).count() > rows
@@ -150,11 +151,9 @@ impl<'a> Job<'a> {
                 for ((places, joined), (index, columns)) in
                     joined.into_iter().zip(indexes.iter().zip(&asked))
                 {
-                    let mut groups = server.index(index).printed(joined.groups, columns)?;
-                    if *columns != names {
-                        groups.iter_mut().flatten().for_each(|row| widen(row, columns, &names));
-                    }
-                    answers.push((places, Found::Rows { group_of: joined.group_of, groups }));
+                    let rows = server.index(index).printed(joined, columns)?;
+                    let found = Found::Rows { rows, places: places_among(columns, &names) };
+                    answers.push((places, found));
                 }
             }
             QueryKind::Count => {
@@ -176,7 +175,8 @@ impl<'a> Job<'a> {
         }
         let found = || answers.iter().map(|(_, found)| found);
         let columns = names.into_iter().enumerate().map(|(position, name)| {
-            let column_type = column_type(indexes, &name, || values(found(), position));
+            let column_type =
+                column_type(indexes, &name, || found().flat_map(|found| found.values(position)));
             Appended { name, column_type }
         });
         printer.rows(&columns.collect::<Vec<_>>(), self.kept, |row| first_match(&answers, row))
@@ -212,11 +212,11 @@ fn ask_each<Q: Question>(
     question: impl Fn(usize, Vec<Option<Decimal>>) -> Q,
 ) -> Result<Vec<(Places, Q::Answer)>> {
     let mut received = Vec::new();
-    for (number, (index, Keys { digests, weights, places })) in indexes.iter().zip(keys).enumerate()
+    for (number, (index, Keys { sorted, weights, places })) in indexes.iter().zip(keys).enumerate()
     {
         let question = question(number, weights);
         let unopened =
-            server.ask(index, |index, planned| index.exchange(question, digests, planned))?;
+            server.ask(index, |index, planned| index.exchange(question, sorted, planned))?;
         received.push((places, unopened));
     }
     received.into_iter().map(|(places, unopened)| Ok((places, unopened.open()?))).collect()
@@ -241,21 +241,20 @@ fn watch(
         earlier.push(state.take(&index).unwrap_or_default());
     }
     state.require_all_taken()?;
+    let keys = keys.into_iter().map(|keys| Ok((keys.sorted.into_digests()?, keys.places)));
+    let keys = keys.collect::<Result<Vec<_>>>()?;
     let mut received = Vec::new();
-    for ((index, earlier), keys) in indexes.iter().zip(&earlier).zip(&keys) {
-        received.push(
-            server.ask(index, |index, planned| index.watch(earlier, &keys.digests, planned))?,
-        );
+    for ((index, earlier), (digests, _)) in indexes.iter().zip(&earlier).zip(&keys) {
+        received.push(server.ask(index, |index, planned| index.watch(earlier, digests, planned))?);
     }
     let now = received.into_iter().map(|open| open()).collect::<Result<Vec<_>>>()?;
 
     let matches = |watches: &[Watch], row| {
-        watches.iter().zip(&keys).any(|(watch, Keys { digests, places, .. })| {
+        watches.iter().zip(&keys).any(|(watch, (digests, places))| {
             places.of_row(row).flat_map(|at| &digests[at]).any(|key| watch.has_matched(key))
         })
     };
-    let once = [Row::new()];
-    let is_new = |row| (matches(&now, row) && !matches(&earlier, row)).then_some(&once[..]);
+    let is_new = |row| (matches(&now, row) && !matches(&earlier, row)).then_some(Match::Bare);
     if printer.rows(&[], Kept::Matched, is_new)? { state.save(&now) } else { Ok(()) }
 }
 
@@ -266,26 +265,13 @@ fn about(index: &IndexInfo, error: &Error) -> Error {
     error.hint().into_iter().fold(named, Error::with_hint)
 }
 
-/// Gives a row NULL for the columns that its index was not asked for.
-fn widen(row: &mut Row, asked: &[String], all: &[String]) {
-    let mut value = |name| row[asked.iter().position(|other| other == name)?].take();
-    *row = all.iter().map(&mut value).collect();
-}
-
-/// Those of one of the owner's columns.
-fn values<'a>(
-    answers: impl Iterator<Item = &'a Found>,
-    position: usize,
-) -> impl Iterator<Item = &'a str> {
-    let groups = answers.flat_map(|found| match found {
-        Found::Matches(_) => &[][..],
-        Found::Rows { groups, .. } => groups,
-    });
-    groups.flatten().filter_map(move |row| row[position].as_deref())
+/// Where each of `all` the columns is among those that an index was `asked` for.
+fn places_among(asked: &[String], all: &[String]) -> Vec<Option<usize>> {
+    all.iter().map(|name| asked.iter().position(|other| other == name)).collect()
 }
 
 /// Where indexes disagree, a number if all have one, and otherwise text.
-fn column_type<'a, I: Iterator<Item = &'a str>>(
+fn column_type<'a, I: Iterator<Item = Cow<'a, str>>>(
     indexes: &[Description],
     name: &str,
     values: impl Fn() -> I,

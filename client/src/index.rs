@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use pgpsi_core::key::Survey;
+use pgpsi_core::key::{GivenKeys, Survey};
 use pgpsi_core::query::{Aggregate, Intersect, Join};
 use pgpsi_core::run::Question;
 use pgpsi_driver::IndexHandle;
@@ -93,10 +93,8 @@ impl<'c> Index<'c> {
         columns: &[&str],
     ) -> Result<Vec<(&'k K, Row)>> {
         let joined = self.ask(Join::of(columns), keys)?;
-        let groups = self.handle.printed(joined.groups, columns)?;
-        let rows =
-            |(key, group): (_, usize)| groups[group].iter().map(move |row| (key, row.clone()));
-        Ok(keys.iter().zip(joined.group_of).flat_map(rows).collect())
+        let rows = self.handle.printed(joined, columns)?;
+        Ok(rows.copies().map(|(position, row)| (&keys[position], row)).collect())
     }
 
     /// How many distinct keys match.
@@ -197,14 +195,15 @@ impl<'c> Index<'c> {
         self.warnings.clear();
         let survey = Survey::new(&self.handle.description().index.layout.key);
         let mut survey = survey.with_country_codes(self.has_country_codes);
-        let digests = keys.iter().enumerate().map(|(position, key)| {
-            key.read(&mut survey)
-                .map_err(|error| error.with_detail(format!("Its position is {position}.")))
-        });
-        let digests = digests.collect::<Result<Vec<_>>>()?;
+        let mut list = self.handle.key_list();
+        for (position, key) in keys.iter().enumerate() {
+            let located = |error: Error| error.with_detail(format!("Its position is {position}."));
+            list.push(key.read(&mut survey).map_err(located)?)?;
+        }
         let place = |position| Some(format!("at position {position}"));
         self.warnings = survey.findings(place, "Ask through Index::with_country_codes.")?;
-        self.handle.ask(question, digests)
+        let keys = list.sorted()?;
+        self.handle.ask(question, keys)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use pgpsi_core::Result;
-use pgpsi_core::key::{Digest, Survey};
+use pgpsi_core::key::{CanonicalKey, Survey};
 
 /// A key: a [`KeyPart`], or for a composite key a pair, triple, array or `Vec` of them.
 ///
@@ -34,7 +34,7 @@ use pgpsi_core::key::{Digest, Survey};
 pub trait Key {
     /// `None` if the key matches nothing.
     #[doc(hidden)]
-    fn read(&self, survey: &mut Survey) -> Result<Option<Digest>>;
+    fn read<'s>(&self, survey: &'s mut Survey) -> Result<Option<&'s CanonicalKey>>;
 }
 
 /// The value of one key column: text, an integer, or an `Option` of either.
@@ -109,36 +109,39 @@ macro_rules! integer_parts {
 // Not `u8`, or a string of bytes would pass for a composite key.
 integer_parts!(i16, i32, i64, i128, u16, u32, u64, u128, usize);
 
-fn digest_of(parts: &[Option<Cow<str>>], survey: &mut Survey) -> Result<Option<Digest>> {
-    survey.digest_text(&parts.iter().map(Option::as_deref).collect::<Vec<_>>())
+fn read_parts<'s>(
+    parts: &[Option<Cow<str>>],
+    survey: &'s mut Survey,
+) -> Result<Option<&'s CanonicalKey>> {
+    survey.read_text(&parts.iter().map(Option::as_deref).collect::<Vec<_>>())
 }
 
 impl<T: KeyPart> Key for T {
-    fn read(&self, survey: &mut Survey) -> Result<Option<Digest>> {
-        survey.digest_text(&[self.text().as_deref()])
+    fn read<'s>(&self, survey: &'s mut Survey) -> Result<Option<&'s CanonicalKey>> {
+        survey.read_text(&[self.text().as_deref()])
     }
 }
 
 impl<A: KeyPart, B: KeyPart> Key for (A, B) {
-    fn read(&self, survey: &mut Survey) -> Result<Option<Digest>> {
-        digest_of(&[self.0.text(), self.1.text()], survey)
+    fn read<'s>(&self, survey: &'s mut Survey) -> Result<Option<&'s CanonicalKey>> {
+        read_parts(&[self.0.text(), self.1.text()], survey)
     }
 }
 
 impl<A: KeyPart, B: KeyPart, C: KeyPart> Key for (A, B, C) {
-    fn read(&self, survey: &mut Survey) -> Result<Option<Digest>> {
-        digest_of(&[self.0.text(), self.1.text(), self.2.text()], survey)
+    fn read<'s>(&self, survey: &'s mut Survey) -> Result<Option<&'s CanonicalKey>> {
+        read_parts(&[self.0.text(), self.1.text(), self.2.text()], survey)
     }
 }
 
 impl<T: KeyPart, const N: usize> Key for [T; N] {
-    fn read(&self, survey: &mut Survey) -> Result<Option<Digest>> {
-        digest_of(&self.each_ref().map(T::text), survey)
+    fn read<'s>(&self, survey: &'s mut Survey) -> Result<Option<&'s CanonicalKey>> {
+        read_parts(&self.each_ref().map(T::text), survey)
     }
 }
 
 impl<T: KeyPart> Key for Vec<T> {
-    fn read(&self, survey: &mut Survey) -> Result<Option<Digest>> {
-        digest_of(&self.iter().map(T::text).collect::<Vec<_>>(), survey)
+    fn read<'s>(&self, survey: &'s mut Survey) -> Result<Option<&'s CanonicalKey>> {
+        read_parts(&self.iter().map(T::text).collect::<Vec<_>>(), survey)
     }
 }

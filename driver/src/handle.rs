@@ -1,15 +1,14 @@
 //! Asking one index about digests.
 
-use std::fmt::Write;
-
 use pgpsi_core::grant::Description;
-use pgpsi_core::key::Digest;
+use pgpsi_core::key::{Digest, GivenKeys, KeyList};
 use pgpsi_core::protocol::Protocol;
-use pgpsi_core::query::{Column, IndexInfo, JoinedRow, QueryKind, Wanted};
+use pgpsi_core::query::{Column, IndexInfo, Joined, QueryKind, Wanted};
 use pgpsi_core::run::{self, Choice, FetchTags, Plan, Question, Received, Watch};
-use pgpsi_core::{Error, ErrorKind, Result};
+use pgpsi_core::{ErrorKind, Result};
 
 use crate::driver::Driver;
+use crate::printed::PrintedRows;
 
 /// An index that has been looked up, and the connection to ask it over.
 pub struct IndexHandle<'d> {
@@ -19,9 +18,6 @@ pub struct IndexHandle<'d> {
     is_stale: bool,
     protocol: Option<Protocol>,
 }
-
-/// A row of the owner's table: each column asked for, as PostgreSQL prints it, or NULL.
-pub type Row = Vec<Option<String>>;
 
 impl<'d> IndexHandle<'d> {
     pub(crate) fn new(driver: &'d mut Driver, description: Description) -> Self {
@@ -80,13 +76,14 @@ impl<'d> IndexHandle<'d> {
         Ok(())
     }
 
-    /// Asks about digests that were made by [`Self::description`].
-    pub fn ask<Q: Question>(
-        &mut self,
-        question: Q,
-        digests: Vec<Option<Digest>>,
-    ) -> Result<Q::Answer> {
-        let answer = self.exchange(question, digests, |_| {}).and_then(Received::open);
+    /// An empty list, which may use this connection's temporary files and can be cancelled with it.
+    pub fn key_list(&self) -> KeyList<'_> {
+        KeyList::new(&self.driver.host)
+    }
+
+    /// Asks about keys that were made by [`Self::description`].
+    pub fn ask<Q: Question>(&mut self, question: Q, keys: impl GivenKeys) -> Result<Q::Answer> {
+        let answer = self.exchange(question, keys, |_| {}).and_then(Received::open);
         // Never retried here: a server that can provoke a retry can learn from it.
         self.is_stale = answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::Changed);
         answer
@@ -98,14 +95,14 @@ impl<'d> IndexHandle<'d> {
     pub fn exchange<Q: Question>(
         &mut self,
         question: Q,
-        digests: Vec<Option<Digest>>,
+        keys: impl GivenKeys,
         planned: impl FnOnce(u64),
     ) -> Result<Received<Q::Answer>> {
         let Self { driver, description, .. } = self;
         description.index.require_current_rules()?;
-        let plan = Plan::new(description, &question, &digests, self.protocol, Some(&driver.cache))?;
-        // They can be large, and the long part is still to come.
-        drop((question, digests));
+        let plan = Plan::new(description, &question, keys, self.protocol, Some(&driver.cache))?;
+        // Its weights can be large, and the long part is still to come.
+        drop(question);
         planned(plan.estimated_bytes());
         driver.last_protocol = Some(plan.request().protocol);
         driver.channel.exchange(description, plan, &driver.host)
@@ -132,18 +129,9 @@ impl<'d> IndexHandle<'d> {
         Ok(Box::new(move || earlier.next(&name, &origin, digests, fresh.open()?)))
     }
 
-    /// A join's groups of rows, with their values as text.
-    pub fn printed(
-        &self,
-        groups: Vec<Vec<JoinedRow>>,
-        columns: &[impl AsRef<str>],
-    ) -> Result<Vec<Vec<Row>>> {
-        let binary: Vec<bool> = columns.iter().map(|name| self.is_binary(name.as_ref())).collect();
-        let row = |row: JoinedRow| -> Result<Row> {
-            let values = row.into_iter().zip(&binary);
-            values.map(|(value, &binary)| value.map(|v| printed(v, binary)).transpose()).collect()
-        };
-        groups.into_iter().map(|rows| rows.into_iter().map(row).collect()).collect()
+    /// The answer to a join of these columns, with its values as text.
+    pub fn printed(&self, joined: Joined, columns: &[impl AsRef<str>]) -> Result<PrintedRows> {
+        PrintedRows::new(joined, columns.iter().map(|name| self.is_binary(name.as_ref())).collect())
     }
 
     fn is_binary(&self, name: &str) -> bool {
@@ -151,13 +139,4 @@ impl<'d> IndexHandle<'d> {
         let mut columns = value_columns.iter().zip(&layout.values);
         columns.any(|(column, value)| column.name == name && value.binary)
     }
-}
-
-fn printed(bytes: Vec<u8>, binary: bool) -> Result<String> {
-    if !binary {
-        return String::from_utf8(bytes).map_err(|_| Error::malformed("a value is not UTF-8"));
-    }
-    let mut text = String::from("\\x");
-    bytes.iter().for_each(|byte| write!(text, "{byte:02x}").expect("a string takes any text"));
-    Ok(text)
 }

@@ -7,11 +7,13 @@ mod cache;
 mod driver;
 mod handle;
 mod libpq;
+mod printed;
 mod statements;
 mod transport;
 
 pub use driver::Driver;
-pub use handle::{IndexHandle, Row};
+pub use handle::IndexHandle;
 pub use libpq::{Canceller, Libpq, Relay, Setting, Wait, wait_in_poll};
+pub use printed::{PrintedRows, Row};
 pub use statements::{is_driver_statement, is_pooler_setting};
 pub use transport::{Statement, Traffic, Transport};

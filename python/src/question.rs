@@ -3,9 +3,9 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use pgpsi_core::key::Survey;
+use pgpsi_core::key::{GivenKeys, Survey};
 use pgpsi_core::protocol::Protocol;
-use pgpsi_core::query::{Aggregate, Intersect, Join, Joined, QueryKind};
+use pgpsi_core::query::{Aggregate, Intersect, Join, QueryKind};
 use pgpsi_core::{Decimal, Error, ErrorKind, Result};
 use pgpsi_driver::{IndexHandle, Row};
 use pyo3::prelude::*;
@@ -115,12 +115,13 @@ impl Question {
     fn answer(&self, mut index: IndexHandle) -> Result<Answer> {
         let key = &index.description().index.layout.key;
         let mut survey = Survey::new(key).with_country_codes(self.country_codes);
-        let read = |(position, parts): (usize, &[Option<PyBackedStr>])| {
-            let parts: Vec<_> = parts.iter().map(Option::as_deref).collect();
-            survey.digest_text(&parts).map_err(|error| located(error, position))
-        };
-        let keys = self.parts.chunks(self.width.get()).enumerate().map(read);
-        let keys = keys.collect::<Result<Vec<_>>>()?;
+        let (mut list, mut texts) = (index.key_list(), Vec::new());
+        for (position, parts) in self.parts.chunks(self.width.get()).enumerate() {
+            texts.clear();
+            texts.extend(parts.iter().map(Option::as_deref));
+            list.push(survey.read_text(&texts).map_err(|error| located(error, position))?)?;
+        }
+        let keys = list.sorted()?;
         let skipped = survey.findings(
             |position| Some(format!("at position {position}")),
             "If they all have a country code, say client.index(..., country_codes=True).",
@@ -133,12 +134,9 @@ impl Question {
                 answer.positions = (0..found.len()).filter(|at| found[*at]).collect();
             }
             QueryKind::Join => {
-                let Joined { group_of, groups } = index.ask(Join::of(&self.columns), keys)?;
-                let groups = index.printed(groups, &self.columns)?;
-                for (position, group) in group_of.into_iter().enumerate() {
-                    answer.positions.extend(groups[group].iter().map(|_| position));
-                    answer.rows.extend_from_slice(&groups[group]);
-                }
+                let joined = index.ask(Join::of(&self.columns), keys)?;
+                (answer.positions, answer.rows) =
+                    index.printed(joined, &self.columns)?.copies().unzip();
                 let granted = Description::of(&index).columns;
                 let typed = |name: &String| granted.iter().find(|(granted, _)| granted == name);
                 answer.columns = self.columns.iter().filter_map(typed).cloned().collect();

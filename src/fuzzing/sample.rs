@@ -9,7 +9,7 @@ use crate::host::ProcessHost;
 use crate::key::{Decimal, Digest, Part};
 use crate::protocol::Protocol;
 use crate::protocol::parts::cache::Cache;
-use crate::query::{Aggregate, Figure, Intersect, Join, Joined, QueryKind, Sizes, Wanted};
+use crate::query::{Aggregate, Figure, Intersect, Join, QueryKind, Sizes, Wanted};
 use crate::run::{Loopback, Plan, Question, Server};
 use crate::store::{
     Amount, Builder, Cell, Fault, Layout, MemoryBlocks, Sign, StoredIndex, Verifier,
@@ -110,9 +110,8 @@ impl SampleIndex {
                     == ASKED.map(|key| PRESENT.contains(&key))
             }
             Wanted::Rows(columns) => {
-                let Joined { group_of, groups } =
-                    self.run(&Join { columns }, protocol, cache, tap)?;
-                let rows = group_of.iter().flat_map(|group| groups[*group].clone());
+                let joined = self.run(&Join { columns }, protocol, cache, tap)?;
+                let rows = joined.to_vecs().into_iter().flatten();
                 rows.eq(matches.map(|key| vec![Some(key.to_string().into_bytes())]))
             }
             Wanted::Totals { measures, is_weighted } => {
@@ -133,7 +132,7 @@ impl SampleIndex {
     ) -> Result<Q::Answer> {
         let description = Description::decode(&self.description()?.encode())?;
         let keys = ASKED.map(|key| self.digest(key));
-        let plan = Plan::new(&description, question, &keys, Some(protocol), cache)?;
+        let plan = Plan::new(&description, question, keys, Some(protocol), cache)?;
         let request = Request::decode(&plan.request().encode())?;
         let server = Server::new(request, &description, self.index.clone())?;
         plan.run(&mut Tapped(Loopback::new(server, &mut self.store, &HOST), tap), &HOST)

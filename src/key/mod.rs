@@ -4,13 +4,18 @@
 //! exactly when SQL's `=` holds between them after the index's rules. No
 //! setting, locale or database encoding takes part.
 
+mod batch;
+mod canonical;
 mod case;
 mod decimal;
+mod distinct;
 mod email;
 mod flaw;
 mod hash;
+mod list;
 mod numbering;
 mod phone;
+mod pile;
 mod rule;
 mod schema;
 mod survey;
@@ -22,8 +27,11 @@ use std::fmt;
 
 use libsodium_rs::utils::bin2hex;
 
+pub use canonical::CanonicalKey;
 pub use decimal::Decimal;
+pub(crate) use distinct::DistinctKeys;
 pub use hash::Hash;
+pub use list::{GivenKeys, KeyList, SortedKeys};
 pub use rule::Rule;
 pub use schema::{KeyColumn, KeySchema, KeyType};
 pub use survey::Survey;

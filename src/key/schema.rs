@@ -1,23 +1,15 @@
-//! An index's key columns, and the canonical bytes of a key.
-//!
-//! The bytes are a label and then each part as a kind, a 64-bit length and its
-//! contents. A finite number's kind is its sign, its contents are its
-//! significant digits, and a 64-bit exponent follows.
+//! An index's key columns, and how their values become a canonical key.
 
 use std::fmt;
 use std::io::Write;
-
-use libsodium_rs::crypto_generichash::State;
 
 use super::decimal::Number;
 use super::hash::{self, Hash};
 use super::phone::{Dialling, Region};
 use super::rule::{Rule, RuleVersion};
-use super::{Digest, Part, typed};
+use super::{CanonicalKey, Digest, Part, typed};
 use crate::codec::{Reader, Writer};
 use crate::error::{Error, ErrorKind, Result};
-
-const KEY_LABEL: &[u8] = b"psi/v1/key";
 
 /// Set in the stored code of a column's rule under [`Hash::Sha256`].
 const HASHED: u8 = 0x80;
@@ -182,22 +174,37 @@ impl KeySchema {
     /// # Panics
     /// Unless there is one part for each column.
     pub fn digest(&self, parts: &[Option<Part>]) -> Option<Digest> {
-        assert_eq!(parts.len(), self.columns.len(), "one part for each key column");
-        let mut hasher = Hasher::new();
-        for (column, part) in parts.iter().enumerate() {
-            self.absorb(&mut hasher, column, (*part)?)?;
-        }
-        Some(hasher.finish())
+        let mut key = CanonicalKey::new();
+        self.canonical(parts, &mut key).then(|| key.digest())
     }
 
     /// [`KeySchema::digest`] of text that is first read as the columns' types.
     pub fn digest_text(&self, parts: &[Option<&str>]) -> Result<Option<Digest>> {
+        let mut key = CanonicalKey::new();
+        Ok(self.canonical_text(parts, &mut key)?.then(|| key.digest()))
+    }
+
+    /// [`KeySchema::digest`] short of the hashing: whether `key` now holds the key.
+    pub(super) fn canonical(&self, parts: &[Option<Part>], key: &mut CanonicalKey) -> bool {
+        assert_eq!(parts.len(), self.columns.len(), "one part for each key column");
+        key.clear();
+        let mut parts = parts.iter().enumerate();
+        parts.all(|(column, part)| part.and_then(|part| self.absorb(key, column, part)).is_some())
+    }
+
+    /// The same for [`KeySchema::digest_text`].
+    #[inline]
+    pub(super) fn canonical_text(
+        &self,
+        parts: &[Option<&str>],
+        key: &mut CanonicalKey,
+    ) -> Result<bool> {
         if parts.len() != self.columns.len() {
             let (given, wanted) = (parts.len(), self.columns.len());
             let message = format!("a key has {given} part(s), but the index's keys have {wanted}");
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
-        let mut hasher = Hasher::new();
+        key.clear();
         let mut is_key = true;
         for (column, text) in parts.iter().enumerate() {
             let Some(text) = *text else {
@@ -207,12 +214,13 @@ impl KeySchema {
             let mut bytes = None;
             let part = self.read(column, text, &mut bytes);
             let part = part.ok_or_else(|| not_of_type(self.columns[column].key_type, text))?;
-            is_key &= self.absorb(&mut hasher, column, part).is_some();
+            is_key &= self.absorb(key, column, part).is_some();
         }
-        Ok(is_key.then(|| hasher.finish()))
+        Ok(is_key)
     }
 
     /// The text as a value of a column's type. `bytes` is a place for those of a `bytea`.
+    #[inline]
     pub(super) fn read<'a>(
         &self,
         column: usize,
@@ -233,10 +241,11 @@ impl KeySchema {
 
     /// Whether a value can be part of a key in that column.
     pub(super) fn accepts(&self, column: usize, part: Part) -> bool {
-        self.absorb(&mut Hasher::new(), column, part).is_some()
+        self.absorb(&mut CanonicalKey::new(), column, part).is_some()
     }
 
-    fn absorb(&self, hasher: &mut Hasher, column: usize, part: Part) -> Option<()> {
+    #[inline]
+    fn absorb(&self, key: &mut CanonicalKey, column: usize, part: Part) -> Option<()> {
         let KeyColumn { key_type, rule } = self.columns[column];
         let is_hashed = self.hashes[column] == Hash::Sha256;
         match part {
@@ -244,24 +253,24 @@ impl KeySchema {
                 let text =
                     if key_type == KeyType::Char { text.trim_end_matches(' ') } else { text };
                 if is_hashed {
-                    hasher.field(b'h', &[&hash::of_text(text, rule, self.dialling)?]);
+                    key.field(b'h', &[&hash::of_text(text, rule, self.dialling)?]);
                 } else {
-                    hasher.field(b't', &[rule.apply(text, self.dialling)?.as_bytes()]);
+                    key.field(b't', &[rule.apply(text, self.dialling)?.as_bytes()]);
                 }
             }
             Part::Bytes(bytes) if is_hashed => {
-                hasher.field(b'h', &[&hash::of_bytes(bytes, rule, self.dialling)?]);
+                key.field(b'h', &[&hash::of_bytes(bytes, rule, self.dialling)?]);
             }
             Part::Integer(integer) => {
                 const LONGEST: usize = "-9223372036854775808".len();
                 let mut buffer = [b' '; LONGEST];
                 write!(&mut buffer[..], "{integer}").ok()?;
-                hasher.number(Number::parse(str::from_utf8(&buffer).ok()?)?);
+                key.number(Number::parse(str::from_utf8(&buffer).ok()?)?);
             }
-            Part::Numeric(text) => hasher.number(Number::parse(text)?),
-            Part::Uuid(bytes) => hasher.field(b'u', &[&bytes]),
-            Part::Date(days) => hasher.field(b'd', &[&days.to_le_bytes()]),
-            Part::Bytes(bytes) => hasher.field(b'b', &[bytes]),
+            Part::Numeric(text) => key.number(Number::parse(text)?),
+            Part::Uuid(bytes) => key.field(b'u', &[&bytes]),
+            Part::Date(days) => key.field(b'd', &[&days.to_le_bytes()]),
+            Part::Bytes(bytes) => key.field(b'b', &[bytes]),
         }
         Some(())
     }
@@ -276,39 +285,5 @@ fn not_of_type(key_type: KeyType, text: &str) -> Error {
         KeyType::Date => error.with_hint("Write dates year first, as in 2025-04-03."),
         KeyType::Integer => error.with_hint("Write integers in full, with no separators."),
         _ => error,
-    }
-}
-
-struct Hasher(State);
-
-impl Hasher {
-    fn new() -> Self {
-        let mut state = State::new(None, size_of::<Digest>()).expect("a valid BLAKE2b length");
-        state.update(KEY_LABEL);
-        Self(state)
-    }
-
-    fn field(&mut self, kind: u8, runs: &[&[u8]]) {
-        let length: usize = runs.iter().map(|run| run.len()).sum();
-        let mut header = [kind; 9];
-        header[1..].copy_from_slice(&(length as u64).to_le_bytes());
-        self.0.update(&header);
-        runs.iter().for_each(|run| self.0.update(run));
-    }
-
-    fn number(&mut self, number: Number) {
-        match number {
-            Number::Finite(finite) => {
-                let sign = if finite.negative { b'-' } else { b'+' };
-                self.field(sign, &finite.runs.map(str::as_bytes));
-                self.0.update(&finite.exponent.to_le_bytes());
-            }
-            Number::Infinite { negative } => self.field(if negative { b'<' } else { b'>' }, &[]),
-            Number::NaN => self.field(b'?', &[]),
-        }
-    }
-
-    fn finish(mut self) -> Digest {
-        Digest(self.0.finalize().try_into().expect("the length asked for"))
     }
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use super::flaw::Flaw;
 use super::phone::{self, Fit};
-use super::{Digest, KeySchema, KeyType, Part};
+use super::{CanonicalKey, Digest, KeySchema, KeyType, Part};
 use crate::error::{Error, ErrorKind, Result};
 
 /// So many unreadable keys are "a few" beside any that can be read.
@@ -17,6 +17,8 @@ const FEW: u64 = 2;
 /// Makes the digests of a list of keys, and keeps count of those that have none.
 pub struct Survey {
     schema: KeySchema,
+    /// The latest key.
+    key: CanonicalKey,
     /// Of the next key.
     place: u64,
     readable: u64,
@@ -53,6 +55,7 @@ impl Survey {
         let phones = columns.filter(|(_, c)| c.rule.is_phone() && schema.phone_region().is_some());
         Self {
             schema: schema.clone(),
+            key: CanonicalKey::new(),
             place: 0,
             readable: 0,
             empty: Tally::default(),
@@ -82,32 +85,42 @@ impl Survey {
 
     /// [`KeySchema::digest`]
     pub fn digest(&mut self, parts: &[Option<Part>]) -> Option<Digest> {
-        for (column, sample) in &mut self.phones {
-            if let Some(Part::Text(text)) = parts[*column] {
-                sample.offer(text);
-            }
-        }
-        let digest = self.schema.digest(parts);
-        match digest {
-            Some(_) => self.note_readable(),
-            None => self.note_keyless(parts),
-        }
-        digest
+        self.read(parts).map(CanonicalKey::digest)
     }
 
     /// [`KeySchema::digest_text`]. A key that is not of its type is counted, for a caller who
     /// goes on after the error.
     pub fn digest_text(&mut self, texts: &[Option<&str>]) -> Result<Option<Digest>> {
-        let digest = self.schema.digest_text(texts);
+        Ok(self.read_text(texts)?.map(CanonicalKey::digest))
+    }
+
+    /// [`Self::digest`] short of the hashing, which is left to a [`KeyList`](super::KeyList).
+    pub fn read(&mut self, parts: &[Option<Part>]) -> Option<&CanonicalKey> {
+        for (column, sample) in &mut self.phones {
+            if let Some(Part::Text(text)) = parts[*column] {
+                sample.offer(text);
+            }
+        }
+        if !self.schema.canonical(parts, &mut self.key) {
+            self.note_keyless(parts);
+            return None;
+        }
+        self.note_readable();
+        Some(&self.key)
+    }
+
+    /// The same for [`Self::digest_text`].
+    pub fn read_text(&mut self, texts: &[Option<&str>]) -> Result<Option<&CanonicalKey>> {
+        let is_key = self.schema.canonical_text(texts, &mut self.key);
         if texts.len() != self.schema.columns().len() {
-            return digest;
+            return is_key.map(|_| None);
         }
         for (column, sample) in &mut self.phones {
             texts[*column].into_iter().for_each(|text| sample.offer(text));
         }
-        match &digest {
-            Ok(Some(_)) => self.note_readable(),
-            Ok(None) => {
+        match &is_key {
+            Ok(true) => self.note_readable(),
+            Ok(false) => {
                 let mut bytes = vec![None; texts.len()];
                 let parts = texts.iter().zip(&mut bytes).enumerate();
                 let parts = parts.map(|(at, (text, bytes))| self.schema.read(at, (*text)?, bytes));
@@ -119,7 +132,7 @@ impl Survey {
                 self.note_cause(flaw, || cause.clone());
             }
         }
-        digest
+        Ok(is_key?.then_some(&self.key))
     }
 
     /// Counts a key with a part that the caller could not read as its type.

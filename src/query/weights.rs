@@ -19,7 +19,7 @@ pub(crate) struct Weights {
 impl Weights {
     /// `positions` says, from 1, which distinct key each weight is for. As in an inner
     /// join, a key that is given twice counts with both of its weights.
-    pub fn new(given: &[Option<Decimal>], positions: &[usize], distinct: usize) -> Result<Self> {
+    pub fn new(given: &[Option<Decimal>], positions: &[u32], distinct: usize) -> Result<Self> {
         if given.len() != positions.len() {
             return Err(Error::new(
                 ErrorKind::InvalidArgument,
@@ -34,9 +34,10 @@ impl Weights {
         let scale = given.iter().flatten().map(|weight| weight.scale).max().unwrap_or(0).max(0);
         let mut units = vec![I256::ZERO; distinct];
         for (weight, position) in given.iter().zip(positions) {
-            let (Some(weight), Some(key)) =
-                (weight.as_ref().filter(|weight| weight.units != 0), position.checked_sub(1))
-            else {
+            let (Some(weight), Some(key)) = (
+                weight.as_ref().filter(|weight| weight.units != 0),
+                (*position as usize).checked_sub(1),
+            ) else {
                 continue;
             };
             let factor = I256::new(10).checked_pow(scale.abs_diff(weight.scale).into());

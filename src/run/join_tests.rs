@@ -24,7 +24,7 @@ fn log_rows(fixture: &mut Fixture, sign: Sign, hidden: fn(usize) -> String) {
 fn decrypted(fixture: &mut Fixture, protocol: Protocol) -> Vec<Vec<JoinedRow>> {
     let (keys, ask) = (digests(0..3), protocol.spec().asks.join.unwrap());
     let (finish, _) = fixture.with_client(protocol, QueryKind::Join, &["value"], &keys, ask);
-    let rows = finish.unwrap()().unwrap();
+    let rows = finish.unwrap()().unwrap().unsorted(keys.len());
     assert_eq!(rows.iter().map(Vec::len).collect::<Vec<_>>(), [12, 300, 3000]);
     rows
 }

@@ -6,7 +6,7 @@ use super::planner::Cached;
 use crate::error::Result;
 use crate::grant::{Description, Request};
 use crate::host::Host;
-use crate::key::{Decimal, Digest};
+use crate::key::{Decimal, DistinctKeys, GivenKeys, SortedKeys};
 use crate::protocol::{Ask, Asks, Cache, ClientSide, Finish, Protocol};
 use crate::query::{Epsilon, IndexInfo, Task, Terms, Wanted, Weights};
 use crate::wire::{Channel, Link};
@@ -52,7 +52,7 @@ struct Prepared<'a> {
     index: &'a IndexInfo,
     request: Request,
     terms: Terms,
-    distinct: Vec<Digest>,
+    distinct: DistinctKeys,
     positions: Positions,
     weights: Weights,
     cache: Option<&'a dyn Cache>,
@@ -60,19 +60,18 @@ struct Prepared<'a> {
 }
 
 /// For each given key, one more than its position among the distinct keys; 0 if it matches nothing.
-pub(super) type Positions = Vec<usize>;
+pub(super) type Positions = Vec<u32>;
 
 impl<'a, Q: Question> Plan<'a, Q> {
-    /// `keys` may repeat; `None` is a key that matches nothing. Without a `protocol`,
-    /// it takes the cheapest that the grant allows.
+    /// Without a `protocol`, it takes the cheapest that the grant allows.
     pub fn new(
         description: &'a Description,
         question: &Q,
-        keys: &[Option<Digest>],
+        keys: impl GivenKeys,
         protocol: Option<Protocol>,
         cache: Option<&'a dyn Cache>,
     ) -> Result<Self> {
-        let (distinct, positions) = distinct(keys);
+        let SortedKeys { distinct, positions } = keys.sorted()?;
         let mut task = description.task(&question.wanted(), distinct.len() as u64)?;
         task.epsilon = task.epsilon.map(|most| question.epsilon().unwrap_or(most));
         let mut weights = Weights::default();
@@ -181,19 +180,4 @@ impl<A> Received<A> {
     pub fn open(self) -> Result<A> {
         (self.0)()
     }
-}
-
-fn distinct(keys: &[Option<Digest>]) -> (Vec<Digest>, Positions) {
-    let prefix = |digest: &Digest| u64::from_be_bytes(*digest.0.first_chunk().expect("32 bytes"));
-    let given = keys.iter().enumerate().filter_map(|(at, key)| Some((prefix(key.as_ref()?), at)));
-    let mut order: Vec<(u64, usize)> = given.collect();
-    order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| keys[a.1].cmp(&keys[b.1])));
-    let (mut distinct, mut positions) = (Vec::new(), vec![0; keys.len()]);
-    for (_, at) in order {
-        if distinct.last() != keys[at].as_ref() {
-            distinct.extend(keys[at]);
-        }
-        positions[at] = distinct.len();
-    }
-    (distinct, positions)
 }

@@ -4,9 +4,7 @@ use super::{Exchange, Question, Received};
 use crate::error::{Error, Result};
 use crate::key::Decimal;
 use crate::protocol::NoisyTotal;
-use crate::query::{
-    Aggregate, Epsilon, Figure, Intersect, Join, Joined, Measure, Wanted, finish_rows,
-};
+use crate::query::{Aggregate, Epsilon, Figure, Intersect, Join, Joined, Measure, Wanted};
 
 impl Question for Intersect {
     /// For each given key, whether it matches.
@@ -20,7 +18,7 @@ impl Question for Intersect {
         let (finish, positions) = exchange.ask(|asks| asks.intersect)?;
         Ok(Received::new(move || {
             let found = finish()?;
-            Ok(positions.iter().map(|at| *at > 0 && found[at - 1]).collect())
+            Ok(positions.iter().map(|at| *at > 0 && found[*at as usize - 1]).collect())
         }))
     }
 }
@@ -33,14 +31,9 @@ impl Question for Join {
     }
 
     fn exchange(exchange: Exchange) -> Result<Received<Joined>> {
-        let is_bare = exchange.task().is_bare_join();
+        let distinct = exchange.task().keys as usize;
         let (finish, positions) = exchange.ask(|asks| asks.join)?;
-        Ok(Received::new(move || {
-            let mut groups = finish()?;
-            finish_rows(&mut groups, is_bare)?;
-            groups.insert(0, Vec::new());
-            Ok(Joined { group_of: positions, groups })
-        }))
+        Ok(Received::new(move || Ok(finish()?.finish(positions, distinct))))
     }
 }
 

@@ -8,7 +8,7 @@ use super::{Loopback, Server};
 use crate::error::Result;
 use crate::grant::{Description, Privacy, Request, Rights};
 use crate::host::ProcessHost;
-use crate::key::{Digest, KeyColumn, KeySchema, KeyType, Part, Rule};
+use crate::key::{Digest, DistinctKeys, KeyColumn, KeySchema, KeyType, Part, Rule};
 use crate::protocol::{ClientSide, Protocol};
 use crate::query::{Column, IndexInfo, QueryKind, Sizes, Wanted};
 use crate::store::{
@@ -129,7 +129,7 @@ impl Fixture {
             index: &description.index,
             task: &request.task,
             terms: description.terms(),
-            keys,
+            keys: &DistinctKeys::as_given(keys),
             weights: &[],
             link: Link::new(&mut recorder, request.id),
             host: &self.host,

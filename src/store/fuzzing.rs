@@ -206,7 +206,10 @@ pub(crate) const PAYLOAD: Decoder = Decoder {
         let (mut reader, tag) = (Reader::message(input), Tag::default());
         let (_, content) = bins::long::read_record(&mut reader)?;
         reader.finish()?;
-        payload::open(&tag, 0, &payload::encrypt(&tag, 0, content.into())).map(drop)
+        let content = payload::open(&tag, 0, &payload::encrypt(&tag, 0, content.into()))?;
+        let mut rows = Reader::message(&content);
+        while payload::next_value(&mut rows)?.is_some() {}
+        Ok(())
     },
     samples: || {
         let mut writer = Writer::new();

@@ -30,9 +30,6 @@ pub(crate) enum Refusal {
     Lost = 2,
 }
 
-/// A decrypted payload: a value or NULL for each row.
-pub(crate) type Opened = std::result::Result<Vec<Option<Vec<u8>>>, Refusal>;
-
 impl Width {
     /// Enough for twice the largest `max_join_bytes`, which rows of one byte each would take.
     pub const COUNT: usize = 15;
@@ -148,8 +145,8 @@ pub(crate) fn read<'a>(reader: &mut Reader<'a>) -> Result<&'a [u8]> {
     reader.take(width.sealed_bytes())
 }
 
-/// Decrypts what [`seal`] made.
-pub(crate) fn open(tag: &Tag, column: usize, sealed: &[u8]) -> Result<Opened> {
+/// Decrypts what [`seal`] made, and gives its content.
+pub(crate) fn open(tag: &Tag, column: usize, sealed: &[u8]) -> Result<Vec<u8>> {
     let wrong = || Error::malformed("a joined value does not decrypt");
     let (content, nonce) = sealed.split_last_chunk().ok_or_else(wrong)?;
     let (mut content, nonce) = (content.to_vec(), u64::from_le_bytes(*nonce));
@@ -158,17 +155,33 @@ pub(crate) fn open(tag: &Tag, column: usize, sealed: &[u8]) -> Result<Opened> {
     if keys.nonce(&content) != nonce {
         return Err(wrong());
     }
-    for refusal in [Refusal::TooLarge, Refusal::Lost] {
-        if content.starts_with(&[0, refusal as u8]) {
-            return Ok(Err(refusal));
-        }
+    Ok(content)
+}
+
+/// Why a content has no rows, if it says so.
+#[inline]
+pub(crate) fn refusal(content: &[u8]) -> Option<Refusal> {
+    let says = |refusal: &Refusal| content.starts_with(&[0, *refusal as u8]);
+    [Refusal::TooLarge, Refusal::Lost].into_iter().find(says)
+}
+
+/// The next row's value or NULL; `None` where the content's rows end.
+#[inline]
+pub(crate) fn next_value<'a>(content: &mut Reader<'a>) -> Result<Option<Option<&'a [u8]>>> {
+    if content.peek().first().is_none_or(|byte| *byte == 0) {
+        return Ok(None);
     }
-    let (mut reader, mut rows) = (Reader::message(&content), Vec::new());
-    while reader.peek().first().is_some_and(|byte| *byte != 0) {
-        let length = reader.count(usize::MAX)?.checked_sub(2);
-        rows.push(length.map(|length| reader.take(length).map(<[u8]>::to_vec)).transpose()?);
-    }
-    Ok(Ok(rows))
+    let length = content.count(usize::MAX)?.checked_sub(2);
+    length.map(|length| content.take(length)).transpose().map(Some)
+}
+
+/// The reverse of [`next_value`].
+#[inline]
+pub(crate) fn write_value(value: Option<&[u8]>, content: &mut Writer) {
+    match value {
+        Some(bytes) => content.count(bytes.len() + 2).raw(bytes),
+        None => content.u8(1),
+    };
 }
 
 /// A key for the nonce and a key for the stream.

@@ -45,11 +45,11 @@ fn the_server_enforces_a_grant_that_the_client_ignores() {
     let mut table = Table::new([row("a", 1)]);
     let everything = table.description().unwrap();
     let mut refusal = |rights: Rights, kind, protocol| {
-        let plan = Plan::new(&everything, &question(kind), &[], Some(protocol), None).unwrap();
+        let plan = Plan::new(&everything, &question(kind), [], Some(protocol), None).unwrap();
         table.rights = rights;
         let granted = table.description().unwrap();
         // The hash of the definition is that of the granted columns, which the client knows.
-        let allowed = Plan::new(&granted, &question(Count), &[], None, None).unwrap();
+        let allowed = Plan::new(&granted, &question(Count), [], None, None).unwrap();
         let (mut request, definition) = (plan.request().encode(), 14..30);
         request[definition.clone()].copy_from_slice(&allowed.request().encode()[definition]);
         table.server(&request, &granted).err().map(|error| error.kind())

@@ -102,7 +102,7 @@ fn a_reply_that_does_not_decrypt_changes_nothing_that_the_client_sends() {
 #[test]
 fn cut_off_descriptions_and_requests_are_refused() {
     let description = table().description().unwrap();
-    let plan = pgpsi_core::run::Plan::new(&description, &question(QueryKind::Sum), &[], None, None)
+    let plan = pgpsi_core::run::Plan::new(&description, &question(QueryKind::Sum), [], None, None)
         .unwrap();
     let (request, encoded) = (plan.request().encode(), description.encode());
     assert!((0..request.len()).all(|length| Request::decode(&request[..length]).is_err()));

@@ -27,7 +27,7 @@ fn they_must_be_named_in_the_grant_and_in_the_query() {
     let mut table = with_bloom(0..5);
     let plan = |table: &mut Table, kind, protocol| {
         let description = table.description().unwrap();
-        let plan = Plan::new(&description, &question(kind), &[], protocol, None);
+        let plan = Plan::new(&description, &question(kind), [], protocol, None);
         plan.map(|plan| plan.request().protocol).map_err(|error| error.kind())
     };
     // Here `dh` and `circuit` would be the cheapest by far.
@@ -63,7 +63,7 @@ fn sizes_past_a_limit_are_refused_before_a_query_opens() {
         (Dh, 1 << 24, 1 << 24),
     ] {
         description.index.sizes.keys = 1;
-        let plan = Plan::new(&description, &question(Intersect), &[], Some(protocol), None);
+        let plan = Plan::new(&description, &question(Intersect), [], Some(protocol), None);
         let mut request = plan.unwrap().request().clone();
         for (n, m) in [(0, 0), (1, 0), (0, 1)] {
             (description.index.sizes.keys, request.task.keys) = (index_keys + n, query_keys + m);

@@ -8,7 +8,7 @@ use pgpsi_core::grant::{Description, Request, Rights};
 use pgpsi_core::host::ProcessHost;
 use pgpsi_core::key::{Decimal, Digest, KeyColumn, KeySchema, KeyType, Part, Rule};
 use pgpsi_core::protocol::{Cache, Protocol};
-use pgpsi_core::query::{Column, IndexInfo, Joined, JoinedRow, QueryKind, Sizes};
+use pgpsi_core::query::{Column, IndexInfo, JoinedRow, QueryKind, Sizes};
 use pgpsi_core::run::{Loopback, Plan, Server};
 use pgpsi_core::store::{
     self, Amount, Builder, Cell, Fault, Layout, MemoryBlocks, Sign, Store, StoredIndex, SumType,
@@ -257,7 +257,7 @@ impl Table {
                 };
                 Decimal { units, scale: 0 }
             })),
-            Answer::Rows(Joined { group_of, groups }) => {
+            Answer::Rows(joined) => {
                 let shown = |row: &&Row| -> JoinedRow {
                     let shown = |column: &String| match column.as_str() {
                         "note" => row.note.clone(),
@@ -271,7 +271,7 @@ impl Table {
                 };
                 let expected =
                     keys.iter().map(|key| rows_of(key).into_iter().flatten().map(shown).collect());
-                group_of.iter().map(|group| sorted(groups[*group].clone())).eq(expected.map(sorted))
+                joined.to_vecs().into_iter().map(sorted).eq(expected.map(sorted))
             }
         };
         assert!(right, "{} by {by} is wrong", question.kind);

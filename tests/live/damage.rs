@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use pgpsi::{Decimal, ErrorKind, Protocol, QueryKind, Result};
 use pgpsi_core::key::Part;
-use pgpsi_core::query::{Aggregate, Figure, Intersect, Join, Joined};
+use pgpsi_core::query::{Aggregate, Figure, Intersect, Join};
 use pgpsi_driver::{Driver, Libpq, Statement, Transport, wait_in_poll};
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
@@ -155,8 +155,7 @@ fn ask(client: &mut Driver, protocol: Protocol, kind: QueryKind) -> Result<bool>
             let row = |key: i64| vec![Some(key.to_string().into()), Some(note(key).into())];
             let expected =
                 ASKED.map(|key| Vec::from_iter(MATCHES.contains(&key).then(|| row(key))));
-            let Joined { group_of, groups } = members.ask(Join::of(&["v", "note"]), keys)?;
-            group_of.iter().map(|group| &groups[*group]).eq(&expected)
+            members.ask(Join::of(&["v", "note"]), keys)?.to_vecs() == expected
         }
     })
 }

@@ -89,10 +89,24 @@ def wide(columns: int, value: str) -> bytes:
     return parquet(frame, statistics=False)
 
 
+def with_schema_of_depth(levels: int) -> bytes:
+    """A Parquet file without rows, whose one column lies in so many groups."""
+
+    def element(children: int) -> bytes:
+        """In Thrift: an optional group, or else an optional integer, named k."""
+        return b"\x35\x02\x18\x01k\x15\x02\0" if children else b"\x15\x02\x25\x02\x18\x01k\0"
+
+    count = [levels + 2 >> shift & 0x7F for shift in (0, 7, 14)]
+    schema = b"\x19\xfc" + bytes([0x80 | count[0], 0x80 | count[1], count[2]])
+    schema += element(1) * (levels + 1) + element(0)
+    footer = b"\x15\x02" + schema + b"\x16\0\x19\x0c\0"
+    return b"PAR1" + footer + len(footer).to_bytes(4, "little") + b"PAR1"
+
+
 X = b"x" * MB
 INLINE = '<c t="inlineStr"><is><t>', "</t></is></c>"
 VALUE, ROW, COLUMNS = "64 MB for a value", "128 MB for a row", "16384 columns"
-MEMORY = "1024 MB of memory"
+MEMORY, NESTING = "1024 MB of memory", "100 levels of nesting"
 FILES: dict[str, tuple[Callable[[], bytes], str]] = {
     "gzip of commas": (lambda: gzipped(b"k,v\n", b"," * MB, 256), COLUMNS),
     "gzip of commas alone": (lambda: gzipped(b"", b"," * MB, 256), COLUMNS),
@@ -119,6 +133,8 @@ FILES: dict[str, tuple[Callable[[], bytes], str]] = {
     "long row in Parquet": (lambda: wide(130, "x" * MB), ROW),
     "many columns in Parquet": (lambda: wide(16_385, ""), COLUMNS),
     "large page of Parquet": (lambda: with_stated_page(2047 * MB), MEMORY),
+    "deep schema in Parquet": (lambda: with_schema_of_depth(101), NESTING),
+    "bottomless schema in Parquet": (lambda: with_schema_of_depth(100_000), NESTING),
 }
 
 
@@ -148,6 +164,13 @@ def test_a_file_at_the_limits_is_read(members: Database) -> None:
     file = b"k" + b",c" * 16_383 + b"\na" + b",1" * 16_383
     (row,) = json.loads(capped(members, "intersect members file --format json", file).answer)
     assert (len(row), row["c_16383"]) == (16_384, "1")
+
+    nested, value = pl.lit(7), "7"
+    for _ in range(100):
+        nested, value = pl.struct(nested.alias("n")), f'{{"n":{value}}}'
+    deep = parquet(pl.select(k=pl.lit("a"), deep=nested))
+    (row,) = json.loads(capped(members, "intersect members file --format json", deep).answer)
+    assert row == {"k": "a", "deep": json.loads(value)}
 
     # It is longer than the part of a pipe that is kept in memory, and is read twice.
     long = b"k,note\nb," + X * 64 + b"\na,last\n"

@@ -49,7 +49,7 @@ impl Partner {
         let mut members = client.index("members").unwrap();
         let key = &members.description().index.layout.key;
         let digests = ["a", "b"].map(|text| key.digest(&[Some(Part::Text(text))]));
-        assert_eq!(members.ask(Intersect, digests.into()).unwrap(), [true, false]);
+        assert_eq!(members.ask(Intersect, digests).unwrap(), [true, false]);
         let request = recorded.recv().unwrap();
         Self { connection: connect(), request, messages: recorded.try_iter().collect() }
     }

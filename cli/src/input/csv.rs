@@ -6,7 +6,7 @@ use csv_core::{ReadFieldResult, ReaderBuilder};
 use pgpsi_core::Result;
 
 use super::limits::{self, Limit};
-use super::text::{self, Lines, Text};
+use super::text::{self, Decoded, Lines, Text};
 use super::{Name, Visit, invalid};
 use crate::arguments::Reading;
 use crate::record::{Kind, Record};
@@ -52,34 +52,10 @@ impl Csv {
             if next.map_err(failed(fields.lines.current()))?.is_none() {
                 return Ok(());
             }
-            record.clear();
             record.line = fields.lines.current();
             record.follows_gap = record.line > before;
-            loop {
-                let line = fields.lines.current();
-                let Some((raw, is_last)) = fields.next().map_err(failed(line))? else {
-                    let error = Limit::Value.passed(name.at(line));
-                    return Err(match fields.raw[0] {
-                        b'"' => error.with_hint("Check that its quote is closed."),
-                        _ => error,
-                    });
-                };
-                // No SQL text holds a zero byte.
-                if raw.contains('\0') {
-                    return Err(invalid(format!("{} has a zero byte", name.at(line)))
-                        .with_hint("Remove it, or name the file's encoding with --encoding."));
-                }
-                if !push_unquoted(&mut record, raw) {
-                    return Err(invalid(format!(
-                        "{} has a quote that is not closed",
-                        name.at(line)
-                    ))
-                    .with_hint("Inside a quoted value, write a quote twice."));
-                }
-                limits::check_growth(&record, name)?;
-                if is_last {
-                    break;
-                }
+            if !fields.plain_record(&mut record) {
+                fields.any_record(&mut record, name)?;
             }
             if !visit(&record)? {
                 return Ok(());
@@ -99,18 +75,86 @@ fn stated_delimiter(line: &str) -> Option<u8> {
 }
 
 struct Fields<R> {
-    reader: R,
+    reader: Decoded<R>,
     lines: Lines,
     parser: csv_core::Reader,
+    delimiter: u8,
     is_padded: bool,
     raw: Vec<u8>,
     scratch: [u8; 256],
 }
 
 impl<R: BufRead> Fields<R> {
-    fn new(reader: R, delimiter: u8, is_padded: bool) -> Self {
-        let parser = ReaderBuilder::new().delimiter(delimiter).build();
-        Self { reader, lines: Lines::default(), parser, is_padded, raw: vec![], scratch: [0; _] }
+    fn new(reader: Decoded<R>, delimiter: u8, is_padded: bool) -> Self {
+        let (mut parser, mut scratch) = (ReaderBuilder::new().delimiter(delimiter).build(), [0; _]);
+        // It would look for a byte-order mark in the first record that it gets, wherever that is.
+        parser.read_field(b"\n", &mut scratch);
+        Self { reader, lines: Lines::default(), parser, delimiter, is_padded, raw: vec![], scratch }
+    }
+
+    /// Reads the next record if it is of the usual kind: one line that is in the buffer, with no
+    /// quote in a quoted value. Otherwise it reads nothing, and [`Self::any_record`] has to.
+    #[inline]
+    fn plain_record(&mut self, record: &mut Record) -> bool {
+        let text = self.reader.buffered();
+        let Some(length) = memchr::memchr3(b'\n', b'\r', 0, text.as_bytes()) else { return false };
+        let (mut rest, line_end) = (&text[..length], text.as_bytes()[length]);
+        if line_end == 0 {
+            return false;
+        }
+        record.clear();
+        loop {
+            let after = if let Some(opened) = rest.strip_prefix('"') {
+                let Some(end) = memchr::memchr(b'"', opened.as_bytes()) else { return false };
+                record.push(&opened[..end], Kind::Quoted);
+                &opened[end + 1..]
+            } else {
+                let end = memchr::memchr(self.delimiter, rest.as_bytes()).unwrap_or(rest.len());
+                record.push(&rest[..end], if end == 0 { Kind::Null } else { Kind::Bare });
+                &rest[end..]
+            };
+            rest = match after.as_bytes().first() {
+                None => break,
+                Some(next) if *next != self.delimiter => return false,
+                Some(_) if self.is_padded => after[1..].trim_start_matches(' '),
+                Some(_) => &after[1..],
+            };
+        }
+        // A buffer is too short to pass any other limit.
+        if record.width() as u64 > Limit::Columns.most() {
+            return false;
+        }
+        self.lines.pass(&[text.as_bytes()[0], line_end]);
+        self.reader.consume(length + 1);
+        true
+    }
+
+    fn any_record(&mut self, record: &mut Record, name: &Name) -> Result<()> {
+        record.clear();
+        loop {
+            let line = self.lines.current();
+            let next = self.next().map_err(|cause| text::unreadable(cause, name, line))?;
+            let Some((raw, is_last)) = next else {
+                let error = Limit::Value.passed(name.at(line));
+                return Err(match self.raw[0] {
+                    b'"' => error.with_hint("Check that its quote is closed."),
+                    _ => error,
+                });
+            };
+            // No SQL text holds a zero byte.
+            if raw.contains('\0') {
+                return Err(invalid(format!("{} has a zero byte", name.at(line)))
+                    .with_hint("Remove it, or name the file's encoding with --encoding."));
+            }
+            if !push_unquoted(record, raw) {
+                return Err(invalid(format!("{} has a quote that is not closed", name.at(line)))
+                    .with_hint("Inside a quoted value, write a quote twice."));
+            }
+            limits::check_growth(record, name)?;
+            if is_last {
+                return Ok(());
+            }
+        }
     }
 
     /// Passes the rest of a line, or else one byte of its end. False at the end of the text.
@@ -179,7 +223,7 @@ mod tests {
     use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
-    use crate::input::Input;
+    use crate::input::{Input, Source};
     use crate::output::csv::write_line;
 
     type Row = Vec<Option<String>>;
@@ -229,6 +273,32 @@ mod tests {
 
     proptest! {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn the_short_way_reads_a_record_as_the_parser_does(
+            text in "a[aé,,\"\" \r\n\0\u{feff}]{0,24}",
+            is_padded: bool,
+        ) {
+            let mut file = tempfile::NamedTempFile::new().unwrap();
+            file.write_all(text.as_bytes()).unwrap();
+            let [short, long] = [true, false].map(|is_short| {
+                let Input { name, source } = Input::open(file.path(), &Reading::default()).unwrap();
+                let Source::Csv(mut csv) = source else { panic!("it is CSV") };
+                let mut fields = Fields::new(csv.text.reader(&name).unwrap(), b',', is_padded);
+                let (mut record, mut seen) = (Record::default(), Vec::new());
+                while fields.lines.skip(&mut fields.reader, is_line_end).unwrap().is_some() {
+                    let line = fields.lines.current();
+                    if !(is_short && fields.plain_record(&mut record))
+                        && let Err(error) = fields.any_record(&mut record, &name)
+                    {
+                        return (seen, Some(error.to_string()));
+                    }
+                    seen.extend(record.fields().map(|field| (line, field.text.to_owned(), field.kind)));
+                }
+                (seen, None)
+            });
+            prop_assert_eq!(short, long);
+        }
 
         #[test]
         fn written_records_read_back(

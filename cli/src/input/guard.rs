@@ -1,7 +1,10 @@
-//! Holds the libraries that read workbooks and Parquet to a limit on memory, and to errors.
+//! Holds the libraries that read workbooks and Parquet to limits on memory and on the stack,
+//! and to errors.
 //!
 //! They allocate what a file tells them to, in more places than could each be checked, and
 //! they panic at some damage. So the allocator counts what a thread holds while it is in one.
+//! They also recurse as deeply as a file nests, and allocate at each level. So the allocator looks
+//! at the stack too, long before that could overflow.
 
 #![allow(unsafe_code)]
 
@@ -16,10 +19,15 @@ use super::Name;
 use super::limits::Limit;
 use crate::interrupt;
 
+/// Many times what a file within [`Limit::Nesting`] needs, and an eighth of the usual stack.
+const STACK_BYTES: usize = 1 << 20;
+
 thread_local! {
     static IS_GUARDED: Cell<bool> = const { Cell::new(false) };
     /// Bytes allocated under guard, less those freed under it.
     static HELD: Cell<isize> = const { Cell::new(0) };
+    /// Where the stack stood when the guard began.
+    static STACK_START: Cell<usize> = const { Cell::new(0) };
 }
 
 #[global_allocator]
@@ -36,6 +44,7 @@ pub(super) fn guarded<T>(name: &Name, read: impl FnOnce() -> Result<T>) -> Resul
         let usual = panic::take_hook();
         panic::set_hook(Box::new(move |panic| _ = (!IS_GUARDED.get()).then(|| usual(panic))));
     });
+    STACK_START.set(stack_position());
     IS_GUARDED.set(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(read));
     IS_GUARDED.set(false);
@@ -55,15 +64,24 @@ fn count(bytes: isize) {
     if IS_GUARDED.get() {
         HELD.set(HELD.get().saturating_add(bytes));
         if HELD.get() > Limit::Memory.most() as isize {
-            refuse();
+            refuse(Limit::Memory);
+        }
+        if stack_position().abs_diff(STACK_START.get()) > STACK_BYTES {
+            refuse(Limit::Nesting);
         }
     }
 }
 
+#[inline]
+fn stack_position() -> usize {
+    let local = 0u8;
+    (&raw const local).addr()
+}
+
 #[cold]
-fn refuse() -> ! {
+fn refuse(limit: Limit) -> ! {
     IS_GUARDED.set(false);
-    interrupt::fail(&Limit::Memory.passed("the file"))
+    interrupt::fail(&limit.passed("the file"))
 }
 
 // SAFETY: every call goes to the system's allocator as it came, and counting does not unwind.

@@ -1,6 +1,11 @@
 //! Each row's key and weight, and a count of the keys that will not match as they were meant.
 
-use pgpsi_core::key::{Digest, KeyColumn, KeySchema, KeyType, Rule, Survey};
+use std::ops::Range;
+
+use pgpsi_core::host::ProcessHost;
+use pgpsi_core::key::{
+    CanonicalKey, GivenKeys, KeyColumn, KeyList, KeySchema, KeyType, Rule, SortedKeys, Survey,
+};
 use pgpsi_core::{Decimal, Error, ErrorKind, Result};
 
 use super::csv::DELIMITERS;
@@ -16,10 +21,10 @@ use crate::record::{Field, Kind, Record};
 const INVISIBLE: [char; 8] =
     ['\u{a0}', '\u{202f}', '\u{ad}', '\u{200b}', '\u{200e}', '\u{200f}', '\u{2060}', '\u{feff}'];
 
-/// A file's keys for one index: the first of each row in the rows' order, and then any others.
-#[derive(Default)]
+/// A file's keys for one index, in the order of the rows. A row without any has one that
+/// matches nothing.
 pub struct Keys {
-    pub digests: Vec<Option<Digest>>,
+    pub sorted: SortedKeys,
     /// One for each key, if they were asked for.
     pub weights: Vec<Option<Decimal>>,
     pub places: Places,
@@ -44,6 +49,15 @@ struct KeyReader<'a> {
     weight: Option<Column>,
     survey: Survey,
     doubts: Doubts,
+}
+
+/// The keys so far, of which the last belong to the row that is being read.
+struct Gathered<'h> {
+    list: KeyList<'h>,
+    /// How many distinct keys that row has.
+    in_row: usize,
+    /// Those keys, if it may have several.
+    of_row: Vec<CanonicalKey>,
 }
 
 type Column = (usize, Speller);
@@ -108,14 +122,19 @@ impl Keys {
             (reader.survey, reader.doubts) = (survey(), Doubts::default());
         }
     }
+
+    pub fn has_key(&self, row: usize) -> bool {
+        self.sorted.has_key(self.places.of_row(row).start)
+    }
 }
 
 impl Places {
     /// The positions of a row's keys, in the order in which the row has them.
-    pub fn of_row(&self, row: usize) -> impl Iterator<Item = usize> {
-        let further = self.further.partition_point(|other| *other < row)..self.further.len();
-        let further = further.take_while(move |at| self.further[*at] == row);
-        (row < self.rows).then_some(row).into_iter().chain(further.map(|at| self.rows + at))
+    #[inline]
+    pub fn of_row(&self, row: usize) -> Range<usize> {
+        let start =
+            |row: usize| row.min(self.rows) + self.further.partition_point(|other| *other < row);
+        start(row)..start(row + 1)
     }
 
     pub fn rows(&self) -> usize {
@@ -125,26 +144,21 @@ impl Places {
 
 impl KeyReader<'_> {
     fn read(&mut self, table: &mut InputTable) -> Result<Keys> {
-        let (mut keys, mut further, mut found) = (Keys::default(), Keys::default(), Vec::new());
+        let (host, mut weights, mut places) = (ProcessHost::new(1), Vec::new(), Places::default());
+        let mut found = Gathered { list: KeyList::new(&host), in_row: 0, of_row: Vec::new() };
         progress::begin("reading", table.size());
         table.rows(&mut |row| {
-            found.clear();
             self.find_keys(row, &mut found)?;
-            if let Some(weight) = self.weight(row, !found.is_empty())? {
-                keys.weights.push(weight);
-                further.weights.extend(found.iter().skip(1).map(|_| weight));
+            let count = found.end_row()?;
+            if let Some(weight) = self.weight(row, count > 0)? {
+                weights.extend(std::iter::repeat_n(weight, count.max(1)));
             }
-            for digest in found.iter().skip(1) {
-                further.digests.push(Some(*digest));
-                keys.places.further.push(keys.digests.len());
-            }
-            keys.digests.push(found.first().copied());
+            (1..count).for_each(|_| places.further.push(places.rows));
+            places.rows += 1;
             Ok(())
         })?;
-        keys.places.rows = keys.digests.len();
-        keys.digests.extend(further.digests);
-        keys.weights.extend(further.weights);
-        Ok(keys)
+        progress::begin("sorting", None);
+        Ok(Keys { sorted: found.list.sorted()?, weights, places })
     }
 
     /// `None` unless weights were asked for.
@@ -166,21 +180,24 @@ impl KeyReader<'_> {
     }
 
     /// Adds the row's distinct keys to `found`.
-    fn find_keys(&mut self, row: &Record, found: &mut Vec<Digest>) -> Result<()> {
+    fn find_keys(&mut self, row: &Record, found: &mut Gathered) -> Result<()> {
         let Self { schema, file, keys, survey, doubts, .. } = self;
-        let mut is_empty = true;
+        let (mut is_empty, has_several) = (true, keys.len() > 1);
         'keys: for key in keys {
             let fields = key.iter().map(|(position, _)| row.field(*position));
             if fields.zip(schema.columns()).any(|(field, column)| is_missing(field, column)) {
                 continue;
             }
-            let mut parts = Vec::with_capacity(key.len());
+            // Most keys have one part, for which nothing is allocated.
+            let (mut last, mut earlier) = (None, Vec::new());
             for ((position, speller), column) in key.iter_mut().zip(schema.columns()) {
                 let field = row.field(*position);
                 match speller.spell(field, row.line, file)? {
                     Ok(text) => {
                         doubts.note_part(Field { text: &text, ..field }, column, row);
-                        parts.push(text);
+                        if let Some(before) = last.replace(text) {
+                            earlier.push(before);
+                        }
                     }
                     Err(hint) => {
                         survey.at(row.line);
@@ -190,22 +207,30 @@ impl KeyReader<'_> {
                     }
                 }
             }
-            let mut add = |parts: &[Option<&str>]| {
+            let mut add = |parts: &[Option<&str>], has_several: bool| {
                 let empty_so_far = survey.empty();
                 survey.at(row.line);
                 // The survey keeps count of the errors.
-                let digest = survey.digest_text(parts).ok().flatten();
-                found.extend(digest.filter(|digest| !found.contains(digest)));
+                if let Ok(Some(key)) = survey.read_text(parts) {
+                    found.add(key, has_several)?;
+                }
                 is_empty &= survey.empty() != empty_so_far;
-                let is_within = found.len() as u64 <= Limit::Keys.most();
+                let is_within = found.in_row as u64 <= Limit::Keys.most();
                 is_within.then_some(()).ok_or_else(|| Limit::Keys.passed(file.at(row.line)))
             };
-            match &parts[..] {
-                [only] => match several::split(only, schema.columns()[0].rule) {
-                    Some(mut values) => values.try_for_each(|value| add(&[Some(value)]))?,
-                    None => add(&[Some(only)])?,
-                },
-                _ => add(&parts.iter().map(|part| Some(&**part)).collect::<Vec<_>>())?,
+            match &last {
+                Some(only) if earlier.is_empty() => {
+                    match several::split(only, schema.columns()[0].rule) {
+                        Some(mut values) => {
+                            values.try_for_each(|value| add(&[Some(value)], true))?
+                        }
+                        None => add(&[Some(only)], has_several)?,
+                    }
+                }
+                _ => {
+                    let parts = earlier.iter().chain(&last).map(|part| Some(&**part));
+                    add(&parts.collect::<Vec<_>>(), has_several)?;
+                }
             }
         }
         doubts.empty.note(is_empty, row.line);
@@ -259,6 +284,30 @@ impl KeyReader<'_> {
         ];
         let about_file = about_file.into_iter().flatten().filter(|_| number == 0);
         Ok(about_file.chain(unreadable).chain(about_keys.into_iter().flatten()).collect())
+    }
+}
+
+impl Gathered<'_> {
+    /// Adds a key, unless its row has had it, which can only be if the row `has_several`.
+    #[inline]
+    fn add(&mut self, key: &CanonicalKey, has_several: bool) -> Result<()> {
+        if has_several {
+            if self.of_row.contains(key) {
+                return Ok(());
+            }
+            self.of_row.push(key.clone());
+        }
+        self.in_row += 1;
+        self.list.push(Some(key))
+    }
+
+    /// Returns the number of the row's keys.
+    fn end_row(&mut self) -> Result<usize> {
+        if self.in_row == 0 {
+            self.list.push(None)?;
+        }
+        self.of_row.clear();
+        Ok(std::mem::take(&mut self.in_row))
     }
 }
 

@@ -22,6 +22,8 @@ pub enum Limit {
     Repacked,
     /// What the reader of a workbook or a Parquet file holds at one time.
     Memory,
+    /// Of the groups in a Parquet schema, which its reader follows by recursion.
+    Nesting,
 }
 
 impl Limit {
@@ -36,6 +38,7 @@ impl Limit {
             Self::ParquetRows => 1 << 28,
             Self::Repacked => 256 << 20,
             Self::Memory => 1 << 30,
+            Self::Nesting => 100,
         }
     }
 
@@ -54,10 +57,11 @@ impl Limit {
             Self::ParquetRows => format!("{most} rows of Parquet"),
             Self::Repacked => format!("{megabytes} MB for a workbook or Parquet in gzip or zstd"),
             Self::Memory => format!("{megabytes} MB of memory for reading it"),
+            Self::Nesting => format!("{most} levels of nesting"),
         };
         let error = Error::new(ErrorKind::Limit, format!("{place} is past the limit of {limit}"));
         match self {
-            Self::Value | Self::Row | Self::Columns | Self::Keys => error,
+            Self::Value | Self::Row | Self::Columns | Self::Keys | Self::Nesting => error,
             Self::Workbook | Self::Memory => error.with_hint("Save it as CSV, or in parts."),
             Self::ParquetRows => error.with_hint("Save it in parts."),
             Self::Repacked => error.with_hint("Unpack it first."),

@@ -50,6 +50,7 @@ impl Parquet {
         let file = SerializedFileReader::new(shared).map_err(|cause| name.unreadable(cause))?;
         let (schema, groups) =
             (file.metadata().file_metadata().schema_descr(), file.metadata().row_groups());
+        Limit::Nesting.check(nesting(schema.root_schema()), name)?;
         Limit::Columns.check(schema.num_columns() as u64, name)?;
         let rows =
             groups.iter().fold(0, |rows, group| (group.num_rows() as u64).saturating_add(rows));
@@ -123,6 +124,12 @@ impl Parquet {
         };
         self.columns[..width].iter().enumerate().map(reader).collect()
     }
+}
+
+/// How many groups lie within each other inside this one.
+fn nesting(group: &Type) -> u64 {
+    let groups = group.get_fields().iter().filter(|field| field.is_group());
+    groups.map(|inner| 1 + nesting(inner)).max().unwrap_or(0)
 }
 
 /// `None` leaves the column to the library's slower reader of rows.

@@ -18,10 +18,10 @@ pub struct Text {
 }
 
 /// Valid UTF-8, up to the first byte that the encoding does not have.
-struct Decoded<R> {
+pub(super) struct Decoded<R> {
     bytes: R,
     decoder: Decoder,
-    buffer: Vec<u8>,
+    buffer: String,
     unread: Range<usize>,
     /// Why nothing follows what is in the buffer.
     end: Option<DecoderResult>,
@@ -51,12 +51,12 @@ impl Text {
     }
 
     /// Give its errors to [`unreadable`].
-    pub(super) fn reader(&mut self, name: &Name) -> Result<impl BufRead + use<'_>> {
+    pub(super) fn reader(&mut self, name: &Name) -> Result<Decoded<impl BufRead + use<'_>>> {
         let bytes = self.bytes.reader().map_err(|cause| name.unreadable(cause))?;
         Ok(Decoded {
             bytes: BufReader::with_capacity(BUFFER_BYTES, bytes),
             decoder: self.encoding.new_decoder(),
-            buffer: vec![0; BUFFER_BYTES],
+            buffer: "\0".repeat(BUFFER_BYTES),
             unread: 0..0,
             end: None,
         })
@@ -74,12 +74,18 @@ pub(super) fn unreadable(cause: io::Error, name: &Name, line: u64) -> Error {
 }
 
 impl<R: BufRead> Decoded<R> {
+    /// What has been decoded and not yet read. Nothing, from the middle of a character.
+    #[inline]
+    pub fn buffered(&self) -> &str {
+        self.buffer.get(self.unread.clone()).unwrap_or_default()
+    }
+
     fn decode(&mut self) -> io::Result<()> {
         while self.unread.is_empty() && self.end.is_none() {
             let input = self.bytes.fill_buf()?;
             let is_last = input.is_empty();
             let (result, read, written) =
-                self.decoder.decode_to_utf8_without_replacement(input, &mut self.buffer, is_last);
+                self.decoder.decode_to_str_without_replacement(input, &mut self.buffer, is_last);
             self.bytes.consume(read);
             self.unread = 0..written;
             self.end =
@@ -98,7 +104,7 @@ impl<R: BufRead> BufRead for Decoded<R> {
         if self.unread.is_empty() {
             self.decode()?;
         }
-        Ok(&self.buffer[self.unread.clone()])
+        Ok(&self.buffer.as_bytes()[self.unread.clone()])
     }
 
     fn consume(&mut self, amount: usize) {
@@ -126,6 +132,7 @@ impl Lines {
         self.ended + 1
     }
 
+    #[inline]
     pub fn pass(&mut self, bytes: &[u8]) {
         let Some((&first, rest)) = bytes.split_first() else { return };
         let ends = |before: bool, byte: u8| (byte == b'\r') | ((byte == b'\n') & !before);
@@ -135,6 +142,7 @@ impl Lines {
     }
 
     /// Consumes bytes for as long as `skips` says, and returns the next one.
+    #[inline]
     pub fn skip(
         &mut self,
         reader: &mut impl BufRead,

@@ -45,8 +45,7 @@ pub fn intersect(call: &Call) -> Result<Vec<Row>> {
 
 /// `psi.join`
 pub fn join(call: &Call) -> Result<Vec<Row>> {
-    let Answered { answer: Joined { group_of, groups }, keys, index, local_types } =
-        &*early_or(call, ask_join)?;
+    let Answered { answer, keys, index, local_types } = &*early_or(call, ask_join)?;
     let columns = join_question(call)?.columns;
     let names: Vec<&str> = columns.iter().map(String::as_str).collect();
     let form_of = |name: &&str| {
@@ -60,12 +59,12 @@ pub fn join(call: &Call) -> Result<Vec<Row>> {
     };
     let forms: Vec<(bool, Type)> = names.iter().filter_map(form_of).collect();
     let (mut rows, arena) = (Vec::new(), Arena::new());
-    for (key, group) in keys.iter().zip(group_of) {
-        for cells in &groups[*group] {
+    for (position, key) in keys.iter().enumerate() {
+        for cells in answer.rows(position) {
             session::check_for_interrupts();
             let payload = arena.keep(|| {
-                let values = cells.iter().zip(&forms).map(|(cell, &(is_binary, ty))| {
-                    cell.as_ref().map(|cell| types::read(cell, is_binary, ty)).transpose()
+                let values = cells.zip(&forms).map(|(cell, &(is_binary, ty))| {
+                    cell.map(|cell| types::read(cell, is_binary, ty)).transpose()
                 });
                 let values = values.collect::<Result<Vec<_>>>()?;
                 Ok(text_form::json_object(&names.iter().copied().zip(values).collect::<Vec<_>>()))

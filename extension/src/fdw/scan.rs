@@ -87,7 +87,7 @@ struct Known {
     /// The keys asked about, in order.
     digests: Vec<Option<Digest>>,
     /// For each of them, its rows' place in `groups`.
-    group_of: Vec<usize>,
+    group_of: Vec<u32>,
     groups: Vec<Vec<JoinedRow>>,
     /// Each column to fetch, its place in a row, and whether it comes as bytes.
     cells: Vec<(Column, usize, bool)>,
@@ -425,12 +425,13 @@ impl Scan {
         self.known = None;
         let (index, question) = (self.index()?, &self.question()?);
         let (described, columns) = (&index.description.index, question.names());
-        let Joined { group_of, groups } = if *question == Wanted::Matches {
+        let (group_of, groups) = if *question == Wanted::Matches {
             // A key that matches has one row, of no columns.
-            let group_of = self.lookup.ask(&Intersect, &digests)?.into_iter().map(usize::from);
-            Joined { group_of: group_of.collect(), groups: vec![vec![], vec![JoinedRow::new()]] }
+            let group_of = self.lookup.ask(&Intersect, &digests)?.into_iter().map(u32::from);
+            (group_of.collect(), vec![vec![], vec![JoinedRow::new()]])
         } else {
-            self.lookup.ask(&Join::of(&columns), &digests)?
+            let Joined { group_of, groups } = self.lookup.ask(&Join::of(&columns), &digests)?;
+            (group_of, groups.to_vecs())
         };
         let cell = |number: &i16| {
             let column = self.lookup.table.value(*number)?;
@@ -448,7 +449,7 @@ impl Scan {
 
 impl Known {
     fn rows(&self, key: usize) -> &[JoinedRow] {
-        &self.groups[self.group_of[key]]
+        &self.groups[self.group_of[key] as usize]
     }
 }
 

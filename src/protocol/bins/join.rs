@@ -5,7 +5,7 @@ use crate::crypto::tag::Tag;
 use crate::error::Result;
 use crate::protocol::parts::long::OwnPayloads;
 use crate::protocol::parts::role::ClientSide;
-use crate::query::{JoinedRow, Room, Task, rows_of_columns};
+use crate::query::{FoundRows, Task};
 use crate::store::bins::shape::PIECE_BITS;
 use crate::store::bins::{BinsShape, item};
 
@@ -23,17 +23,18 @@ pub(super) fn download(
 /// Each key's rows, from the pieces of those that matched.
 pub(super) fn rows(
     task: &Task,
-    names: &[String],
+    names: Vec<String>,
     shape: &BinsShape,
     tags: &[Tag],
     found: Vec<Option<Vec<u32>>>,
     long: &OwnPayloads,
-) -> Result<Vec<Vec<JoinedRow>>> {
-    let mut room = Room::default();
-    let rows = |(tag, pieces): (&Tag, Option<Vec<u32>>)| {
-        let Some(pieces) = pieces else { return Ok(Vec::new()) };
+) -> Result<FoundRows> {
+    let mut rows = FoundRows::new(names);
+    for (key, (tag, pieces)) in tags.iter().zip(found).enumerate() {
+        let Some(pieces) = pieces else { continue };
         if task.is_bare_join() {
-            return Ok(vec![vec![Some(item::row_count(tag, &pieces).to_le_bytes().into())]]);
+            rows.push_count(key, item::row_count(tag, &pieces))?;
+            continue;
         }
         let mut pieces = pieces.into_iter().map(|piece| u64::from(piece) & ((1 << PIECE_BITS) - 1));
         let column = |column: usize| {
@@ -42,7 +43,7 @@ pub(super) fn rows(
             inline.0.truncate(shape.columns[column].width.map_or(0, |width| width.sealed_bytes()));
             long.open(tag, column, &inline.0)
         };
-        rows_of_columns(names, task.columns().map(column), &mut room)
-    };
-    tags.iter().zip(found).map(rows).collect()
+        rows.push(key, &task.columns().map(column).collect::<Result<Vec<_>>>()?)?;
+    }
+    Ok(rows)
 }

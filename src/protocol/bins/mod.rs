@@ -35,7 +35,7 @@ use crate::codec::{Reader, Writer};
 use crate::crypto::bgv::{SLOTS, Scheme};
 use crate::crypto::tag::Tag;
 use crate::error::{Error, ErrorKind, Result};
-use crate::query::{IndexInfo, JoinedRow, QueryKind, Task, Terms};
+use crate::query::{FoundRows, IndexInfo, QueryKind, Task, Terms};
 use crate::store::bins::BinsShape;
 use crate::store::payload::ROW_COUNT;
 use crate::store::{IndexView, Store};
@@ -200,10 +200,10 @@ fn intersect(mut client: ClientSide) -> Result<Finish<Vec<bool>>> {
     Ok(deferred.before(move || Ok(found.iter().map(Option::is_some).collect())))
 }
 
-fn join(mut client: ClientSide) -> Result<Finish<Vec<Vec<JoinedRow>>>> {
+fn join(mut client: ClientSide) -> Result<Finish<FoundRows>> {
     let Evaluated { shape, tags, found, long, deferred } = evaluate(&mut client)?;
     let (task, names) = (client.task.clone(), client.column_names());
-    Ok(deferred.before(move || join::rows(&task, &names, &shape, &tags, found, &long)))
+    Ok(deferred.before(move || join::rows(&task, names, &shape, &tags, found, &long)))
 }
 
 /// Learns the present shape of the bins, and the server's choice of scheme.

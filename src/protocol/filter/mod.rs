@@ -104,7 +104,8 @@ pub(crate) struct Tagged {
 
 pub(crate) fn ask_for_tags(mut client: ClientSide) -> Result<Tagged> {
     let (build, lookup) = sync(&mut client)?;
-    let tags = client.keys.iter().copied().zip(tags::fetch(&mut client, Order::OfKeys)?).collect();
+    let tags = tags::fetch(&mut client, Order::OfKeys)?;
+    let tags = client.keys.all()?.iter().copied().zip(tags).collect();
     Ok(Tagged { build, tags, lookup })
 }
 

@@ -16,7 +16,7 @@ use crate::host::Host;
 use crate::query::Task;
 use crate::store::bins::long::{self, Locator, locator};
 use crate::store::entry::Entry;
-use crate::store::payload::{self, Opened, Width};
+use crate::store::payload::{self, Width};
 use crate::store::{IndexView, Source, StoredIndex};
 
 /// Messages sent before their replies are read.
@@ -48,7 +48,7 @@ impl OwnPayloads {
     }
 
     /// Opens a key's long payload, or if it has none the `padded` one.
-    pub fn open(&self, tag: &Tag, column: usize, padded: &[u8]) -> Result<Opened> {
+    pub fn open(&self, tag: &Tag, column: usize, padded: &[u8]) -> Result<Vec<u8>> {
         match self.own.get(&locator(tag, column)).and_then(Option::as_ref) {
             Some(long) => payload::open(tag, column, &self.keeper.borrow_mut().read(long)?),
             None => payload::open(tag, column, padded),

@@ -8,8 +8,8 @@ use super::cache::Cache;
 use crate::codec::{Reader, Writer};
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::key::Digest;
-use crate::query::{IndexInfo, JoinedRow, QueryKind, Task, Terms};
+use crate::key::DistinctKeys;
+use crate::query::{FoundRows, IndexInfo, QueryKind, Task, Terms};
 use crate::store::{IndexView, Store};
 use crate::wire::Link;
 
@@ -38,7 +38,7 @@ pub(crate) struct Spec {
 /// Each answer is by the distinct keys in their order, or else has one total for each measure.
 pub(crate) struct Asks {
     pub intersect: Option<Ask<Vec<bool>>>,
-    pub join: Option<Ask<Vec<Vec<JoinedRow>>>>,
+    pub join: Option<Ask<FoundRows>>,
     pub count: Option<Ask<Vec<I256>>>,
     pub sum: Option<Ask<Vec<I256>>>,
     pub weighted_sum: Option<Ask<Vec<I256>>>,
@@ -98,8 +98,8 @@ pub(crate) struct ClientSide<'a> {
     /// but not if its `min_count` is.
     #[allow(dead_code)]
     pub terms: Terms,
-    /// Distinct, and as many as the request says.
-    pub keys: &'a [Digest],
+    /// As many as the request says.
+    pub keys: &'a DistinctKeys,
     /// One for each key in a weighted sum, and otherwise none.
     pub weights: &'a [I256],
     pub link: Link<'a>,

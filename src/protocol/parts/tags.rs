@@ -60,7 +60,7 @@ pub(crate) fn fetch_beside(
     order: Order,
     meanwhile: fn(&mut Link) -> Result<()>,
 ) -> Result<Vec<Tag>> {
-    let (curve, keys) = (client.index.layout.curve, client.keys);
+    let (curve, keys) = (client.index.layout.curve, client.keys.all()?);
     let (mut generator, is_shuffled) = (Generator::fresh(), order == Order::Shuffled);
     let (mut tags, mut blinds) = (Vec::with_capacity(keys.len()), Vec::new());
     let windows = keys.chunks(WINDOW_CHUNKS * CHUNK_KEYS);

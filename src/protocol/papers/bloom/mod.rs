@@ -98,7 +98,7 @@ fn intersect(mut client: ClientSide) -> Result<Finish<Vec<bool>>> {
     let mut filter = LocalBloom::get(&mut client, shape)?;
     let (curve, mut deferred) = (client.index.layout.curve, DeferredError::default());
     let (mut expected, mut answers) = (Vec::new(), Vec::<Answer>::new());
-    for window in client.keys.chunks(WINDOW * CHUNK_KEYS) {
+    for window in client.keys.all()?.chunks(WINDOW * CHUNK_KEYS) {
         for keys in window.chunks(CHUNK_KEYS) {
             // Where the copy is read depends on the key, so a failure must not show.
             let mut pair =

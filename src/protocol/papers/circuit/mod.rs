@@ -122,7 +122,7 @@ fn evaluate(client: &mut ClientSide) -> Result<(SortCircuit, Vec<u128>, Vec<U256
         client.link.exchange(&seed, |reply| reply.count(LIMIT.index_keys as usize))?;
     let circuit = derive(&client.index.layout, client.task, server_keys as u64);
     check_width(&circuit)?;
-    let words = Cipher::new(seed).chain(client.keys.iter().map(|digest| &digest.0));
+    let words = Cipher::new(seed).chain(client.keys.all()?.iter().map(|digest| &digest.0));
     let elements: Vec<_> = words.into_iter().map(|word| element(word, &circuit)).collect();
     let own = list(&circuit, &elements, &vec![U256::ZERO; elements.len() * circuit.values]);
     Ok((circuit, elements, converse(client, circuit.run(Role::Client, own))?))

@@ -76,7 +76,7 @@ fn greet(client: &mut ClientSide) -> Result<(Garbler, Receiver, usize)> {
     let setup = ReceiverSetup::start(1, greeting.raw(&seed));
     client.link.send(&greeting.0)?;
     let mut garbler = Garbler::new(seed, client.task.keys);
-    garbler.add_keys(client.keys);
+    garbler.add_keys(client.keys.all()?);
     let (server_keys, receiver) = client
         .link
         .receive(|reply| Ok((reply.count(LIMIT.index_keys as usize)?, setup.finish(reply)?)))?;

@@ -10,7 +10,7 @@ use crate::protocol::parts::kept::{Keeper, Kept};
 use crate::protocol::parts::masks;
 use crate::protocol::parts::placement::place;
 use crate::protocol::parts::role::{ClientSide, DeferredError, Finish};
-use crate::query::{JoinedRow, Room, rows_of_columns};
+use crate::query::FoundRows;
 use crate::store::payload;
 
 /// Messages sent before their replies are read.
@@ -37,21 +37,21 @@ pub(super) fn intersect(mut client: ClientSide) -> Result<Finish<Vec<bool>>> {
     Ok(deferred.before(move || Ok(found.iter().map(Option::is_some).collect())))
 }
 
-pub(super) fn join(mut client: ClientSide) -> Result<Finish<Vec<Vec<JoinedRow>>>> {
+pub(super) fn join(mut client: ClientSide) -> Result<Finish<FoundRows>> {
     let Compared { found, payload_keys, mut keeper, deferred } = compare(&mut client)?;
     let (task, names) = (client.task.clone(), client.column_names());
     Ok(deferred.before(move || {
-        let mut room = Room::default();
-        let rows = found.iter().zip(&payload_keys).map(|(kept, key)| {
-            let Some(kept) = kept else { return Ok(Vec::new()) };
+        let mut rows = FoundRows::new(names);
+        for (position, (kept, key)) in found.iter().zip(&payload_keys).enumerate() {
+            let Some(kept) = kept else { continue };
             let sealed = keeper.read(kept)?;
             let mut sealed = Reader::message(&sealed);
             let columns = task
                 .payloads()
                 .map(|column| payload::open(key, column, payload::read(&mut sealed)?));
-            rows_of_columns(&names, columns, &mut room)
-        });
-        rows.collect()
+            rows.push(position, &columns.collect::<Result<Vec<_>>>()?)?;
+        }
+        Ok(rows)
     }))
 }
 
@@ -62,7 +62,7 @@ fn compare(client: &mut ClientSide) -> Result<Compared> {
 
     // Meanwhile the server sorts its keys into bins.
     let (hashing, mut deferred) = (Hashing::new(seed, task.keys), DeferredError::default());
-    let items = hashing.items(client.keys);
+    let items = hashing.items(&client.keys.read(0..client.keys.len())?);
     let choices: Vec<_> = items.chunks(CHUNK_BINS).flat_map(|items| hashing.bins(items)).collect();
     client.host.poll()?;
     let owners =

@@ -17,7 +17,7 @@ use crate::protocol::parts::long::OwnPayloads;
 use crate::protocol::parts::placement::place;
 use crate::protocol::parts::role::{ClientSide, DeferredError, Finish};
 use crate::protocol::parts::tags;
-use crate::query::{JoinedRow, QueryKind, Room, rows_of_columns};
+use crate::query::{FoundRows, QueryKind};
 use crate::store::payload::Width;
 
 /// A client that has its tags and has sent its keys.
@@ -49,14 +49,17 @@ pub(super) fn intersect(client: ClientSide) -> Result<Finish<Vec<bool>>> {
     Ok(deferred.before(move || Ok(found.iter().map(|limbs| limbs == &[1]).collect())))
 }
 
-pub(super) fn join(client: ClientSide) -> Result<Finish<Vec<Vec<JoinedRow>>>> {
+pub(super) fn join(client: ClientSide) -> Result<Finish<FoundRows>> {
     let names = client.column_names();
     let Decrypted { params, tags, found, long, deferred, .. } = evaluate(client)?;
     Ok(deferred.before(move || {
-        let mut room = Room::default();
-        let keys = tags.iter().zip(&found);
-        keys.map(|(tag, limbs)| joined_rows(&params, &names, &long, tag, limbs, &mut room))
-            .collect()
+        let mut rows = FoundRows::new(names);
+        for (key, (tag, limbs)) in tags.iter().zip(&found).enumerate() {
+            if let Some(contents) = contents(&params, &long, tag, limbs) {
+                rows.push(key, &contents?)?;
+            }
+        }
+        Ok(rows)
     }))
 }
 
@@ -109,16 +112,15 @@ fn totals(params: &Params, limb_sums: &[u64]) -> Vec<ethnum::I256> {
     totals.iter().map(total).collect()
 }
 
-fn joined_rows(
+/// A key's decrypted payloads, if it matched.
+fn contents(
     params: &Params,
-    names: &[String],
     long: &OwnPayloads,
     tag: &Tag,
     limbs: &[u32],
-    room: &mut Room,
-) -> Result<Vec<JoinedRow>> {
+) -> Option<Result<Vec<Vec<u8>>>> {
     let (Contents::Matches(columns), [1, rest @ ..]) = (&params.contents, limbs) else {
-        return Ok(Vec::new());
+        return None;
     };
     let mut rest = rest;
     let column = |(column, width): &(usize, Width)| {
@@ -126,7 +128,7 @@ fn joined_rows(
         let bytes = limbs.iter().flat_map(|limb| (*limb as u16).to_le_bytes());
         long.open(tag, *column, &bytes.take(width.sealed_bytes()).collect::<Vec<_>>())
     };
-    rows_of_columns(names, columns.iter().map(column), room)
+    Some(columns.iter().map(column).collect())
 }
 
 impl<'a> Asker<'a> {
