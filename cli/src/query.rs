@@ -7,7 +7,7 @@
 use std::borrow::Cow;
 
 use pgpsi_core::grant::Description;
-use pgpsi_core::key::KeyType;
+use pgpsi_core::key::{GivenKeys, KeyType};
 use pgpsi_core::query::{Aggregate, IndexInfo, Intersect, Join, QueryKind, Wanted};
 use pgpsi_core::run::{Question, Watch};
 use pgpsi_core::{Decimal, Error, ErrorKind, Result};
@@ -136,8 +136,12 @@ impl<'a> Job<'a> {
         printer: Printer,
     ) -> Result<bool> {
         let (names, asked) = self.columns(indexes);
-        for (index, columns) in indexes.iter().zip(&asked).skip(1) {
-            server.index(index).check(&Wanted::of_kind(self.kind, columns)?)?;
+        if indexes.len() > 1 {
+            let counts: Vec<_> = keys.iter().map(|keys| keys.sorted.distinct() as u64).collect();
+            for ((index, columns), count) in indexes.iter().zip(&asked).zip(&counts) {
+                server.index(index).check(&Wanted::of_kind(self.kind, columns)?, *count)?;
+            }
+            require_budgets(indexes, &counts)?;
         }
         let mut answers = Vec::new();
         match self.kind {
@@ -234,7 +238,7 @@ fn watch(
     let mut earlier = Vec::new();
     for index in indexes {
         let index = server.index(index);
-        index.check(&Wanted::Matches).map_err(|error| {
+        index.check(&Wanted::Matches, 0).map_err(|error| {
             let detail = error.detail().map_or(String::new(), |detail| format!("{detail} "));
             error.with_detail(format!("{detail}--watch asks by the protocol filter."))
         })?;
@@ -243,6 +247,12 @@ fn watch(
     state.require_all_taken()?;
     let keys = keys.into_iter().map(|keys| Ok((keys.sorted.into_digests()?, keys.places)));
     let keys = keys.collect::<Result<Vec<_>>>()?;
+    if indexes.len() > 1 {
+        let charged = indexes.iter().zip(&earlier).zip(&keys).map(|((index, earlier), keys)| {
+            Ok(earlier.untagged(&keys.0, index.index.sizes.build).sorted()?.distinct() as u64)
+        });
+        require_budgets(indexes, &charged.collect::<Result<Vec<_>>>()?)?;
+    }
     let mut received = Vec::new();
     for ((index, earlier), (digests, _)) in indexes.iter().zip(&earlier).zip(&keys) {
         received.push(server.ask(index, |index, planned| index.watch(earlier, digests, planned))?);
@@ -256,6 +266,25 @@ fn watch(
     };
     let is_new = |row| (matches(&now, row) && !matches(&earlier, row)).then_some(Match::Bare);
     if printer.rows(&[], Kept::Matched, is_new)? { state.save(&now) } else { Ok(()) }
+}
+
+/// Fails unless every index has enough budget left for its count of keys. Otherwise the first ones
+/// would be charged for an answer that is never printed.
+fn require_budgets(indexes: &[Description], counts: &[u64]) -> Result<()> {
+    for Description { index: IndexInfo { name, .. }, budget, .. } in indexes {
+        // One index may be asked about several columns.
+        let asked = indexes.iter().zip(counts).filter(|(other, _)| other.index.name == *name);
+        let keys: u64 = asked.map(|(_, count)| count).sum();
+        if let Some(left) = budget.keys_left.filter(|left| *left < keys) {
+            let message = format!("daily key budget for index {name} is too small for this file");
+            return Err(Error::new(ErrorKind::Exhausted, message)
+                .with_detail(format!("It needs {keys} and has {left} left. No index was asked."))
+                .with_hint(
+                    "Keys come back after 24 hours, or the table's owner can raise keys_per_day.",
+                ));
+        }
+    }
+    Ok(())
 }
 
 /// Says which of several indexes a message is about.

@@ -61,10 +61,10 @@ impl<'d> IndexHandle<'d> {
         run::choices(&self.description, &wanted, keys, Some(&self.driver.cache))
     }
 
-    /// Fails now, with nothing sent or charged, if no query of this kind could be asked.
-    pub fn check(&self, wanted: &Wanted) -> Result<()> {
+    /// Fails now, with nothing sent or charged, if such a query of so many keys could not be asked.
+    pub fn check(&self, wanted: &Wanted, keys: u64) -> Result<()> {
         self.description.index.require_current_rules()?;
-        run::choose(&self.description, wanted, 0, self.protocol, None).map(drop)
+        run::choose(&self.description, wanted, keys, self.protocol, None).map(drop)
     }
 
     /// Looks the index up again if the latest query found it changed. Digests come after this.

@@ -99,6 +99,22 @@ def test_no_index_is_charged_if_a_later_one_cannot_be_asked(people: Database) ->
     assert people.sql("SELECT * FROM psi.audit") == []
 
 
+def test_no_index_is_charged_if_a_later_one_has_too_little_budget(people: Database) -> None:
+    people.sql("SELECT psi.grant('phones', 'partner', '{intersect,join}', keys_per_day => 3)")
+    for query in ("intersect", "join", "intersect --watch state"):
+        error = people.pgpsi(f"{query} members --or phones", FILE).error
+        assert "budget for index public.phones" in error
+        assert "It needs 4 and has 3 left" in error
+    people.sql("SELECT psi.grant('phones', 'partner', '{intersect}', keys_per_day => 7)")
+    assert "needs 8 and has 7" in people.pgpsi("intersect phones --or phones", FILE).error
+    assert people.sql("SELECT * FROM psi.audit") == []
+
+    people.sql("SELECT psi.grant('phones', 'partner', '{intersect}', keys_per_day => 4)")
+    # A watch pays only for new keys, so it goes on with nothing left.
+    watch = "intersect members --or phones --watch state"
+    assert [ids(people, watch), ids(people, watch)] == ["1234", ""]
+
+
 def test_one_column_may_hold_keys_of_both_indexes(people: Database) -> None:
     keys = ["ann@x.org", "+14155550103", *(f"+1415555019{digit}" for digit in range(5))]
     assert people.pgpsi("intersect members --or phones", lines(keys)).answer == lines(keys[:2])
