@@ -46,6 +46,11 @@ impl Request {
         Self { fingerprint: fingerprint(&request.encode()), ..request }
     }
 
+    /// The keys that it takes from a budget, which may be more than it asks about.
+    pub fn charge(&self) -> u64 {
+        (self.protocol.spec().charge)(&self.task)
+    }
+
     /// Fails unless the described index can answer this, and its rights allow it.
     pub fn authorize(&self, description: &Description) -> Result<()> {
         if self.definition != description.definition() {

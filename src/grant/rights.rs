@@ -251,7 +251,7 @@ impl Rights {
             _ if self.privacy.is_some() && !adds_noise(*protocol) => false,
             Some(named) => named.contains(protocol),
             None => {
-                protocol.is_automatic()
+                protocol.spec().granted_by_default
                     && (!protocol.spec().shuffles || self.shows_matches())
                     && (protocol.spec().tags != Tags::None || self.keys_per_day.is_none())
             }

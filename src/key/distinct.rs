@@ -31,7 +31,6 @@ impl DistinctKeys {
     }
 
     /// How many keys are before the first for which `is_before` is false.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub fn partition_point(&self, is_before: impl Fn(&Digest) -> bool) -> Result<usize> {
         let (mut low, mut high) = (0, self.len());
         while low < high {

@@ -10,7 +10,6 @@ pub(crate) mod papers;
 pub(crate) mod parts;
 mod registry;
 mod shares;
-#[allow(dead_code)]
 mod vole;
 
 pub use parts::cache::{Cache, MemoryCache, Saved};

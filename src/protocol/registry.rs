@@ -41,7 +41,7 @@ protocols! {
     Shares = 2 => super::shares::SPEC,
     /// Constant-weight equality under homomorphic encryption; needs no stored tables.
     Pepsi = 3 => super::papers::pepsi::SPEC,
-    /// Oblivious transfer: for two large sets and a fast link.
+    /// Oblivious transfer, for two large sets and a fast link. Only when named.
     Ot = 4 => super::papers::ot::SPEC,
     /// A cached Bloom filter under ElGamal. Only when named.
     Bloom = 5 => super::papers::bloom::SPEC,
@@ -51,6 +51,8 @@ protocols! {
     Circuit = 7 => super::papers::circuit::SPEC,
     /// Diffie-Hellman with fresh keys on both sides. Only when named.
     Dh = 8 => super::papers::dh::SPEC,
+    /// Silent VOLE: for two large sets.
+    Vole = 9 => super::vole::SPEC,
 }
 
 impl Protocol {

@@ -39,12 +39,12 @@ fn an_ungranted_column_shows_neither_in_the_order_of_rows_nor_in_their_grouping(
     for (old, new) in [(hidden[0], hidden[1]), (hidden[1], hidden[2])] {
         log_rows(&mut fixture, Sign::Delete, old);
         log_rows(&mut fixture, Sign::Insert, new);
-        for protocol in [Protocol::Ot, Protocol::Bins] {
+        for protocol in [Protocol::Ot, Protocol::Vole, Protocol::Bins] {
             assert!(decrypted(&mut fixture, protocol) == first, "{protocol}, pending");
         }
         store::merge(&fixture.index, &mut fixture.store, &fixture.host).unwrap();
         fixture.store.log.clear();
-        for protocol in [Protocol::Ot, Protocol::Bins, Protocol::Pepsi] {
+        for protocol in [Protocol::Ot, Protocol::Vole, Protocol::Bins, Protocol::Pepsi] {
             assert!(decrypted(&mut fixture, protocol) == first, "{protocol}, merged");
         }
     }

@@ -21,7 +21,7 @@ pub struct Choice {
 }
 
 /// The protocols that may answer for so many distinct keys: those that `auto` may pick and then
-/// the others, each best first.
+/// the others, each best first. Those that charge for more keys than were asked come last.
 pub fn choices(
     description: &Description,
     wanted: &Wanted,
@@ -151,7 +151,10 @@ impl<'a> Cached<'a> {
             _ => choice.seconds,
         };
         choices.sort_by(|a, b| price(a).total_cmp(&price(b)));
-        choices.sort_by_key(|choice| !choice.protocol.is_automatic());
+        let overcharges = |protocol: Protocol| (protocol.spec().charge)(task) > task.keys;
+        choices.sort_by_key(|Choice { protocol, .. }| {
+            (!protocol.is_automatic(), overcharges(*protocol))
+        });
         Ok(choices)
     }
 }
@@ -195,13 +198,28 @@ mod tests {
     fn auto_follows_the_sizes_the_grant_and_the_cache() {
         assert_eq!(pick(&[Intersect], Intersect, 5535, false), Protocol::Bins);
         assert_eq!(pick(&[Intersect], Intersect, 5535, true), Protocol::Filter);
-        assert_eq!(pick(&[Intersect], Intersect, 50_000, false), Protocol::Filter);
-        assert_eq!(pick(&[Intersect], Intersect, 1 << 20, true), Protocol::Ot);
+        assert_eq!(pick(&[Intersect], Intersect, 20_000, true), Protocol::Filter);
+        assert_eq!(pick(&[Intersect], Intersect, 50_000, false), Protocol::Vole);
+        assert_eq!(pick(&[Intersect], Intersect, 1 << 20, true), Protocol::Vole);
         assert_eq!(pick(&[Join], Join, 5535, true), Protocol::Bins);
-        assert_eq!(pick(&[Join], Join, 1 << 20, true), Protocol::Ot);
+        assert_eq!(pick(&[Join], Join, 1 << 20, true), Protocol::Vole);
         assert_eq!(pick(&[Count, Sum], Count, 5535, true), Protocol::Shares);
         assert_eq!(pick(&[Count, Sum], Sum, 5535, true), Protocol::Shares);
         assert_eq!(pick(&[Count, Intersect], Count, 5535, true), Protocol::Filter);
+    }
+
+    #[test]
+    fn auto_takes_no_protocol_that_charges_for_more_keys_while_another_can_answer() {
+        let mut description = Fixture::new(0..10).description();
+        let pick = |description: &Description, keys| {
+            choose(description, &Wanted::Rows(vec!["value".into()]), keys, None, None).unwrap()
+        };
+        assert_eq!(
+            [500, 2000].map(|keys| pick(&description, keys)),
+            [Protocol::Bins, Protocol::Vole]
+        );
+        description.rights.protocols = Some(vec![Protocol::Ot, Protocol::Vole]);
+        assert_eq!(pick(&description, 500), Protocol::Vole);
     }
 
     #[test]

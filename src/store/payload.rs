@@ -41,7 +41,7 @@ impl Width {
         (0..Self::COUNT as u8).map(Self)
     }
 
-    fn content_bytes(self) -> usize {
+    pub fn content_bytes(self) -> usize {
         (1 << self.0) + 2
     }
 

@@ -1,7 +1,7 @@
 //! One key's size does not affect other keys.
 
 use pgpsi_core::ErrorKind;
-use pgpsi_core::protocol::Protocol::{self, Bins, Ot, Pepsi};
+use pgpsi_core::protocol::Protocol::{self, Bins, Ot, Pepsi, Vole};
 use pgpsi_core::query::QueryKind::{Intersect, Join, Sum};
 use pgpsi_core::store::{self, Layout, Sign};
 use proptest::prelude::*;
@@ -33,7 +33,7 @@ fn blocks_apart(table: &Table) -> usize {
 #[track_caller]
 fn check_and_merge(table: &mut Table, asked: &[Option<String>]) {
     for _ in 0..2 {
-        table.check_by(&[Bins, Ot], &[Join], asked);
+        table.check_by(&[Bins, Ot, Vole], &[Join], asked);
         assert_eq!(table.faults(), []);
         table.merge();
     }
@@ -64,7 +64,7 @@ fn a_customer_with_thousands_of_orders_is_joined_by_every_protocol() {
 fn a_join_without_columns_takes_a_key_of_many_rows() {
     let (mut table, asked) = (Table::new(orders("a", 0..20_000)), keys(["a", "b"]));
     let question = Question::new(Join, &[]);
-    for protocol in [Bins, Ot] {
+    for protocol in [Bins, Ot, Vole] {
         let answer = table.ask(protocol, &question, &asked).unwrap();
         table.assert_right(&question, &asked, &answer, protocol);
     }
@@ -89,10 +89,10 @@ fn past_the_limit_only_a_query_that_matches_the_key_fails() {
     table.check_by(&[Bins], &[Join], &keys(["big"]));
     let one_too_many = [noted("big", 3, 1), noted("huge", 4, 2 * half + 1)];
     table.insert(one_too_many.clone());
-    for protocols in [&[Bins, Ot][..], &[Bins, Ot, Pepsi]] {
+    for protocols in [&[Bins, Ot, Vole][..], &[Bins, Ot, Pepsi, Vole]] {
         assert_eq!((oversized(&mut table), table.faults()), (2, Vec::new()));
         table.check_by(protocols, &[Join], &keys(["small", "stranger"]));
-        for (protocol, key) in protocols.iter().zip(["big", "huge", "big"]) {
+        for (protocol, key) in protocols.iter().zip(["big", "huge", "big", "huge"]) {
             let error = table.ask(*protocol, &question(Join), &keys([key])).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Limit);
             assert_eq!(error.message(), "cannot join column \"note\": a matching key is too large");
@@ -101,7 +101,7 @@ fn past_the_limit_only_a_query_that_matches_the_key_fails() {
     }
 
     let (others, asked) = (Question::new(Join, &["a", "b"]), keys(["big", "huge"]));
-    for protocol in [Bins, Ot] {
+    for protocol in [Bins, Ot, Vole] {
         let answer = table.ask(protocol, &others, &asked).unwrap();
         table.assert_right(&others, &asked, &answer, protocol);
         // The server sees the same, whether or not the query is going to fail.
@@ -127,18 +127,20 @@ fn a_key_may_be_larger_than_a_reply() {
     let (lengths, failed) = traffic(&mut table, Ot, &["b"]);
     assert!(!failed && lengths.iter().any(|length| *length > 16 << 20));
     assert!(lengths.iter().all(|length| *length < 17 << 20));
-    table.check_by(&[Ot], &[Join], &keys(["b"]));
+    table.check_by(&[Ot, Vole], &[Join], &keys(["b"]));
 }
 
 #[test]
 fn a_busy_key_costs_a_join_only_its_own_bytes() {
     let mut table = Table::new((0..200).map(|key| row(key, key)));
     let bytes = |table: &mut Table, by| traffic(table, by, &["7"]).0.iter().sum::<usize>();
-    let before = [Bins, Ot, Pepsi].map(|by| bytes(&mut table, by));
+    let before = [Bins, Ot, Pepsi, Vole].map(|by| bytes(&mut table, by));
     table.insert(orders("7", 0..5000));
     table.merge();
     // Its two columns are padded to 64 and 32 kB, and `ot` sends every key three times.
-    for ((by, copies), before) in [(Bins, 1), (Ot, 3), (Pepsi, 1)].into_iter().zip(before) {
+    for ((by, copies), before) in
+        [(Bins, 1), (Ot, 3), (Pepsi, 1), (Vole, 1)].into_iter().zip(before)
+    {
         assert!(bytes(&mut table, by) < before + copies * (97 << 10), "{by}");
     }
 }
@@ -179,7 +181,7 @@ fn a_deletion_of_a_row_that_was_never_there_spoils_only_its_key() {
         table.delete(|row| row.note == Some("ORDER 1".into()));
         table.merge();
         assert_eq!(table.faults()[0].kind, "wrong values");
-        table.check_by(&[Bins, Ot], &[Join], &keys(["b"]));
+        table.check_by(&[Bins, Ot, Vole], &[Join], &keys(["b"]));
         let error = table.ask(Bins, &question(Join), &keys(["a"])).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Damaged);
     }
@@ -201,7 +203,7 @@ proptest! {
             if merges {
                 table.merge();
             }
-            table.check_by(&[Bins, Ot], &[Join], &keys(0..3));
+            table.check_by(&[Bins, Ot, Vole], &[Join], &keys(0..3));
             prop_assert_eq!(table.faults(), []);
         }
         table.delete(|_| true);

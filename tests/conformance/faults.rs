@@ -99,6 +99,32 @@ fn a_reply_that_does_not_decrypt_changes_nothing_that_the_client_sends() {
     }
 }
 
+/// A server can spoil its trees so that only some of the client's keys are affected.
+#[test]
+fn spoiled_trees_or_masks_change_nothing_that_a_client_of_vole_sends() {
+    let (mut table, asked) = (table(), keys(0..3000));
+    let mut run = |victim: usize| {
+        let (mut sent, mut replies) = (Vec::new(), 0);
+        let mut wire = |is_sent: bool, bytes: &mut Vec<u8>| {
+            sent.extend(is_sent.then_some(bytes.len()));
+            replies += usize::from(!is_sent);
+            if !is_sent && replies == victim {
+                bytes.truncate(bytes.len() - 4);
+                bytes.iter_mut().rev().take(1000).for_each(|byte| *byte = !*byte);
+                bytes.extend(crc32fast::hash(bytes).to_le_bytes());
+            }
+        };
+        let question = question(QueryKind::Join);
+        (table.ask_over(Protocol::Vole, &question, &asked, None, &mut wire).ok(), sent)
+    };
+    let (sound, sent) = run(0);
+    // The third reply has the trees, and the fifth the piece.
+    for victim in [3, 5] {
+        let (spoiled, sent_then) = run(victim);
+        assert!(sound.is_some() && spoiled != sound && sent_then == sent, "reply {victim}");
+    }
+}
+
 #[test]
 fn cut_off_descriptions_and_requests_are_refused() {
     let description = table().description().unwrap();

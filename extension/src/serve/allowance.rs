@@ -83,7 +83,7 @@ impl Allowance {
         if let Some(grant) = &self.paying
             && let Some(keys_per_day) = grant.rights.keys_per_day
         {
-            budget::charge(schema, &self.target, grant.role, keys_per_day, self.request.task.keys)?;
+            budget::charge(schema, &self.target, grant.role, keys_per_day, self.request.charge())?;
         }
         session::commit_durably();
         Ok(())

@@ -28,7 +28,7 @@ use std::ops::Range;
 use super::parts::long::OwnPayloads;
 use super::parts::placement::capacity;
 use super::parts::role::{
-    Asks, ClientSide, Cost, DeferredError, Finish, Serve, Spec, Tags, counted,
+    Asks, ClientSide, Cost, DeferredError, Finish, Serve, Spec, Tags, counted, each_key,
 };
 use super::parts::tags::{self, Order, TagServer};
 use crate::codec::{Reader, Writer};
@@ -54,11 +54,13 @@ pub(crate) const SPEC: Spec = Spec {
     reads: Some(Store::Bins),
     check,
     estimate,
+    charge: each_key,
     download: None,
     shuffles: true,
     tags: Tags::OfIndex,
     enforces_min_count: false,
     only_named: None,
+    granted_by_default: true,
 };
 
 pub(super) const BATCH_KEYS: usize = capacity(SLOTS);

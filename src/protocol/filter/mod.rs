@@ -20,7 +20,7 @@ use local::{FilterDigest, LocalFilter, WholeFilter};
 
 use super::parts::cache::Cache;
 use super::parts::role::{
-    Asks, ClientSide, Cost, Download, Finish, Serve, Spec, Tags, counted, refuses_nothing,
+    Asks, ClientSide, Cost, Download, Finish, Serve, Spec, Tags, counted, each_key, refuses_nothing,
 };
 use super::parts::tags::{self, Order, TagServer};
 use crate::codec::{Reader, Writer};
@@ -44,11 +44,13 @@ pub(crate) const SPEC: Spec = Spec {
     reads: Some(Store::Filter),
     check: refuses_nothing,
     estimate,
+    charge: each_key,
     download: Some(Download { bytes: download_bytes, load }),
     shuffles: true,
     tags: Tags::OfIndex,
     enforces_min_count: false,
     only_named: None,
+    granted_by_default: true,
 };
 
 // Until the first blinded points, a message is one of these bytes and its arguments.

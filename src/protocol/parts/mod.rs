@@ -6,6 +6,7 @@ pub(crate) mod long;
 pub(crate) mod masks;
 pub(crate) mod placement;
 pub(crate) mod role;
+pub(crate) mod spool;
 pub(crate) mod stream;
 pub(crate) mod tags;
 pub(crate) mod tally;

@@ -26,13 +26,18 @@ pub(crate) struct Spec {
     pub check: fn(&IndexInfo, &Task) -> Result<()>,
     /// The cost of a task, given whether the client holds its [`Self::download`].
     pub estimate: fn(&IndexInfo, &Task, bool) -> Cost,
+    /// The keys that a task takes from a budget. No cheater tests more than three for each,
+    /// unless [`Self::tags`] is `None`.
+    pub charge: fn(&Task) -> u64,
     pub download: Option<Download>,
     /// Whether it counts by shuffling. Shuffled tags, a curious client can link across queries.
     pub shuffles: bool,
     pub tags: Tags,
     pub enforces_min_count: bool,
-    /// For a protocol that neither `auto` nor a grant takes unless it is named: its limit.
+    /// For a protocol that `auto` never picks: its limit.
     pub only_named: Option<Limit>,
+    /// Whether a grant that names no protocols may allow it.
+    pub granted_by_default: bool,
 }
 
 /// Each answer is by the distinct keys in their order, or else has one total for each measure.
@@ -67,7 +72,7 @@ pub(crate) struct Download {
 pub(crate) type Ask<T> = fn(ClientSide) -> Result<Finish<T>>;
 
 /// What a protocol's answers are keyed by. With tags of either kind, even a cheating client
-/// learns only about the keys that it declared.
+/// learns only about the keys that it is charged for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Tags {
     /// They last until a rebuild, so queries can be linked by them.
@@ -191,6 +196,11 @@ pub(crate) fn counted(matches: Finish<Vec<bool>>) -> Finish<Vec<I256>> {
 /// The [`Spec::check`] of a protocol that has no limits of its own.
 pub(crate) fn refuses_nothing(_: &IndexInfo, _: &Task) -> Result<()> {
     Ok(())
+}
+
+/// The [`Spec::charge`] of a protocol that answers for exactly the keys that were declared.
+pub(crate) fn each_key(task: &Task) -> u64 {
+    task.keys
 }
 
 impl Cost {

@@ -19,7 +19,9 @@ use ethnum::I256;
 use super::bins::{
     Asker, BATCH_KEYS, Batch, Evaluation, Params, ServerShares, fetch_tags, wrong_encoding,
 };
-use super::parts::role::{Asks, ClientSide, Cost, DeferredError, Finish, Serve, Spec, Tags};
+use super::parts::role::{
+    Asks, ClientSide, Cost, DeferredError, Finish, Serve, Spec, Tags, each_key,
+};
 use super::parts::tags::{self, Order, TagServer};
 use super::parts::tally::{Tally, withheld};
 use super::parts::turns::{converse, take_turn};
@@ -42,11 +44,13 @@ pub(crate) const SPEC: Spec = Spec {
     reads: Some(Store::Bins),
     check,
     estimate,
+    charge: each_key,
     download: None,
     shuffles: false,
     tags: Tags::OfIndex,
     enforces_min_count: true,
     only_named: None,
+    granted_by_default: true,
 };
 
 fn derive(shape: BinsShape, layout: &Layout, task: &Task) -> (Params, SumCircuit) {

@@ -25,7 +25,8 @@ use crate::crypto::random::random;
 use crate::error::Result;
 use crate::host::parallel_chunks;
 use crate::protocol::parts::role::{
-    Asks, ClientSide, Cost, DeferredError, Finish, Limit, Serve, Spec, Tags, refuses_nothing,
+    Asks, ClientSide, Cost, DeferredError, Finish, Limit, Serve, Spec, Tags, each_key,
+    refuses_nothing,
 };
 use crate::protocol::parts::tags;
 use crate::query::{IndexInfo, Task, Terms};
@@ -41,11 +42,13 @@ pub(crate) const SPEC: Spec = Spec {
     reads: Some(Store::Bloom),
     check: refuses_nothing,
     estimate,
+    charge: each_key,
     download: None,
     shuffles: false,
     tags: Tags::None,
     enforces_min_count: false,
     only_named: Some(Limit { index_keys: MOST_KEYS, query_keys: 1 << 20 }),
+    granted_by_default: false,
 };
 
 // A message is one of these bytes and its arguments.

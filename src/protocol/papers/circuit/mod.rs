@@ -25,7 +25,7 @@ use crate::crypto::ot::Cipher;
 use crate::crypto::random::random;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::parts::role::{
-    Asks, ClientSide, Cost, Finish, Limit, Serve, Spec, Tags, refuses_nothing,
+    Asks, ClientSide, Cost, Finish, Limit, Serve, Spec, Tags, each_key, refuses_nothing,
 };
 use crate::protocol::parts::turns::{converse, take_turn};
 use crate::query::{IndexInfo, Measure, Task, Terms};
@@ -40,11 +40,13 @@ pub(crate) const SPEC: Spec = Spec {
     reads: None,
     check: refuses_nothing,
     estimate,
+    charge: each_key,
     download: None,
     shuffles: false,
     tags: Tags::None,
     enforces_min_count: false,
     only_named: Some(LIMIT),
+    granted_by_default: false,
 };
 
 const LIMIT: Limit = Limit { index_keys: 1 << 18, query_keys: 1 << 18 };

@@ -20,7 +20,7 @@ use crate::crypto::tag::Tag;
 use crate::error::Result;
 use crate::protocol::parts::masks::{self, MaskStream, mask_bytes};
 use crate::protocol::parts::role::{
-    Asks, ClientSide, Cost, Finish, Limit, Serve, Spec, Tags, counted, refuses_nothing,
+    Asks, ClientSide, Cost, Finish, Limit, Serve, Spec, Tags, counted, each_key, refuses_nothing,
 };
 use crate::protocol::parts::tags::{self, Order, TagServer};
 use crate::query::{IndexInfo, Task, Terms};
@@ -37,11 +37,13 @@ pub(crate) const SPEC: Spec = Spec {
     reads: None,
     check: refuses_nothing,
     estimate,
+    charge: each_key,
     download: None,
     shuffles: true,
     tags: Tags::OfQuery,
     enforces_min_count: false,
     only_named: Some(LIMIT),
+    granted_by_default: false,
 };
 
 const LIMIT: Limit = Limit { index_keys: 1 << 24, query_keys: 1 << 24 };

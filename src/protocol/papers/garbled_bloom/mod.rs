@@ -23,7 +23,7 @@ use crate::crypto::random::random;
 use crate::error::Result;
 use crate::protocol::parts::masks::{self, MaskStream, mask_bytes};
 use crate::protocol::parts::role::{
-    Asks, ClientSide, Cost, Finish, Limit, Serve, Spec, Tags, refuses_nothing,
+    Asks, ClientSide, Cost, Finish, Limit, Serve, Spec, Tags, each_key, refuses_nothing,
 };
 use crate::query::{IndexInfo, Task, Terms};
 use crate::store::IndexView;
@@ -38,11 +38,13 @@ pub(crate) const SPEC: Spec = Spec {
     reads: None,
     check: refuses_nothing,
     estimate,
+    charge: each_key,
     download: None,
     shuffles: false,
     tags: Tags::None,
     enforces_min_count: false,
     only_named: Some(LIMIT),
+    granted_by_default: false,
 };
 
 /// The server holds 32 bytes for each of its keys, and 23 for each of the client's.

@@ -18,8 +18,8 @@ use crate::crypto::ot::{Cipher, Row};
 use crate::crypto::tag::{Tag, three_bins};
 use crate::key::Digest;
 use crate::protocol::parts::masks;
-use crate::protocol::parts::role::{Asks, Cost, Spec, Tags, refuses_nothing};
-use crate::query::{IndexInfo, QueryKind, Task};
+use crate::protocol::parts::role::{Asks, Cost, Limit, Spec, Tags, each_key, refuses_nothing};
+use crate::query::{IndexInfo, MAX_KEYS, QueryKind, Task};
 
 pub(crate) const SPEC: Spec = Spec {
     name: "ot",
@@ -28,11 +28,13 @@ pub(crate) const SPEC: Spec = Spec {
     reads: None,
     check: refuses_nothing,
     estimate,
+    charge: each_key,
     download: None,
     shuffles: false,
     tags: Tags::None,
     enforces_min_count: false,
-    only_named: None,
+    only_named: Some(Limit { index_keys: u64::MAX, query_keys: MAX_KEYS }),
+    granted_by_default: true,
 };
 
 /// Two random codewords of 512 bits differ in fewer than 128 with probability below 2^-100.

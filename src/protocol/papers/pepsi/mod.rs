@@ -23,7 +23,7 @@ mod server;
 #[cfg(test)]
 mod tests;
 
-use crate::protocol::parts::role::{Asks, Cost, Spec, Tags, refuses_nothing};
+use crate::protocol::parts::role::{Asks, Cost, Spec, Tags, each_key, refuses_nothing};
 use crate::protocol::parts::tags;
 use crate::query::{IndexInfo, Task};
 use params::{BINS, LIMB_PRIMES, LIMBS_PER_PASS, Params};
@@ -41,11 +41,13 @@ pub(crate) const SPEC: Spec = Spec {
     reads: None,
     check: refuses_nothing,
     estimate,
+    charge: each_key,
     download: None,
     shuffles: false,
     tags: Tags::OfIndex,
     enforces_min_count: false,
     only_named: None,
+    granted_by_default: true,
 };
 
 fn estimate(index: &IndexInfo, task: &Task, _cached: bool) -> Cost {
