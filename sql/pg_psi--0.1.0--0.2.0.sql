@@ -71,7 +71,7 @@ CREATE TABLE psi.former_names (
 );
 SELECT pg_catalog.pg_extension_config_dump('psi.former_names', '');
 
-ALTER TABLE psi.audit_records ADD generation integer NOT NULL DEFAULT 0;
+ALTER TABLE psi.audit_records ADD generation integer NOT NULL DEFAULT 0, ADD epsilon_millionths bigint;
 
 INSERT INTO psi.former_names
 SELECT t.oid::regclass::text::psi.table_ref, a.index_name, 0, a.index_name, true
@@ -140,12 +140,25 @@ ALTER TABLE psi.rights
     -- NULL in such a grant, which is exact without the owner having said so.
     ADD exact boolean,
     -- Whether the role was confined. A dump keeps this, though not the confinement.
-    ADD confined boolean NOT NULL DEFAULT false;
+    ADD confined boolean NOT NULL DEFAULT false,
+    ADD epsilon_millionths bigint,
+    ADD epsilon_per_month_millionths bigint,
+    -- By places in the INCLUDE list, and "*".
+    ADD bounds jsonb,
+    ADD capacity bigint,
+    ADD CONSTRAINT epsilon_is_whole CHECK (
+        num_nulls(epsilon_millionths, epsilon_per_month_millionths, bounds, capacity) IN (0, 4)
+    );
+
+-- Epsilon is charged to the table, whichever index was asked: those rows have an empty index_name.
+ALTER TABLE psi.charges ADD epsilon_millionths bigint;
 
 DROP FUNCTION psi.grant;
 CREATE FUNCTION psi.grant(
     index regclass, role name, queries text[], columns text[] = NULL, protocols text[] = NULL,
-    min_count integer = 0, keys_per_day bigint = 10000000, exact boolean = false
+    min_count integer = 0, keys_per_day bigint = 10000000, exact boolean = false,
+    epsilon double precision = NULL, epsilon_per_month double precision = NULL,
+    bounds jsonb = NULL, capacity bigint = NULL
 ) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'psi_grant';
 COMMENT ON FUNCTION psi.grant IS 'let a role ask a psi index, in place of any earlier grant';
 
@@ -153,7 +166,9 @@ COMMENT ON FUNCTION psi.grant IS 'let a role ask a psi index, in place of any ea
 CREATE FUNCTION psi.alter_grant(
     index regclass, role name, queries text[] = '{NULL}', columns text[] = '{NULL}',
     protocols text[] = '{NULL}', min_count integer = '-2147483648',
-    keys_per_day bigint = '-9223372036854775808', exact boolean = NULL
+    keys_per_day bigint = '-9223372036854775808', exact boolean = NULL,
+    epsilon double precision = '-1e308', epsilon_per_month double precision = '-1e308',
+    bounds jsonb = '"as it is"', capacity bigint = '-9223372036854775808'
 ) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'psi_alter_grant';
 COMMENT ON FUNCTION psi.alter_grant IS 'change the named arguments of a role''s grant';
 
@@ -242,7 +257,27 @@ SELECT c.oid::regclass AS index, n.nspname AS schema, c.relname AS name, r.rolna
             AND spent.charged_at > statement_timestamp() - interval '24 hours'
     ) AS keys_left,
     coalesce(g.exact, true) AS exact,
-    g.confined
+    g.confined,
+    g.epsilon_millionths / 1e6::float8 AS epsilon,
+    g.epsilon_per_month_millionths / 1e6::float8 AS epsilon_per_month,
+    (
+        SELECT g.epsilon_per_month_millionths - least(
+            coalesce(sum(spent.epsilon_millionths), 0), g.epsilon_per_month_millionths)::bigint
+        FROM psi.charges spent
+        WHERE spent.indexed_table::oid = g.indexed_table::oid AND spent.index_name = ''
+            AND spent.role::oid = g.role::oid
+            AND spent.charged_at > statement_timestamp() - interval '720 hours'
+    ) / 1e6::float8 AS epsilon_left,
+    (
+        SELECT coalesce(jsonb_object_agg(coalesce(a.attname, '*'), b.value), g.bounds)
+        FROM jsonb_each(g.bounds) b
+        LEFT JOIN pg_attribute a ON a.attrelid = i.indrelid
+            AND a.attnum = i.indkey[i.indnkeyatts + nullif(b.key, '*')::integer - 1]
+    ) AS bounds,
+    g.capacity,
+    -- The number of keys is not the partner's to know.
+    CASE WHEN g.capacity IS NOT NULL AND (pg_has_role(c.relowner, 'USAGE') OR psi.is_monitoring())
+        THEN g.capacity - psi.index_keys(c.oid) END AS capacity_left
 FROM psi.rights g
 JOIN pg_index i ON i.indrelid = g.indexed_table::oid
 JOIN pg_class c ON c.oid = i.indexrelid AND c.relname = g.index_name
@@ -253,7 +288,7 @@ WHERE pg_has_role(c.relowner, 'USAGE') OR pg_has_role(r.oid, 'USAGE') OR psi.is_
 CREATE OR REPLACE VIEW psi.audit WITH (security_barrier) AS
 SELECT a.asked_at, a.role_name AS role, a.login, a.granted_to, c.oid::regclass AS index,
     coalesce(n.nspname, a.schema_name) AS schema, coalesce(f.last_name, a.index_name) AS name,
-    a.query, a.columns, a.keys, a.protocol
+    a.query, a.columns, a.keys, a.protocol, a.epsilon_millionths / 1e6::float8 AS epsilon
 FROM psi.audit_records a
 LEFT JOIN psi.former_names f ON f.indexed_table::oid = a.indexed_table::oid
     AND f.index_name = a.index_name AND f.generation = a.generation

@@ -9,6 +9,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, 
 use clap_complete::Shell;
 use encoding_rs::Encoding;
 use pgpsi_core::protocol::Protocol;
+use pgpsi_core::query::Epsilon;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,6 +36,7 @@ Examples:
 const COUNT_EXAMPLES: &str = "\
 Examples:
   pgpsi count members leads.csv
+  pgpsi count sales exposures.csv --epsilon 0.5
   echo ann@example.org | pgpsi count members";
 
 const SUM_EXAMPLES: &str = "\
@@ -101,6 +103,8 @@ pub enum Command {
     #[command(after_help = COUNT_EXAMPLES)]
     Count {
         #[command(flatten)]
+        spending: Spending,
+        #[command(flatten)]
         query: Query,
     },
     /// Print the totals of the owner's columns over the rows that match
@@ -112,6 +116,8 @@ pub enum Command {
         /// The file's column by which to multiply each key's rows; it stays private too
         #[arg(long, value_name = "COL")]
         weight: Option<String>,
+        #[command(flatten)]
+        spending: Spending,
         #[command(flatten)]
         query: Query,
     },
@@ -143,6 +149,13 @@ pub struct Query {
     pub reading: Reading,
     #[command(flatten)]
     pub writing: Writing,
+}
+
+#[derive(Args)]
+pub struct Spending {
+    /// What to spend under a grant with epsilon; less gives more noise [default: all that it allows a query]
+    #[arg(long, value_name = "NUMBER", allow_negative_numbers = true)]
+    pub epsilon: Option<Epsilon>,
 }
 
 #[derive(Args)]
@@ -339,7 +352,7 @@ impl Arguments {
             }
             Command::Intersect { query, .. }
             | Command::Join { query, .. }
-            | Command::Count { query }
+            | Command::Count { query, .. }
             | Command::Sum { query, .. } => query.writing.conflict(),
             _ => None,
         }

@@ -37,24 +37,32 @@ fn write(
             steps => format!("{} ({steps})", typed(column)),
         }
     });
+    let privacy = rights.privacy.as_ref();
+    let bounds = index.bounds().map(|(name, low, high)| format!("{name} {low} to {high}"));
+    let margins = description.margins();
+    let margins = margins.iter().map(|(measure, margin)| format!("{} ± {margin}", measure.label()));
+    let keys_line = match privacy {
+        None => ("keys", format!("{}, as of the last merge", description.index.sizes.keys)),
+        Some(privacy) => ("capacity", privacy.capacity.to_string()),
+    };
     let facts = [
         ("index", index.name().into()),
         ("key", listed(key)),
         ("columns", listed(index.columns().map(typed))),
-        ("keys", format!("{}, as of the last merge", description.index.sizes.keys)),
+        keys_line,
         ("store", layout.stores.to_string()),
         ("curve", layout.curve.to_string()),
         ("false_match_bits", layout.false_match_bits.to_string()),
         ("bin_encoding", layout.bin_encoding.to_string()),
         ("queries", listed(index.queries().iter().map(QueryKind::to_string))),
-        (
-            "min_count",
-            Some(rights.min_count)
-                .filter(|least| *least > 0)
-                .map_or(String::new(), |n| n.to_string()),
-        ),
-        ("keys_per_day", rights.keys_per_day.map_or(String::new(), |keys| keys.to_string())),
-        ("keys_left", index.keys_left().map_or(String::new(), |keys| keys.to_string())),
+        ("min_count", if_any(Some(rights.min_count).filter(|least| *least > 0))),
+        ("keys_per_day", if_any(rights.keys_per_day)),
+        ("keys_left", if_any(index.keys_left())),
+        ("epsilon", if_any(index.epsilon())),
+        ("epsilon_per_month", if_any(privacy.map(|privacy| privacy.epsilon_per_month))),
+        ("epsilon_left", if_any(index.epsilon_left())),
+        ("bounds", listed(bounds)),
+        ("margins", listed(margins)),
     ];
     for (name, value) in facts.iter().filter(|(_, value)| !value.is_empty()) {
         writeln!(out, "{name:<18}{}", for_terminal(value))?;
@@ -96,6 +104,10 @@ fn example_columns<'a>(index: &'a IndexHandle, kind: QueryKind) -> Vec<&'a str> 
         }
         _ => Vec::new(),
     }
+}
+
+fn if_any(fact: Option<impl ToString>) -> String {
+    fact.map_or(String::new(), |fact| fact.to_string())
 }
 
 fn typed(column: &Column) -> String {

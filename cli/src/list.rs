@@ -7,24 +7,32 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::escape::for_terminal;
 
-const HEADER: [&str; 5] = ["index", "key", "queries", "columns", "keys_left"];
+/// The last is left out if no grant has `epsilon`.
+const HEADER: [&str; 6] = ["index", "key", "queries", "columns", "keys_left", "epsilon_left"];
 
 /// One line for each. An index that cannot answer now has the reason in place of its key.
 pub fn text(client: &mut Driver) -> Result<String> {
     let mut rows = vec![HEADER.map(String::from).to_vec()];
     for name in client.indexes()? {
         let row = match client.index(&name) {
-            Ok(index) => vec![
-                name,
-                names(index.key_columns()),
-                index.queries().iter().map(QueryKind::to_string).collect::<Vec<_>>().join(","),
-                names(index.columns()),
-                index.keys_left().map_or("no limit".into(), |keys| keys.to_string()),
-            ],
+            Ok(index) => {
+                let mut row = vec![
+                    name,
+                    names(index.key_columns()),
+                    index.queries().iter().map(QueryKind::to_string).collect::<Vec<_>>().join(","),
+                    names(index.columns()),
+                    index.keys_left().map_or("no limit".into(), |keys| keys.to_string()),
+                ];
+                row.extend(index.epsilon_left().map(|left| left.to_string()));
+                row
+            }
             Err(error) if is_of_the_session(&error) => return Err(error),
             Err(error) => vec![name, format!("({error})")],
         };
         rows.push(row.iter().map(|cell| for_terminal(cell).into_owned()).collect());
+    }
+    if rows[1..].iter().all(|row| row.len() < HEADER.len()) {
+        rows[0].pop();
     }
     Ok(aligned(&rows))
 }

@@ -82,10 +82,13 @@ impl Session<'_> {
                 columns,
                 ..Job::new(QueryKind::Join, query)
             },
-            Command::Count { query } => Job::new(QueryKind::Count, query),
-            Command::Sum { query, columns, weight } => {
+            Command::Count { query, spending } => {
+                Job { epsilon: spending.epsilon, ..Job::new(QueryKind::Count, query) }
+            }
+            Command::Sum { query, columns, weight, spending } => {
                 let kind = if weight.is_some() { QueryKind::WeightedSum } else { QueryKind::Sum };
-                Job { columns, weight: weight.as_deref(), ..Job::new(kind, query) }
+                let (weight, epsilon) = (weight.as_deref(), spending.epsilon);
+                Job { columns, weight, epsilon, ..Job::new(kind, query) }
             }
             Command::Describe { index, for_keys } => {
                 let protocol = self.options.protocol.0;

@@ -8,7 +8,9 @@ use std::borrow::Cow;
 
 use pgpsi_core::grant::Description;
 use pgpsi_core::key::{GivenKeys, KeyType};
-use pgpsi_core::query::{Aggregate, IndexInfo, Intersect, Join, QueryKind, Wanted};
+use pgpsi_core::query::{
+    Aggregate, Epsilon, IndexInfo, Intersect, Join, QueryKind, Wanted, noise_notice,
+};
 use pgpsi_core::run::{Question, Watch};
 use pgpsi_core::{Decimal, Error, ErrorKind, Result};
 
@@ -30,6 +32,7 @@ pub struct Job<'a> {
     /// The indexes'; for a join, none means all that are granted.
     pub columns: &'a [String],
     pub weight: Option<&'a str>,
+    pub epsilon: Option<Epsilon>,
     pub kept: Kept,
     pub state: Option<State>,
 }
@@ -37,7 +40,16 @@ pub struct Job<'a> {
 impl<'a> Job<'a> {
     pub fn new(kind: QueryKind, query: &'a Query) -> Self {
         let kept = Kept::Matched;
-        Self { kind, query, others: &[], columns: &[], weight: None, kept, state: None }
+        Self {
+            kind,
+            query,
+            others: &[],
+            columns: &[],
+            weight: None,
+            epsilon: None,
+            kept,
+            state: None,
+        }
     }
 
     pub fn run(mut self, input: Input, mut server: Server, destination: Destination) -> Result<()> {
@@ -160,22 +172,7 @@ impl<'a> Job<'a> {
                     answers.push((places, found));
                 }
             }
-            QueryKind::Count => {
-                let counted = ask_each(&mut server, indexes, keys, |_, _| Aggregate::count())?;
-                let (_, totals) = &counted[0];
-                let count = (totals[0].value.to_string(), ColumnType::BIGINT);
-                return printer.totals(&["count".into()], &[count]);
-            }
-            _ => {
-                let is_weighted = self.kind == QueryKind::WeightedSum;
-                let question = |_, weights| Aggregate::sum(&names, is_weighted.then_some(weights));
-                let (_, sums) = &ask_each(&mut server, indexes, keys, question)?[0];
-                let typed = sums.iter().map(|sum| sum.value.to_string()).map(|sum| {
-                    let column_type = ColumnType::decimal_for([&*sum].into_iter());
-                    (sum, column_type)
-                });
-                return printer.totals(&names, &typed.collect::<Vec<_>>());
-            }
+            _ => return self.total(server, indexes, keys, printer),
         }
         let found = || answers.iter().map(|(_, found)| found);
         let columns = names.into_iter().enumerate().map(|(position, name)| {
@@ -184,6 +181,34 @@ impl<'a> Job<'a> {
             Appended { name, column_type }
         });
         printer.rows(&columns.collect::<Vec<_>>(), self.kept, |row| first_match(&answers, row))
+    }
+
+    /// Prints a count or sums, and on standard error the margins of any noise in them.
+    fn total(
+        &self,
+        mut server: Server,
+        indexes: &[Description],
+        keys: Vec<Keys>,
+        printer: Printer,
+    ) -> Result<bool> {
+        let (is_count, is_weighted) = (self.kind == QueryKind::Count, self.weight.is_some());
+        let plain = if is_count { Aggregate::count() } else { Aggregate::sum(self.columns, None) };
+        let question = |_, weights| {
+            let weights = is_weighted.then_some(weights);
+            Aggregate { weights, epsilon: self.epsilon, ..plain.clone() }
+        };
+        let (_, figures) = &ask_each(&mut server, indexes, keys, question)?[0];
+        noise_notice(&plain.measures, figures, "±").inspect(report::notice);
+        let mut totals = figures.iter().map(|figure| figure.value.to_string());
+        if is_count {
+            let count = totals.next().expect("it was asked for");
+            return printer.totals(&["count".into()], &[(count, ColumnType::BIGINT)]);
+        }
+        let typed = totals.map(|sum| {
+            let column_type = ColumnType::decimal_for([&*sum].into_iter());
+            (sum, column_type)
+        });
+        printer.totals(self.columns, &typed.collect::<Vec<_>>())
     }
 
     /// The owner's columns in the answer, and those of them that each index is asked for.

@@ -17,6 +17,10 @@ pub fn warning(warning: &Error) {
     report("warning", warning);
 }
 
+pub fn notice(notice: &Error) {
+    report("notice", notice);
+}
+
 fn report(severity: &str, error: &Error) {
     note(&format!("pgpsi: {severity}: {error}"));
     for (label, text) in [("DETAIL", error.detail()), ("HINT", error.hint())] {

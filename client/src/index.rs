@@ -3,11 +3,11 @@
 use std::fmt;
 
 use pgpsi_core::key::{GivenKeys, Survey};
-use pgpsi_core::query::{Aggregate, Intersect, Join};
+use pgpsi_core::query::{Aggregate, Epsilon, Intersect, Join, noise_notice};
 use pgpsi_core::run::Question;
 use pgpsi_driver::IndexHandle;
 
-use crate::{Choice, Column, Decimal, Error, Key, Protocol, QueryKind, Result, Row};
+use crate::{Choice, Column, Decimal, Error, Figure, Key, Protocol, QueryKind, Result, Row};
 
 /// An index that the connected role may ask.
 ///
@@ -28,12 +28,15 @@ use crate::{Choice, Column, Decimal, Error, Key, Protocol, QueryKind, Result, Ro
 pub struct Index<'c> {
     handle: IndexHandle<'c>,
     has_country_codes: bool,
+    epsilon: Option<f64>,
     warnings: Vec<Error>,
+    figures: Vec<Figure>,
 }
 
 impl<'c> Index<'c> {
     pub(crate) fn new(handle: IndexHandle<'c>) -> Self {
-        Self { handle, has_country_codes: false, warnings: Vec::new() }
+        let (warnings, figures) = (Vec::new(), Vec::new());
+        Self { handle, has_country_codes: false, epsilon: None, warnings, figures }
     }
 
     /// Uses this protocol; with `None`, as at first, the cheapest that the grant allows.
@@ -48,7 +51,31 @@ impl<'c> Index<'c> {
         Self { has_country_codes, ..self }
     }
 
-    /// About those keys of the latest query that could not be read, and so matched nothing.
+    /// Spends so much on each query under a grant with `epsilon`; with `None`, as at first, all
+    /// that the grant allows a query. Less gives more noise. An exact grant ignores it.
+    #[must_use]
+    pub fn with_epsilon(self, epsilon: Option<f64>) -> Self {
+        Self { epsilon, ..self }
+    }
+
+    /// The latest query's count or sums, each with its margin if the grant has `epsilon`.
+    ///
+    /// ```
+    /// # let mut client = pgpsi::Client::connect("dbname=crm user=partner")?;
+    /// # let mut members = client.index("members")?;
+    /// let count = members.count(&["ann@example.org"])?;
+    /// match members.figures()[0].margin {
+    ///     Some(margin) => println!("{count} ± {margin}"),
+    ///     None => println!("exactly {count}"),
+    /// }
+    /// # Ok::<(), pgpsi::Error>(())
+    /// ```
+    pub fn figures(&self) -> &[Figure] {
+        &self.figures
+    }
+
+    /// About those keys of the latest query that could not be read, and so matched nothing; and
+    /// that its answer has noise, if it has.
     ///
     /// ```
     /// # let mut client = pgpsi::Client::connect("dbname=crm user=partner")?;
@@ -99,6 +126,9 @@ impl<'c> Index<'c> {
 
     /// How many distinct keys match.
     ///
+    /// Under a grant with `epsilon` it has noise, and is 0 if that takes it below. [`Self::figures`]
+    /// then has it as it came, which is the one to add up or average, and its margin.
+    ///
     /// ```
     /// # let mut client = pgpsi::Client::connect("dbname=crm user=partner")?;
     /// # let mut members = client.index("members")?;
@@ -106,10 +136,13 @@ impl<'c> Index<'c> {
     /// # Ok::<(), pgpsi::Error>(())
     /// ```
     pub fn count<K: Key>(&mut self, keys: &[K]) -> Result<u64> {
-        Ok(self.ask(Aggregate::count(), keys)?[0].value.units.as_u64())
+        self.totals(Aggregate::count(), keys)?;
+        Ok(self.figures[0].count().try_into().unwrap_or(0))
     }
 
-    /// Each column's exact total over the rows that match; `"*"` counts those rows.
+    /// Each column's total over the rows that match; `"*"` counts those rows.
+    ///
+    /// They are exact, unless the grant has `epsilon`. [`Self::figures`] then has their margins.
     ///
     /// ```
     /// # let mut client = pgpsi::Client::connect("dbname=crm user=partner")?;
@@ -119,7 +152,7 @@ impl<'c> Index<'c> {
     /// # Ok::<(), pgpsi::Error>(())
     /// ```
     pub fn sum<K: Key>(&mut self, keys: &[K], columns: &[&str]) -> Result<Vec<Decimal>> {
-        Ok(self.ask(Aggregate::sum(columns, None), keys)?.iter().map(|sum| sum.value).collect())
+        self.totals(Aggregate::sum(columns, None), keys)
     }
 
     /// As [`Self::sum`], with each row times the weight of its key, which stays private too.
@@ -141,11 +174,7 @@ impl<'c> Index<'c> {
         weights: &[Option<Decimal>],
         columns: &[&str],
     ) -> Result<Vec<Decimal>> {
-        Ok(self
-            .ask(Aggregate::sum(columns, Some(weights.into())), keys)?
-            .iter()
-            .map(|sum| sum.value)
-            .collect())
+        self.totals(Aggregate::sum(columns, Some(weights.into())), keys)
     }
 
     /// The protocols that could answer for so many distinct keys: those that `auto` may pick
@@ -190,9 +219,34 @@ impl<'c> Index<'c> {
         self.handle.keys_left()
     }
 
+    /// The most that the grant lets one query spend; `None` if its answers are exact.
+    pub fn epsilon(&self) -> Option<f64> {
+        self.handle.epsilon()
+    }
+
+    /// What was left of the grant's `epsilon_per_month` when the index was looked up.
+    pub fn epsilon_left(&self) -> Option<f64> {
+        self.handle.epsilon_left()
+    }
+
+    /// Under `epsilon`, the least and the most that one key adds to the sum of each column, or of
+    /// `"*"`.
+    pub fn bounds(&self) -> impl Iterator<Item = (&str, Decimal, Decimal)> {
+        self.handle.bounds()
+    }
+
+    fn totals<K: Key>(&mut self, question: Aggregate, keys: &[K]) -> Result<Vec<Decimal>> {
+        let epsilon = self.epsilon.map(Epsilon::from_f64).transpose()?;
+        let measures = question.measures.clone();
+        self.figures = self.ask(question.spending(epsilon), keys)?;
+        self.warnings.extend(noise_notice(&measures, &self.figures, "±"));
+        Ok(self.figures.iter().map(|figure| figure.value).collect())
+    }
+
     fn ask<Q: Question, K: Key>(&mut self, question: Q, keys: &[K]) -> Result<Q::Answer> {
         self.handle.refresh_if_stale()?;
         self.warnings.clear();
+        self.figures.clear();
         let survey = Survey::new(&self.handle.description().index.layout.key);
         let mut survey = survey.with_country_codes(self.has_country_codes);
         let mut list = self.handle.key_list();

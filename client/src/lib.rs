@@ -31,7 +31,7 @@ pub use client::Client;
 pub use index::Index;
 pub use keys::{Key, KeyPart};
 pub use pgpsi_core::protocol::Protocol;
-pub use pgpsi_core::query::{Column, QueryKind};
+pub use pgpsi_core::query::{Column, Figure, QueryKind};
 pub use pgpsi_core::run::Choice;
 pub use pgpsi_core::{Decimal, Error, ErrorKind, Result};
 pub use pgpsi_driver::{Row, Traffic};

@@ -3,9 +3,9 @@
 use pgpsi_core::grant::Description;
 use pgpsi_core::key::{Digest, GivenKeys, KeyList};
 use pgpsi_core::protocol::Protocol;
-use pgpsi_core::query::{Column, IndexInfo, Joined, QueryKind, Wanted};
+use pgpsi_core::query::{Column, Epsilon, IndexInfo, Joined, QueryKind, Wanted};
 use pgpsi_core::run::{self, Choice, FetchTags, Plan, Question, Received, Watch};
-use pgpsi_core::{ErrorKind, Result};
+use pgpsi_core::{Decimal, ErrorKind, Result};
 
 use crate::driver::Driver;
 use crate::printed::PrintedRows;
@@ -54,6 +54,21 @@ impl<'d> IndexHandle<'d> {
 
     pub fn keys_left(&self) -> Option<u64> {
         self.description.budget.keys_left
+    }
+
+    /// The most that a query may spend; `None` if answers are exact.
+    pub fn epsilon(&self) -> Option<f64> {
+        self.description.rights.privacy.as_ref().map(|privacy| privacy.epsilon.to_f64())
+    }
+
+    pub fn epsilon_left(&self) -> Option<f64> {
+        self.description.budget.epsilon_left.map(Epsilon::f64_of)
+    }
+
+    /// Under `epsilon`, what one key's total of each column, or of `"*"`, is clamped to.
+    pub fn bounds(&self) -> impl Iterator<Item = (&str, Decimal, Decimal)> {
+        let all = self.description.rights.privacy.iter().flat_map(|privacy| &privacy.bounds);
+        all.map(|bounds| (bounds.name(), bounds.low, bounds.high))
     }
 
     pub fn choices(&self, kind: QueryKind, keys: u64, columns: &[&str]) -> Result<Vec<Choice>> {

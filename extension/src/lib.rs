@@ -20,7 +20,7 @@ mod serve;
 
 use maintain::{background, ddl, inspect, log, merge, method, partitions, rebuild};
 use pg::hooks::{Module, ObjectChange, Stage};
-use serve::{audit, confinement, deadline, grants, restore};
+use serve::{audit, confinement, deadline, granting, restore};
 
 struct PgPsi;
 
@@ -66,9 +66,9 @@ pg::call::sql_functions! {
     value "psi_screen_record" => restore::screen_record;
     value "psi_screen_former_name" => restore::screen_former_name;
     value "psi_screen_storage" => restore::screen_storage;
-    value "psi_grant" => grants::commands::grant;
-    value "psi_alter_grant" => grants::commands::alter_grant;
-    value "psi_revoke" => grants::commands::revoke;
+    value "psi_grant" => granting::grant;
+    value "psi_alter_grant" => granting::alter_grant;
+    value "psi_revoke" => granting::revoke;
     value "psi_create_partner" => confinement::commands::create_partner;
     value "psi_confine" => confinement::commands::confine;
     value "psi_unconfine" => confinement::commands::unconfine;

@@ -23,6 +23,7 @@ from ._errors import (
     Withheld,
 )
 from ._native import __version__, build_info
+from ._noisy import NoisyCount, NoisySum
 from ._rows import Rows
 
 __all__ = [
@@ -35,6 +36,8 @@ __all__ = [
     "Index",
     "InvalidArgument",
     "InvalidKey",
+    "NoisyCount",
+    "NoisySum",
     "NotIdle",
     "ProtocolViolation",
     "Rows",

@@ -14,6 +14,7 @@ import psycopg
 from . import _frames, _native, _rows, _values
 from ._errors import InvalidArgument, SkippedKeysWarning
 from ._link import Link
+from ._noisy import NoisyCount, NoisySum
 
 K = TypeVar("K")
 
@@ -120,21 +121,45 @@ class Index:
     @property
     def keys_left(self) -> int | None:
         """What is left of the grant's `keys_per_day` now; `None` if it has no limit."""
-        with self._client._turn, Link.over(self._client._connection) as link:
-            return _native.describe(link, self.name, self._protocol).keys_left
+        return self._present().keys_left
+
+    @property
+    def epsilon(self) -> float | None:
+        """The most that the grant lets one query spend; `None` if its answers are exact."""
+        return self._description.epsilon
+
+    @property
+    def epsilon_left(self) -> float | None:
+        """What is left of the grant's `epsilon_per_month` now."""
+        return self._present().epsilon_left
+
+    @property
+    def bounds(self) -> dict[str, tuple[Decimal, Decimal]]:
+        """Under `epsilon`, the least and the most that one key adds to each column's sum."""
+        return {name: (Decimal(low), Decimal(high)) for name, low, high in self._description.bounds}
 
     def intersect(self, keys: Iterable[K]) -> list[K]:
         """The given keys that match, in their order and with their repeats."""
         asked = _values.Keys(keys)
         return [asked.given[position] for position in self._ask("intersect", asked).positions]
 
-    def count(self, keys: Iterable[Any]) -> int:
-        """How many distinct keys match."""
-        return self._ask("count", _values.Keys(keys)).count
+    def count(self, keys: Iterable[Any], *, epsilon: float | None = None) -> int:
+        """How many distinct keys match.
+
+        Under a grant with epsilon it is a `NoisyCount`, and `epsilon` spends less than the grant
+        allows a query. An exact grant ignores that argument.
+        """
+        ((count, margin),) = self._ask("count", _values.Keys(keys), epsilon=epsilon).totals
+        return int(count) if margin is None else NoisyCount(int(count), int(margin))
 
     @overload
     def sum(
-        self, keys: Iterable[Any], columns: str, *, weights: Iterable[Any] | None = None
+        self,
+        keys: Iterable[Any],
+        columns: str,
+        *,
+        weights: Iterable[Any] | None = None,
+        epsilon: float | None = None,
     ) -> Decimal: ...
 
     @overload
@@ -144,19 +169,31 @@ class Index:
         columns: list[str] | tuple[str, ...],
         *,
         weights: Iterable[Any] | None = None,
+        epsilon: float | None = None,
     ) -> list[Decimal]: ...
 
     def sum(
-        self, keys: Iterable[Any], columns: Sequence[str], *, weights: Iterable[Any] | None = None
+        self,
+        keys: Iterable[Any],
+        columns: Sequence[str],
+        *,
+        weights: Iterable[Any] | None = None,
+        epsilon: float | None = None,
     ) -> Decimal | list[Decimal]:
-        """The exact total of a column, or of each in a list, over the rows that match.
+        """The total of a column, or of each in a list, over the rows that match.
 
         The column `"*"` counts those rows. `weights` pairs with `keys` by position and stays
         private too; as in an inner join, a key that is given twice counts with both its weights.
+
+        A total is exact, unless the grant has epsilon. Then it is a `NoisySum`, and the columns
+        share what the query spends: `epsilon`, or all that the grant allows a query.
         """
         given = _values.Keys(keys)
         texts = None if weights is None else _values.weight_texts(weights)
-        totals = [Decimal(total) for total in self._ask("sum", given, _names(columns), texts).sums]
+        totals = [
+            Decimal(total) if margin is None else NoisySum(total, margin)
+            for total, margin in self._ask("sum", given, _names(columns), texts, epsilon).totals
+        ]
         return totals[0] if isinstance(columns, str) else totals
 
     @overload
@@ -196,12 +233,17 @@ class Index:
         parts = (asked.parts(position, key_names) for position in answer.positions)
         return _rows.joined(key_names, answer.columns, zip(parts, answer.rows, strict=True))
 
+    def _present(self) -> _native.Description:
+        with self._client._turn, Link.over(self._client._connection) as link:
+            return _native.describe(link, self.name, self._protocol)
+
     def _ask(
         self,
         query: str,
         keys: _values.Keys,
         columns: Sequence[str] | None = (),
         weights: list[str | None] | None = None,
+        epsilon: float | None = None,
     ) -> _native.Answer:
         client, started = self._client, time.perf_counter()
 
@@ -214,6 +256,7 @@ class Index:
                 list(self.columns if columns is None else columns),
                 weights,
                 self._country_codes,
+                epsilon,
             )
 
         with client._turn, Link.over(client._connection, client._primary) as link:

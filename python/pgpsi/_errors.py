@@ -48,7 +48,7 @@ class Withheld(Error):
 
 
 class BudgetExceeded(Error):
-    """The query has more keys than are left of the grant's `keys_per_day`."""
+    """The query costs more than is left of the grant's `keys_per_day` or `epsilon_per_month`."""
 
     sqlstate = "53400"
 

@@ -31,6 +31,9 @@ class Description:
     columns: list[tuple[str, str]]
     queries: list[str]
     keys_left: int | None
+    epsilon: float | None
+    epsilon_left: float | None
+    bounds: list[tuple[str, str, str]]
 
 @final
 class Question:
@@ -42,6 +45,7 @@ class Question:
         columns: list[str],
         weights: list[str | None] | None,
         country_codes: bool,
+        epsilon: float | None,
     ) -> Question: ...
 
 def ask(
@@ -59,8 +63,7 @@ class Answer:
     positions: list[int]
     columns: list[tuple[str, str]]
     rows: list[list[str | None]]
-    count: int
-    sums: list[str]
+    totals: list[tuple[str, str | None]]
     skipped: list[str]
     warnings: list[str]
     cost: tuple[str, int, int, int]

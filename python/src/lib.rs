@@ -26,6 +26,9 @@ struct Description {
     columns: Vec<(String, String)>,
     queries: Vec<String>,
     keys_left: Option<u64>,
+    epsilon: Option<f64>,
+    epsilon_left: Option<f64>,
+    bounds: Vec<(String, String, String)>,
 }
 
 impl Description {
@@ -43,6 +46,12 @@ impl Description {
             columns: index.columns().map(pair).collect(),
             queries: index.queries().iter().map(ToString::to_string).collect(),
             keys_left: index.keys_left(),
+            epsilon: index.epsilon(),
+            epsilon_left: index.epsilon_left(),
+            bounds: index
+                .bounds()
+                .map(|(name, low, high)| (name.into(), low.to_string(), high.to_string()))
+                .collect(),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use pgpsi_core::key::{GivenKeys, Survey};
 use pgpsi_core::protocol::Protocol;
-use pgpsi_core::query::{Aggregate, Intersect, Join, QueryKind};
+use pgpsi_core::query::{Aggregate, Epsilon, Figure, Intersect, Join, QueryKind};
 use pgpsi_core::{Decimal, Error, ErrorKind, Result};
 use pgpsi_driver::{IndexHandle, Row};
 use pyo3::prelude::*;
@@ -24,6 +24,7 @@ pub struct Question {
     columns: Vec<String>,
     weights: Option<Vec<Option<Decimal>>>,
     country_codes: bool,
+    epsilon: Option<Epsilon>,
 }
 
 /// The fields that are not of the question's kind are empty.
@@ -34,8 +35,8 @@ pub struct Answer {
     positions: Vec<usize>,
     columns: Vec<(String, String)>,
     rows: Vec<Row>,
-    count: u64,
-    sums: Vec<String>,
+    /// The count or each sum, and its margin if it has noise.
+    totals: Vec<(String, Option<String>)>,
     /// Warnings of keys that could not be read.
     skipped: Vec<String>,
     warnings: Vec<String>,
@@ -53,6 +54,7 @@ impl Question {
         columns: Vec<String>,
         weights: Option<Vec<Option<PyBackedStr>>>,
         country_codes: bool,
+        epsilon: Option<f64>,
     ) -> PyResult<Self> {
         let part = |(at, part): (usize, Bound<PyAny>)| {
             // Python's own error would hold the key.
@@ -72,6 +74,7 @@ impl Question {
                     .map(|all| all.into_iter().enumerate().map(weight).collect::<Result<_>>())
                     .transpose()?,
                 country_codes,
+                epsilon: epsilon.map(Epsilon::from_f64).transpose()?,
             })
         };
         question().map_err(|error| exception(parts.py(), &error))
@@ -141,12 +144,16 @@ impl Question {
                 let typed = |name: &String| granted.iter().find(|(granted, _)| granted == name);
                 answer.columns = self.columns.iter().filter_map(typed).cloned().collect();
             }
-            QueryKind::Count => {
-                answer.count = index.ask(Aggregate::count(), keys)?[0].value.units.as_u64()
-            }
-            _ => {
-                let sums = index.ask(Aggregate::sum(&self.columns, self.weights.clone()), keys)?;
-                answer.sums = sums.iter().map(|sum| sum.value.to_string()).collect();
+            kind => {
+                let question = match kind {
+                    QueryKind::Count => Aggregate::count(),
+                    _ => Aggregate::sum(&self.columns, self.weights.clone()),
+                };
+                let text = |figure: &Figure| {
+                    (figure.value.to_string(), figure.margin.map(|margin| margin.to_string()))
+                };
+                let figures = index.ask(question.spending(self.epsilon), keys)?;
+                answer.totals = figures.iter().map(text).collect();
             }
         }
         Ok(answer)

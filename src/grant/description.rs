@@ -7,7 +7,8 @@ use super::{Privacy, Rights};
 use crate::codec::{Reader, Writer};
 use crate::crypto::hash::hash;
 use crate::error::Result;
-use crate::query::{Column, IndexInfo, Sizes, Terms};
+use crate::key::Decimal;
+use crate::query::{Column, IndexInfo, Measure, QueryKind, Sizes, Terms};
 use crate::store::{BuildId, Layout, Shapes, SumType};
 use crate::wire::{Field, FieldWriter, Fields, Side, Versions};
 
@@ -46,11 +47,26 @@ pub struct Budget {
 impl Description {
     /// Under `epsilon` it has nothing that depends on the table's rows, and so neither have the
     /// checks that go by it.
-    pub fn new(mut index: IndexInfo, rights: Rights) -> Self {
-        if let Some(privacy) = &rights.privacy {
+    pub fn new(mut index: IndexInfo, mut rights: Rights) -> Self {
+        if let Some(privacy) = &mut rights.privacy {
             index.conceal_rows(privacy.capacity);
+            let is_granted = |name: &String| rights.columns.contains(name);
+            privacy.bounds.retain(|bounds| bounds.measure.column().is_none_or(is_granted));
         }
         Self { index, rights, budget: Budget::default() }
+    }
+
+    /// Under `epsilon`, each figure that may be asked for, and its 95% margin if a query spends all
+    /// that it may on that alone.
+    pub fn margins(&self) -> Vec<(Measure, Decimal)> {
+        let Rights { queries, columns, privacy: Some(privacy), .. } = &self.rights else {
+            return Vec::new();
+        };
+        let count = queries.contains(&QueryKind::Count).then_some(Measure::Keys);
+        let sums = columns.iter().cloned().map(Measure::Sum).chain([Measure::Rows]);
+        let measures = count.into_iter().chain(sums.filter(|_| queries.contains(&QueryKind::Sum)));
+        let with_margin = |measure| privacy.margin(&measure, &self.index).map(|of| (measure, of));
+        measures.filter_map(with_margin).collect()
     }
 
     /// What a protocol must enforce.

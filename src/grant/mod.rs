@@ -6,10 +6,12 @@ mod description;
 mod privacy;
 mod request;
 mod rights;
+mod suggest;
 mod ticket;
 
 pub use description::{Budget, Description};
 pub use privacy::{ColumnBounds, Privacy, require_capacity};
 pub use request::Request;
 pub use rights::Rights;
+pub use suggest::{default_capacity, suggest_bounds};
 pub use ticket::{Lineage, Nonce, no_primary};

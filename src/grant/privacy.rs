@@ -3,6 +3,7 @@
 use ethnum::I256;
 
 use crate::codec::{Reader, Writer};
+use crate::crypto::noise;
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::Decimal;
 use crate::query::{Bounds, Epsilon, IndexInfo, Measure, NoiseTerms};
@@ -39,12 +40,34 @@ impl Privacy {
         let invalid = |message: String| Error::new(ErrorKind::InvalidArgument, message);
         if epsilon > epsilon_per_month {
             return Err(invalid("epsilon must not be more than epsilon_per_month".into())
-                .with_detail(format!("They are {epsilon} and {epsilon_per_month}.")));
+                .with_detail(format!("They are {epsilon} and {epsilon_per_month}."))
+                .with_hint("Name both, with room in the month for at least one query."));
         }
         if !(1..=Self::MOST_CAPACITY).contains(capacity) {
             return Err(invalid(format!("capacity must be from 1 to {}", Self::MOST_CAPACITY)));
         }
         Ok(())
+    }
+
+    /// Fails unless all the bounds suit their columns.
+    pub fn require_fitting(&self, index: &IndexInfo) -> Result<()> {
+        self.bounds.iter().try_for_each(|bounds| bounds.in_units(index).map(drop))
+    }
+
+    /// Those of the `included` columns that have bounds, which a grant covers by default.
+    pub fn bounded(&self, included: &[String]) -> Vec<String> {
+        let has_bounds = |name: &&String| self.bounds_of(&Measure::Sum((*name).clone())).is_some();
+        included.iter().filter(has_bounds).cloned().collect()
+    }
+
+    /// The 95% margin of a figure that has a query's `epsilon` to itself, if it can be asked for.
+    pub(super) fn margin(&self, measure: &Measure, index: &IndexInfo) -> Option<Decimal> {
+        let (placed, Bounds { low, high }) = match measure {
+            Measure::Keys => (Measure::Keys, Bounds::OF_KEYS),
+            sum => self.bounds_of(sum)?.in_units(index).ok()?,
+        };
+        let units = noise::margin(low, high, self.epsilon.to_f64());
+        Some(Decimal { units, scale: placed.sum_type(&index.layout)?.scale })
     }
 
     /// Whether a query that was paid for under the `earlier` one may go on under this.
@@ -115,16 +138,7 @@ impl ColumnBounds {
     /// Rounded to the column's scale. Fails unless they suit the column.
     pub(super) fn in_units(&self, index: &IndexInfo) -> Result<(Measure<usize>, Bounds)> {
         let name = self.name();
-        let measure = match self.measure.column() {
-            None => Measure::Rows,
-            Some(_) => {
-                let position = index.value_columns.iter().position(|column| column.name == name);
-                let unknown = || format!("index {} has no INCLUDE column \"{name}\"", index.name);
-                Measure::Sum(
-                    position.ok_or_else(|| Error::new(ErrorKind::UnknownColumn, unknown()))?,
-                )
-            }
-        };
+        let measure = index.place(&self.measure)?;
         let scale = index.sum_type(measure)?.scale;
         let invalid = |cause: String| {
             Error::new(
@@ -150,5 +164,28 @@ impl ColumnBounds {
             return Err(invalid("A number of rows is never negative.".into()));
         }
         Ok((measure, Bounds { low, high }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::grant::Description;
+    use crate::run::testing::Fixture;
+
+    fn granted(keys: std::ops::Range<i64>) -> Description {
+        let bounds =
+            ColumnBounds { measure: Measure::named("value"), low: 0.into(), high: 9.into() };
+        let epsilon = Epsilon::from_f64(1.0).unwrap();
+        let privacy =
+            Privacy { epsilon, epsilon_per_month: epsilon, bounds: vec![bounds], capacity: 500 };
+        Fixture { privacy: Some(privacy), ..Fixture::new(keys) }.description()
+    }
+
+    #[test]
+    fn a_description_survives_the_wire_and_is_the_same_for_any_rows() {
+        let description = granted(0..3);
+        assert_eq!(Description::decode(&description.encode()).unwrap(), description);
+        assert_eq!(granted(7..400).encode(), description.encode());
     }
 }

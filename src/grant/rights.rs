@@ -314,8 +314,8 @@ fn unprotected(kind: QueryKind) -> Error {
     Error::new(ErrorKind::InvalidArgument, format!("a grant of {kind} must name its protection"))
         .with_detail(format!("A partner who asks about a single key would learn {shown}."))
         .with_hint(
-            "Add min_count => 50, or any number from 2, to withhold answers about fewer keys; or \
-             exact => true, to accept this. To change one argument of a grant and keep the \
-             others, use psi.alter_grant.",
+            "Add epsilon => 1, to hide each key in noise; or min_count => 50, or any number from \
+             2, to withhold answers about fewer keys; or exact => true, to accept this. To change \
+             one argument of a grant and keep the others, use psi.alter_grant.",
         )
 }

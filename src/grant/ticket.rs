@@ -87,12 +87,12 @@ pub fn no_primary(index: &str, cause: &str) -> Error {
     Condition::ReadOnly
         .error(format!("cannot charge a query of index {index} without the primary"))
         .with_detail(format!(
-            "This server is a standby, and only the primary can count keys_per_day: {}.",
+            "This server is a standby, and only the primary can charge a budget: {}.",
             cause.trim_end_matches('.')
         ))
         .with_hint(
             "List the primary among your hosts, as in host=standby,primary. If partners must not \
              reach it, the table's owner can serve them from a logical subscriber, or lift the \
-             budget with psi.alter_grant and keys_per_day => NULL.",
+             budget of a grant without epsilon with psi.alter_grant and keys_per_day => NULL.",
         )
 }

@@ -88,6 +88,22 @@ impl IndexInfo {
         *identity != self.identity && identity[..CLAIM_BYTES] == self.identity[..CLAIM_BYTES]
     }
 
+    /// The measure, by its column's position.
+    pub(crate) fn place(&self, measure: &Measure) -> Result<Measure<usize>> {
+        let Measure::Sum(name) = measure else {
+            return Ok(if *measure == Measure::Keys { Measure::Keys } else { Measure::Rows });
+        };
+        let position = self.value_columns.iter().position(|column| column.name == *name);
+        position.map(Measure::Sum).ok_or_else(|| {
+            let message = format!("index {} has no INCLUDE column \"{name}\"", self.name);
+            Error::new(ErrorKind::UnknownColumn, message)
+        })
+    }
+
+    pub fn can_sum(&self, measure: &Measure) -> bool {
+        self.place(measure).is_ok_and(|placed| placed.sum_type(&self.layout).is_some())
+    }
+
     /// How a measure is summed, or why it cannot be.
     pub(crate) fn sum_type(&self, measure: Measure<usize>) -> Result<SumType> {
         measure.sum_type(&self.layout).ok_or_else(|| {

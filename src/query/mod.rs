@@ -15,7 +15,7 @@ mod weights;
 pub use info::{Column, IndexInfo, Sizes};
 pub use kind::QueryKind;
 pub(crate) use noise::{Bounds, NoiseTerms};
-pub use noise::{Epsilon, Figure};
+pub use noise::{Epsilon, Figure, noise_notice};
 pub use question::{Aggregate, Intersect, Join, Measure, Wanted};
 pub(crate) use rows::FoundRows;
 pub use rows::{Joined, JoinedRow, RowGroups, RowValues};

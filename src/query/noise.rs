@@ -6,8 +6,9 @@ use std::str::FromStr;
 use ethnum::I256;
 
 use super::Measure;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Condition, Error, ErrorKind, Result};
 use crate::key::Decimal;
+use crate::names::listed;
 
 /// An amount of differential privacy, in whole millionths so that budgets add up exactly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,8 +30,9 @@ pub(crate) struct Bounds {
     pub high: I256,
 }
 
-/// The answer for one measure.
+/// A count or a sum, and how far it may be off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Figure {
     /// With noise, even a count can be negative.
     pub value: Decimal,
@@ -43,13 +45,19 @@ impl Epsilon {
     pub const MOST: Self = Self(Self::ONE * Self::ONE);
 
     pub fn from_millionths(millionths: u64) -> Result<Self> {
-        if (1..=Self::MOST.0).contains(&millionths) { Ok(Self(millionths)) } else { Err(invalid()) }
+        let is_valid = (1..=Self::MOST.0).contains(&millionths);
+        is_valid.then_some(Self(millionths)).ok_or_else(|| invalid("epsilon"))
     }
 
     /// Rounds to the nearest millionth.
     pub fn from_f64(epsilon: f64) -> Result<Self> {
         // The cast makes 0 of NaN and of negative numbers.
         Self::from_millionths((epsilon * Self::ONE as f64).round() as u64)
+    }
+
+    /// [`Self::from_f64`], with the argument's name in the error.
+    pub fn of_argument(epsilon: f64, name: &str) -> Result<Self> {
+        Self::from_f64(epsilon).map_err(|_| invalid(name))
     }
 
     pub fn millionths(self) -> u64 {
@@ -71,15 +79,16 @@ impl Epsilon {
     }
 }
 
-fn invalid() -> Error {
-    Error::new(ErrorKind::InvalidArgument, "epsilon must be a number from 0.000001 to 1000000")
+fn invalid(name: &str) -> Error {
+    let message = format!("{name} must be a number from 0.000001 to 1000000");
+    Error::new(ErrorKind::InvalidArgument, message)
 }
 
 impl FromStr for Epsilon {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Self::from_f64(text.trim().parse().map_err(|_| invalid())?)
+        Self::from_f64(text.trim().parse().map_err(|_| invalid("epsilon"))?)
     }
 }
 
@@ -107,13 +116,42 @@ impl Bounds {
 }
 
 impl Figure {
+    #[doc(hidden)]
     pub fn exact(value: Decimal) -> Self {
         Self { value, margin: None }
     }
 
     /// The value of a count.
+    #[doc(hidden)]
     pub fn count(&self) -> i64 {
         self.value.units.clamp(i64::MIN.into(), i64::MAX.into()).as_i64()
+    }
+}
+
+/// What a user is told beside an answer with noise in it; `None` for an exact one.
+///
+/// `plus_minus` is that sign, as far as the user's encoding has it.
+pub fn noise_notice(measures: &[Measure], figures: &[Figure], plus_minus: &str) -> Option<Error> {
+    let margin = |(measure, figure): (&Measure, &Figure)| {
+        Some(format!("{} {plus_minus} {}", measure.label(), figure.margin?))
+    };
+    let margins = listed(measures.iter().zip(figures).filter_map(margin));
+    let mut detail = String::from("95 in 100 answers are within this margin of error.");
+    if measures.iter().any(|measure| *measure != Measure::Keys) {
+        detail += " Each key adds no more than the grant's bounds allow.";
+    }
+    let notice = Condition::Notice.error(format!("the answer has noise: {margins}"));
+    (!margins.is_empty()).then(|| notice.with_detail(detail))
+}
+
+impl Measure {
+    /// What stands before its margin.
+    pub fn label(&self) -> &str {
+        match self {
+            Self::Keys => "count",
+            Self::Rows => "rows",
+            Self::Sum(column) => column,
+        }
     }
 }
 

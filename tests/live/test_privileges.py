@@ -115,7 +115,8 @@ def test_the_lists_are_complete(db: Database) -> None:
     with db.connect("postgres") as superuser:
         superuser.execute("LOAD 'pg_psi'")
         settings = superuser.execute("SELECT name, context FROM pg_settings WHERE name ~ '^psi'")
-        assert set(settings) == {(name, "superuser") for name in SETTINGS}
+        partners = {("psi.epsilon", "user")}
+        assert set(settings) == {(name, "superuser") for name in SETTINGS} | partners
 
 
 @pytest.mark.parametrize("kind", ["stranger", "partner", "pg_read_all_data", "pg_write_all_data"])

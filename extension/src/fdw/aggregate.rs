@@ -3,16 +3,17 @@
 use std::rc::Rc;
 
 use pgpsi_core::codec::{Reader, Writer};
-use pgpsi_core::query::{Aggregate, Column, Measure, Wanted};
+use pgpsi_core::grant::Description;
+use pgpsi_core::query::{Aggregate, Column, Figure, Measure, Wanted, noise_notice};
 use pgpsi_core::run::Question;
 use pgpsi_core::{Condition, Decimal, Result};
 
 use super::key_source::Recipe;
 use super::lookup::{Lookup, Origin, Padding, RemoteIndex, error_is_private};
 use super::table::RemoteTable;
-use crate::pg::call;
 use crate::pg::executor::Explain;
 use crate::pg::executor::aggregate::Input;
+use crate::pg::{call, encoding, settings};
 
 /// What the planner decided about an aggregate node.
 pub struct AggregatePlan {
@@ -30,23 +31,21 @@ pub struct Aggregation {
 
 impl AggregatePlan {
     /// A count, one sum of all columns, or both. A sum also counts its rows, as it is NULL if
-    /// there are none.
-    fn questions(&self) -> Vec<Aggregate> {
-        let mut measures = Vec::new();
-        let summed = || self.totals.iter().filter(|total| **total != Measure::Keys);
-        for measure in summed().chain(summed().map(|_| &Measure::Rows)) {
-            if !measures.contains(measure) {
-                measures.push(measure.clone());
-            }
+    /// there are none. Under `epsilon` no sum is NULL, and all share one question's budget.
+    fn questions(&self, index: &Description) -> Vec<Aggregate> {
+        if index.rights.privacy.is_some() {
+            return vec![Aggregate::of(distinct(&self.totals))];
         }
+        let summed = || self.totals.iter().filter(|total| **total != Measure::Keys);
+        let measures = distinct(summed().chain(summed().map(|_| &Measure::Rows)));
         let count = self.totals.contains(&Measure::Keys).then(Aggregate::count);
         let sum = (!measures.is_empty()).then_some(Aggregate::of(measures));
         count.into_iter().chain(sum).collect()
     }
 
     /// What the owner will be told of each of its questions.
-    pub fn wanted(&self) -> Vec<Wanted> {
-        self.questions().iter().map(Question::wanted).collect()
+    pub fn wanted(&self, index: &Description) -> Vec<Wanted> {
+        self.questions(index).iter().map(Question::wanted).collect()
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -94,7 +93,8 @@ impl Aggregation {
 
     /// Fails unless the grant and the index allow all that it will ask.
     pub fn require(&mut self) -> Result<()> {
-        self.plan.wanted().iter().try_for_each(|wanted| self.lookup.require(wanted))
+        let wanted = self.plan.wanted(&self.lookup.index()?.description);
+        wanted.iter().try_for_each(|wanted| self.lookup.require(wanted))
     }
 
     /// The text of each total or NULL, over the keys that the input's rows make.
@@ -117,9 +117,9 @@ impl Aggregation {
         let mut digests = if padding.is_some() { keys.unchecked() } else { keys.checked()? };
         padding.map_or(Ok(()), |padding| padding.fill(&mut digests))?;
 
-        let (questions, mut answers) = (self.plan.questions(), Vec::new());
+        let (questions, mut answers) = (self.plan.questions(&index.description), Vec::new());
         for question in &questions {
-            match self.lookup.ask(question, &digests) {
+            match self.lookup.ask(&question.clone().spending(settings::epsilon()?), &digests) {
                 // A sum that did not follow its count would show that this was withheld.
                 Err(error) if !error_is_private(&error) => return Err(error),
                 answer => answers.push(answer),
@@ -127,15 +127,16 @@ impl Aggregation {
         }
         let mut totals = Vec::new();
         for (question, answer) in questions.iter().zip(answers) {
-            totals.extend(
-                question.measures.iter().zip(answer?.into_iter().map(|figure| figure.value)),
-            );
+            let figures = answer?;
+            tell_of_noise(&question.measures, &figures);
+            totals.extend(question.measures.iter().zip(figures.iter().map(|figure| figure.value)));
         }
         let total = |measure: &Measure| -> &Decimal {
             &totals.iter().find(|(asked, _)| *asked == measure).expect("it was asked for").1
         };
-        let has_rows = || total(&Measure::Rows).units != 0;
-        for (measure, sum) in &totals {
+        let is_noisy = index.description.rights.privacy.is_some();
+        let has_rows = || is_noisy || total(&Measure::Rows).units != 0;
+        for (measure, sum) in totals.iter().filter(|_| !is_noisy) {
             let column = measure.column().filter(|_| has_rows());
             column
                 .and_then(|name| index.value_column(name))
@@ -154,8 +155,28 @@ impl Aggregation {
 
     /// `rows` is the planner's estimate for the input.
     pub fn explain(&mut self, lines: &Explain, rows: f64) -> Result<()> {
-        self.lookup.explain(lines, &self.plan.wanted(), rows)
+        let index = self.lookup.index()?;
+        self.lookup.explain(lines, &self.plan.wanted(&index.description), rows)?;
+        if let Some(privacy) = &index.description.rights.privacy {
+            lines.text(c"Epsilon", &settings::epsilon()?.unwrap_or(privacy.epsilon).to_string());
+        }
+        Ok(())
     }
+}
+
+/// Gives the margins of an answer that has noise.
+pub fn tell_of_noise(measures: &[Measure], figures: &[Figure]) {
+    noise_notice(measures, figures, encoding::plus_minus()).inspect(call::notice);
+}
+
+fn distinct<'a>(measures: impl IntoIterator<Item = &'a Measure>) -> Vec<Measure> {
+    let mut distinct = Vec::new();
+    for measure in measures {
+        if !distinct.contains(measure) {
+            distinct.push(measure.clone());
+        }
+    }
+    distinct
 }
 
 /// Says where the owner's sum over some rows may not be SQL's, which only `join` could mend.

@@ -6,16 +6,19 @@ use std::rc::Rc;
 
 use pgpsi_core::Result;
 use pgpsi_core::protocol::Protocol;
-use pgpsi_core::query::{Aggregate, Figure, IndexInfo, Intersect, Join, Joined, QueryKind};
+use pgpsi_core::query::{
+    Aggregate, Figure, IndexInfo, Intersect, Join, Joined, Measure, QueryKind,
+};
 use pgpsi_core::run::{Loopback, Plan, Question, Server};
 
+use super::aggregate::tell_of_noise;
 use super::lookup::Padding;
 use super::remote::Remote;
 use super::types;
 use crate::host::Work;
 use crate::index::keys::{self, Keys};
 use crate::pg::call::{self, Row};
-use crate::pg::{Arena, Call, Type, Value, session, text_form};
+use crate::pg::{Arena, Call, Type, Value, session, settings, text_form};
 use crate::serve::access::{Caller, Target};
 
 /// Each function has the name of its kind of query.
@@ -77,12 +80,16 @@ pub fn join(call: &Call) -> Result<Vec<Row>> {
 
 /// `psi.count`
 pub fn count(call: &Call) -> Result<Option<Value>> {
-    Ok(Some(early_or(call, ask_count)?.answer[0].count().into()))
+    let figures = &early_or(call, ask_count)?.answer;
+    tell_of_noise(&[Measure::Keys], figures);
+    Ok(Some(figures[0].count().into()))
 }
 
 /// `psi.sum`
 pub fn sum(call: &Call) -> Result<Option<Value>> {
-    Ok(Some(Value::numeric(&early_or(call, ask_sum)?.answer[0].value.to_string())))
+    let figures = &early_or(call, ask_sum)?.answer;
+    tell_of_noise(&[Measure::named(&call.required(2, "value")?.text())], figures);
+    Ok(Some(Value::numeric(&figures[0].value.to_string())))
 }
 
 /// Where the function of that kind has its server, which only the protocol follows.
@@ -126,13 +133,14 @@ fn ask_join(call: &Call, padding: Option<Padding>) -> Result<Answered<Joined>> {
 }
 
 fn ask_count(call: &Call, padding: Option<Padding>) -> Result<Answered<Vec<Figure>>> {
-    ask(call, QueryKind::Count, &Aggregate::count(), padding)
+    ask(call, QueryKind::Count, &Aggregate::count().spending(settings::epsilon()?), padding)
 }
 
 fn ask_sum(call: &Call, padding: Option<Padding>) -> Result<Answered<Vec<Figure>>> {
     let column = call.required(2, "value")?.text().into_owned();
     let weights = call.argument(WEIGHTS).map(keys::weights).transpose()?;
-    ask(call, QueryKind::Sum, &Aggregate::sum(&[column], weights), padding)
+    let question = Aggregate::sum(&[column], weights).spending(settings::epsilon()?);
+    ask(call, QueryKind::Sum, &question, padding)
 }
 
 fn ask<Q: Question>(

@@ -40,7 +40,7 @@ pub fn push_down(planner: Planner, input: Rel, output: Rel) -> Result<()> {
         let mut is_best = foreign.columns.iter().all(|number| {
             foreign.table.value(*number).is_some_and(|column| sums_exactly(column, index))
         });
-        for question in plan.wanted() {
+        for question in plan.wanted(index) {
             is_best &= lookup.require(&question).is_ok();
         }
         let rows =

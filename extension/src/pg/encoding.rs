@@ -56,6 +56,13 @@ pub(super) fn c_string(text: &str) -> *mut c_char {
     }
 }
 
+/// That sign for a message, which would fail in an encoding that lacks it.
+pub fn plus_minus() -> &'static str {
+    // SAFETY: reads the session's state.
+    let of_client = unsafe { pg_sys::pg_get_client_encoding() };
+    if is_utf8() && of_client == UTF8 { "±" } else { "+/-" }
+}
+
 fn convert(mut rest: &[u8], encoding: c_int) -> Result<String, Lossy> {
     const STEP_BYTES: usize = 1 << 16;
     // Only the built-in conversion: through search_path a session could pick another.

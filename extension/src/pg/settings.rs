@@ -1,11 +1,12 @@
-//! The settings, all of which are a superuser's.
+//! The settings. All but `psi.epsilon`, which is the partner's, are a superuser's.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI32};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr};
 use std::time::Duration;
 
+use pgpsi_core::query::Epsilon;
 use pgpsi_core::{Error, ErrorKind, Result};
 use pgrx::pg_sys::{self, GucSource};
 
@@ -32,6 +33,7 @@ pub static IDLE_TIMEOUT: Setting = Setting::new(
 static ALL: [&Setting; 3] = [&THREADS, &QUERY_TIMEOUT, &IDLE_TIMEOUT];
 
 static REQUIRE_SSL: AtomicBool = AtomicBool::new(true);
+static EPSILON: AtomicPtr<c_char> = AtomicPtr::new(std::ptr::null_mut());
 
 pub struct Setting {
     pub name: &'static CStr,
@@ -79,8 +81,30 @@ pub fn define_all() {
             None,
             None,
         );
+        // It is text, and checked when it is used. A number that was set before the library loaded
+        // would give way to the default if it was refused, and the query would spend more.
+        pg_sys::DefineCustomStringVariable(
+            c"psi.epsilon".as_ptr(),
+            c"Sets what a psi query spends under a grant with epsilon.".as_ptr(),
+            c"An empty string spends all that the grant allows a query.".as_ptr(),
+            EPSILON.as_ptr(),
+            c"".as_ptr(),
+            pg_sys::GucContext::PGC_USERSET,
+            0,
+            None,
+            None,
+            None,
+        );
         pg_sys::MarkGUCPrefixReserved(c"psi".as_ptr());
     }
+}
+
+/// `None` is all that the grant allows a query.
+pub fn epsilon() -> Result<Option<Epsilon>> {
+    // SAFETY: since the setting was defined, PostgreSQL keeps a C string there.
+    let text = unsafe { CStr::from_ptr(EPSILON.load(Relaxed)) }.to_string_lossy();
+    let read = || Epsilon::of_argument(text.trim().parse().unwrap_or(f64::NAN), "psi.epsilon");
+    (!text.is_empty()).then(read).transpose()
 }
 
 pub fn requires_ssl() -> bool {

@@ -55,6 +55,16 @@ impl Value {
         super::text_form::parse(Type::new(pg_sys::NUMERICOID, -1), text)
     }
 
+    pub fn jsonb(text: &str) -> Self {
+        super::text_form::parse(Type::new(pg_sys::JSONBOID, -1), text)
+    }
+
+    /// Of a `jsonb`.
+    pub fn json_text(self) -> String {
+        assert_eq!(self.ty.oid, pg_sys::JSONBOID);
+        super::text_form::Printer::new(self.ty).print(&self).into_owned()
+    }
+
     pub fn text_array(items: impl IntoIterator<Item = impl ToString>) -> Self {
         let items = items.into_iter().map(|item| Self::from(item.to_string().as_str()));
         Self::array(items, pg_sys::TEXTOID, pg_sys::TEXTARRAYOID)

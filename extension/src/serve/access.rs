@@ -9,6 +9,7 @@ use pgpsi_core::store::{self, StoredIndex};
 use pgpsi_core::{Condition, Error, ErrorKind, Result};
 
 use super::grants::{self, Access};
+use crate::host::Work;
 use crate::index::{self, OpenIndex, definition};
 use crate::pg::order::Order;
 use crate::pg::relation::{Declared, IndexColumn};
@@ -176,6 +177,12 @@ impl Target {
 }
 
 impl Ready {
+    /// With the pending changes applied.
+    pub fn count_keys(&self) -> Result<u64> {
+        let mut storage = self.open.storage(&self.snapshot);
+        Ok(store::current_summary(&self.index, &mut storage, &Work::Query)?.keys)
+    }
+
     /// Adds whether some row's key is NULL, which `INTERSECT` and `EXCEPT` take for a value like
     /// any other. Only a role that may see which keys match is told.
     pub fn describe_null_keys(&self, description: &mut Description) -> Result<()> {

@@ -2,14 +2,16 @@
 
 use std::time::Instant;
 
-use pgpsi_core::grant::{Description, Lineage, Nonce, Request, Rights, no_primary};
+use pgpsi_core::grant::{
+    Description, Lineage, Nonce, Request, Rights, no_primary, require_capacity,
+};
 use pgpsi_core::query::Wanted;
 use pgpsi_core::{Condition, Error, ErrorKind, Result};
 
 use super::access::{Ready, Target};
 use super::audit::{self, Parties};
-use super::grants::Grant;
-use super::{budget, confinement, deadline};
+use super::grants::{Access, Grant};
+use super::{budget, confinement, deadline, exclusive};
 use crate::index::OpenIndex;
 use crate::pg::session;
 use crate::schema::Schema;
@@ -42,12 +44,15 @@ impl Allowance {
     /// the right to a ticket.
     pub fn new(target: Target, request: Request, of_standby: Option<Nonce>) -> Result<Self> {
         let ready = target.lock()?;
-        let access = target.grant(&ready.open)?;
-        confinement::require_as_granted(&access)?;
+        let access = admit(&target, &ready)?;
         let description = target.describe(&ready, access.rights.clone(), &ready.snapshot)?;
         request.authorize(&description)?;
+        // The protocol checks this again, but by then the query has been paid for.
+        if let Some(privacy) = &access.rights.privacy {
+            require_capacity(ready.count_keys()?, privacy.capacity)?;
+        }
         let paying = access.paying(&request).cloned();
-        let has_budget = paying.as_ref().is_some_and(|grant| grant.rights.keys_per_day.is_some());
+        let has_budget = paying.as_ref().is_some_and(|grant| grant.rights.has_budget());
         let payment = match (of_standby, session::is_on_standby()) {
             (Some(_), true) => {
                 return Err(no_primary(&description.index.name, "it gives no tickets"));
@@ -80,10 +85,8 @@ impl Allowance {
         }
         let schema = Schema::get()?;
         audit::record(schema, &self.parties, &self.target, &self.request, &self.wanted);
-        if let Some(grant) = &self.paying
-            && let Some(keys_per_day) = grant.rights.keys_per_day
-        {
-            budget::charge(schema, &self.target, grant.role, keys_per_day, self.request.charge())?;
+        if let Some(grant) = self.paying.as_ref().filter(|grant| grant.rights.has_budget()) {
+            budget::charge(schema, &self.target, grant, &self.request)?;
         }
         session::commit_durably();
         Ok(())
@@ -158,6 +161,13 @@ impl Allowance {
             format!("the grant on index \"{}\" changed during the query", self.target.name);
         Err(Error::new(ErrorKind::Changed, message).with_hint("Run the query again."))
     }
+}
+
+/// What the current user may ask, if this session may use that.
+pub fn admit(target: &Target, ready: &Ready) -> Result<Access> {
+    let access = target.grant(&ready.open)?;
+    confinement::require_as_granted(&access)?;
+    exclusive::require_for_login(ready.open.schema, target.table).map(|()| access)
 }
 
 fn lineage() -> Lineage {

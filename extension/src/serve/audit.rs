@@ -48,7 +48,8 @@ impl Parties {
 }
 
 pub fn record(schema: Schema, who: &Parties, index: &Target, request: &Request, wanted: &Wanted) {
-    let (kind, protocol, keys) = (wanted.kind(), request.protocol, request.task.keys);
+    let (protocol, keys) = (request.protocol, request.task.keys);
+    let kind = wanted.kinds().map(|kind| kind.to_string()).collect::<Vec<_>>().join(",");
     let columns: Vec<String> = wanted.names().into_iter().map(String::from).collect();
     if session::is_on_standby() {
         // Quoted and escaped, so that no name can pass for another field or another line.
@@ -76,14 +77,15 @@ pub fn record(schema: Schema, who: &Parties, index: &Target, request: &Request, 
         Some(Value::name(&who.role_name)),
         Some(Value::name(&who.login)),
         who.granted_to.as_deref().map(Value::name),
-        Some(kind.to_string().as_str().into()),
+        Some(kind.as_str().into()),
         Some(Value::text_array(&columns)),
         Some((keys as i64).into()),
         Some(protocol.to_string().as_str().into()),
     ];
-    // The extension may have been updated, and the column added, since the query was opened.
+    // The extension may have been updated, and the columns added, since the query was opened.
     if records.column_count() > row.len() {
         row.push(Some(who.generation.unwrap_or(0).into()));
+        row.push(request.task.epsilon.map(|epsilon| (epsilon.millionths() as i64).into()));
     }
     records.insert(&row);
 }

@@ -1,28 +1,48 @@
-//! `keys_per_day`, as rows of `psi.charges`.
+//! `keys_per_day` and `epsilon_per_month`, as rows of `psi.charges`.
 //!
-//! A grant has a row for each minute in which it was used, so a day is at most 1,441 rows however
-//! many queries it held. The rows belong to the role's use of the index, not to the grant's row:
-//! neither granting again nor pruning the audit touches them.
+//! Each has a row for every minute in which it was used, however many queries that held. The rows
+//! are not the grant's: neither granting again nor pruning the audit touches them. Keys are charged
+//! to a role's use of an index. Epsilon is charged to its use of the table, in rows that name no
+//! index, since what it has learned of the table's keys outlasts any index.
 
-use pgpsi_core::grant::Budget;
+use pgpsi_core::grant::{Budget, Request, Rights};
+use pgpsi_core::query::Epsilon;
 use pgpsi_core::{Error, ErrorKind, Result};
 
 use super::access::Target;
-use super::grants::{self, Access, Grant};
+use super::grants::{self, Access, Grant, WHOLE_TABLE};
 use crate::pg::relation::{Activity, ActivityLock};
-use crate::pg::{Oid, Snapshot, Value, session};
+use crate::pg::table::{Row, Where};
+use crate::pg::{Snapshot, Value, session};
 use crate::schema::Schema;
 
 const CHARGED_AT: i16 = 4;
 const KEYS: i16 = 5;
+const EPSILON: i16 = 6;
 
 const MINUTE_MICROSECONDS: i64 = 60_000_000;
 const DAY_MICROSECONDS: i64 = 24 * 60 * MINUTE_MICROSECONDS;
 
-/// Takes `keys` from what `role` has left of `budget`, or fails.
+/// What a budget is of.
+#[derive(Clone, Copy, PartialEq)]
+enum Unit {
+    Keys,
+    /// In millionths.
+    Epsilon,
+}
+
+/// One budget of one grant.
+struct Account<'a> {
+    unit: Unit,
+    limit: u64,
+    target: &'a Target,
+    grant: &'a Grant,
+}
+
+/// Takes what a request costs from each of the grant's budgets, or fails.
 ///
 /// Other charges wait until the transaction ends, so call it only when that is about to commit.
-pub fn charge(schema: Schema, target: &Target, role: Oid, budget: u64, keys: u64) -> Result<()> {
+pub fn charge(schema: Schema, target: &Target, grant: &Grant, request: &Request) -> Result<()> {
     let Target { table, name, .. } = target;
     ActivityLock { relation: *table, activity: Activity::Charging }.acquire();
     // Waiting here, with the table locked, could deadlock with the owner's next statement.
@@ -34,61 +54,140 @@ pub fn charge(schema: Schema, target: &Target, role: Oid, budget: u64, keys: u64
         let message = format!("an index on the table of \"{name}\" is being renamed");
         return Err(Error::new(ErrorKind::Changed, message).with_hint("Run the query again."));
     }
-    let now = session::now();
-    let minute = (now.div_euclid(MINUTE_MICROSECONDS) + 1) * MINUTE_MICROSECONDS;
-    let (charges, mut spent, mut is_recorded) = (schema.charges().write(), 0, keys == 0);
-    // If the budget turns out too small, the abort undoes these changes.
-    charges.for_each(&Snapshot::latest(), &grants::of_role(*table, name, role), |row| {
-        let (at, charged) = (row.value(CHARGED_AT).timestamp(), row.value(KEYS).integer());
-        if at <= now - DAY_MICROSECONDS {
-            row.delete();
-            return Ok(());
+    // If either budget turns out too small, the abort undoes all changes.
+    let accounts = [Unit::Keys, Unit::Epsilon].map(|unit| Account::of(unit, target, grant));
+    accounts.iter().flatten().try_for_each(|account| account.charge(schema, request))
+}
+
+/// What a partner is told of its budgets. Of several grants, it hears of the least that is left.
+pub fn describe(schema: Schema, target: &Target, access: &Access) -> Budget {
+    let left = |unit| {
+        let accounts = access.grants.iter().filter_map(|grant| Account::of(unit, target, grant));
+        accounts.map(|account| account.left(schema)).min()
+    };
+    let has_budget = access.grants.iter().any(|grant| grant.rights.has_budget());
+    Budget {
+        keys_left: left(Unit::Keys),
+        epsilon_left: left(Unit::Epsilon),
+        needs_ticket: has_budget && session::is_on_standby(),
+    }
+}
+
+impl<'a> Account<'a> {
+    /// `None` if the grant has no such budget.
+    fn of(unit: Unit, target: &'a Target, grant: &'a Grant) -> Option<Self> {
+        let Rights { keys_per_day, privacy, .. } = &grant.rights;
+        let limit = match unit {
+            Unit::Keys => (*keys_per_day)?,
+            Unit::Epsilon => privacy.as_ref()?.epsilon_per_month.millionths(),
+        };
+        Some(Self { unit, limit, target, grant })
+    }
+
+    fn left(&self, schema: Schema) -> u64 {
+        let now = session::now();
+        let spent = |row: &Row| self.still_spent(row, now);
+        let spent = schema.charges().read().collect(&Snapshot::latest(), &self.rows(), spent);
+        spent.into_iter().flatten().fold(self.limit, u64::saturating_sub)
+    }
+
+    fn charge(&self, schema: Schema, request: &Request) -> Result<()> {
+        let (now, cost) = (session::now(), self.unit.cost(request));
+        let minute = (now.div_euclid(MINUTE_MICROSECONDS) + 1) * MINUTE_MICROSECONDS;
+        let (charges, mut left, mut is_recorded) =
+            (schema.charges().write(), self.limit, cost == 0);
+        charges.for_each(&Snapshot::latest(), &self.rows(), |row| {
+            let Some(spent) = self.still_spent(row, now) else {
+                row.delete();
+                return Ok(());
+            };
+            left = left.saturating_sub(spent);
+            if row.value(CHARGED_AT).timestamp() == minute && !is_recorded {
+                row.set(self.unit.column(), (spent as i64).saturating_add_unsigned(cost).into());
+                is_recorded = true;
+            }
+            Ok(())
+        })?;
+        if cost > left {
+            return Err(self.unit.exhausted(&self.target.name, request, left));
         }
-        spent = (charged as u64).saturating_add(spent);
-        if at == minute && !is_recorded {
-            row.set(KEYS, charged.saturating_add_unsigned(keys).into());
-            is_recorded = true;
+        if !is_recorded {
+            let (table, role) = (self.target.table.into(), self.grant.role.into());
+            let mut row = vec![table, Value::name(self.index_name()), role, minute.into()];
+            row.extend((self.unit == Unit::Epsilon).then_some(Value::from(0_i64)));
+            row.push((cost as i64).into());
+            charges.insert(&row.into_iter().map(Some).collect::<Vec<_>>());
         }
         Ok(())
-    })?;
-    let left = budget.saturating_sub(spent);
-    if keys > left {
-        return Err(exhausted(name, keys, left));
     }
-    if !is_recorded {
-        let row: [Value; _] =
-            [(*table).into(), Value::name(name), role.into(), minute.into(), (keys as i64).into()];
-        charges.insert(&row.map(Some));
-    }
-    Ok(())
-}
 
-/// What a partner is told of its budget. Of several, it hears of the one with the least left.
-pub fn describe(schema: Schema, target: &Target, access: &Access) -> Budget {
-    let (charges, day_ago) = (schema.charges().read(), session::now() - DAY_MICROSECONDS);
-    let left = |Grant { role, rights, .. }: &Grant| {
-        let budget = rights.keys_per_day?;
-        let of_role = grants::of_role(target.table, &target.name, *role);
-        let spent = charges.collect(&Snapshot::latest(), &of_role, |row| {
-            (row.value(CHARGED_AT).timestamp() > day_ago).then(|| row.value(KEYS).integer() as u64)
-        });
-        Some(spent.into_iter().flatten().fold(budget, u64::saturating_sub))
-    };
-    let keys_left = access.grants.iter().filter_map(left).min();
-    Budget {
-        keys_left,
-        epsilon_left: None,
-        needs_ticket: keys_left.is_some() && session::is_on_standby(),
+    /// `None` once it has come back.
+    fn still_spent(&self, row: &Row, now: i64) -> Option<u64> {
+        let is_recent = row.value(CHARGED_AT).timestamp() > now - self.unit.period();
+        is_recent.then(|| row.get(self.unit.column()).map_or(0, Value::integer) as u64)
+    }
+
+    fn rows(&self) -> [Where; 3] {
+        grants::of_role(self.target.table, self.index_name(), self.grant.role)
+    }
+
+    fn index_name(&self) -> &str {
+        match self.unit {
+            Unit::Keys => &self.target.name,
+            Unit::Epsilon => WHOLE_TABLE,
+        }
     }
 }
 
-fn exhausted(index: &str, keys: u64, left: u64) -> Error {
-    let has = if keys == 1 { "1 key".into() } else { format!("{keys} keys") };
-    let are = if left == 1 { "is" } else { "are" };
-    Error::new(ErrorKind::Exhausted, format!("daily key budget for index \"{index}\" is used up"))
-        .with_detail(format!("The query has {has} and {left} {are} left."))
-        .with_hint(
-            "Keys come back after 24 hours, or the table's owner can raise keys_per_day with \
-             psi.alter_grant.",
-        )
+impl Unit {
+    fn column(self) -> i16 {
+        match self {
+            Self::Keys => KEYS,
+            Self::Epsilon => EPSILON,
+        }
+    }
+
+    fn cost(self, request: &Request) -> u64 {
+        match self {
+            Self::Keys => request.charge(),
+            Self::Epsilon => request.task.epsilon.map_or(0, Epsilon::millionths),
+        }
+    }
+
+    /// How long a charge lasts, in microseconds.
+    fn period(self) -> i64 {
+        match self {
+            Self::Keys => DAY_MICROSECONDS,
+            Self::Epsilon => 30 * DAY_MICROSECONDS,
+        }
+    }
+
+    fn exhausted(self, index: &str, request: &Request, left: u64) -> Error {
+        let cost = self.cost(request);
+        let (budget, detail, hint) = match self {
+            Self::Keys => {
+                let keys = if cost == 1 { "1 key".into() } else { format!("{cost} keys") };
+                let has = if cost == request.task.keys { "has" } else { "is charged" };
+                let are = if left == 1 { "is" } else { "are" };
+                (
+                    "daily key",
+                    format!("The query {has} {keys} and {left} {are} left."),
+                    "Keys come back after 24 hours, or the table's owner can raise keys_per_day \
+                     with psi.alter_grant.",
+                )
+            }
+            Self::Epsilon => {
+                let [cost, left] = [cost, left].map(Epsilon::f64_of);
+                (
+                    "privacy",
+                    format!("The query would spend epsilon {cost}, and {left} is left."),
+                    "What is spent comes back after 30 days. A query can spend less, with \
+                     --epsilon or psi.epsilon, or the table's owner can raise epsilon_per_month \
+                     with psi.alter_grant.",
+                )
+            }
+        };
+        let message = format!("{budget} budget for index \"{index}\" is used up");
+        Error::new(ErrorKind::Exhausted, message).with_detail(detail).with_hint(hint)
+    }
 }

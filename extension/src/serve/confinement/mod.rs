@@ -34,7 +34,7 @@ pub fn transaction_ending(stage: Stage) -> Result<()> {
 /// Fails if the grants were meant for a confined role, and this session is not confined.
 pub fn require_as_granted(access: &Access) -> Result<()> {
     let is_meant = || {
-        access.grants.iter().any(|grant| grant.is_for_confined)
+        access.grants.iter().any(|grant| grant.is_for_confined || grant.rights.privacy.is_some())
             || [session::user(), session::authenticated_user()].into_iter().any(is_marked)
     };
     if gate::is_in_use() || access.grants.is_empty() || !is_meant() {

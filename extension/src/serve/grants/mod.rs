@@ -4,11 +4,12 @@
 //! the indexes, and its columns by their place in the INCLUDE list, which no rename changes.
 //! Charges and audit records start with the same three columns. Charges follow renames here too.
 
-pub mod commands;
+pub mod bounds;
 
 use std::str::FromStr;
 
-use pgpsi_core::grant::{Request, Rights};
+use pgpsi_core::grant::{Privacy, Request, Rights};
+use pgpsi_core::query::Epsilon;
 use pgpsi_core::{Condition, Error, ErrorKind, Result};
 
 use crate::pg::relation::{Activity, ActivityLock};
@@ -17,7 +18,7 @@ use crate::pg::{Oid, Snapshot, Value, call, catalog, session};
 use crate::schema::Schema;
 
 pub const TABLE: i16 = 1;
-const INDEX_NAME: i16 = 2;
+pub const INDEX_NAME: i16 = 2;
 pub const ROLE: i16 = 3;
 const QUERIES: i16 = 4;
 const COLUMNS: i16 = 5;
@@ -26,6 +27,13 @@ const MIN_COUNT: i16 = 7;
 const KEYS_PER_DAY: i16 = 8;
 const EXACT: i16 = 9;
 const CONFINED: i16 = 10;
+pub const EPSILON: i16 = 11;
+const EPSILON_PER_MONTH: i16 = 12;
+const BOUNDS: i16 = 13;
+const CAPACITY: i16 = 14;
+
+/// In place of an index's name, in the charges that are a whole table's.
+pub const WHOLE_TABLE: &str = "";
 
 /// A row of `psi.rights`.
 #[derive(Clone)]
@@ -36,7 +44,7 @@ pub struct Grant {
     /// Whether that role was confined. A dump keeps this, though not the role's confinement.
     pub is_for_confined: bool,
     /// It is from before `exact`, and so is exact only as far as it has to be.
-    predates_exact: bool,
+    pub predates_exact: bool,
 }
 
 /// All that the current user may ask of an index.
@@ -143,6 +151,9 @@ pub fn forget_index(schema: Schema, table: Oid, name: &str) {
     if successor.and_then(catalog::table_of_index) != Some(table) {
         forget(schema, table, name);
     }
+    if catalog::relation(table).is_none() {
+        forget(schema, table, WHOLE_TABLE);
+    }
 }
 
 /// The audit's records stay.
@@ -171,7 +182,7 @@ pub fn moving_lock(table: Oid) -> ActivityLock {
     ActivityLock { relation: table, activity: Activity::MovingCharges }
 }
 
-fn read(row: &Row, included: &[String]) -> Result<Grant> {
+pub fn read(row: &Row, included: &[String]) -> Result<Grant> {
     let places = row.value(COLUMNS).elements();
     let name = |place: Option<Value>| included.get(usize::try_from(place?.integer() - 1).ok()?);
     let exact = row.get_if_added(EXACT).map(Value::boolean);
@@ -185,17 +196,30 @@ fn read(row: &Row, included: &[String]) -> Result<Grant> {
             .map(|keys| not_negative(keys, "keys_per_day"))
             .transpose()?,
         exact: false,
-        privacy: None,
+        privacy: read_privacy(row, included)?,
     };
     rights.exact = exact.unwrap_or(rights.needing_exact().is_some());
     let is_for_confined = row.get_if_added(CONFINED).is_some_and(Value::boolean);
     Ok(Grant { role: role_of(row), rights, is_for_confined, predates_exact: exact.is_none() })
 }
 
-fn insert(schema: Schema, table: Oid, index: &str, included: &[String], grant: &Grant) {
+fn read_privacy(row: &Row, included: &[String]) -> Result<Option<Privacy>> {
+    let amount = |stored: Value| Epsilon::from_millionths(stored.integer() as u64);
+    let Some(epsilon) = row.get_if_added(EPSILON) else { return Ok(None) };
+    Ok(Some(Privacy {
+        epsilon: amount(epsilon)?,
+        epsilon_per_month: amount(row.value(EPSILON_PER_MONTH))?,
+        bounds: bounds::read_stored(row.value(BOUNDS), included)?,
+        capacity: not_negative(row.value(CAPACITY), "capacity")?,
+    }))
+}
+
+pub fn insert(schema: Schema, table: Oid, index: &str, included: &[String], grant: &Grant) {
     let Grant { role, rights, is_for_confined, predates_exact } = grant;
-    let Rights { queries, columns, protocols, min_count, keys_per_day, exact, privacy: _ } = rights;
+    let Rights { queries, columns, protocols, min_count, keys_per_day, exact, privacy } = rights;
     let places = (1..).zip(included).filter(|(_, name)| columns.contains(name));
+    let amount = |epsilon: Epsilon| Value::from(epsilon.millionths() as i64);
+    let privacy = privacy.as_ref();
     schema.rights().write().insert(&[
         Some(table.into()),
         Some(Value::name(index)),
@@ -207,10 +231,14 @@ fn insert(schema: Schema, table: Oid, index: &str, included: &[String], grant: &
         keys_per_day.map(|keys| (keys as i64).into()),
         (!predates_exact).then(|| (*exact).into()),
         Some((*is_for_confined).into()),
+        privacy.map(|privacy| amount(privacy.epsilon)),
+        privacy.map(|privacy| amount(privacy.epsilon_per_month)),
+        privacy.map(|privacy| bounds::stored(&privacy.bounds, included)),
+        privacy.map(|privacy| (privacy.capacity as i64).into()),
     ]);
 }
 
-fn role_of(row: &Row) -> Oid {
+pub fn role_of(row: &Row) -> Oid {
     row.value(ROLE).oid()
 }
 
@@ -224,7 +252,7 @@ pub fn of_role(table: Oid, index: &str, role: Oid) -> [Where; 3] {
 }
 
 /// The distinct choices that a `text[]` names, in its order.
-fn choices<T: FromStr<Err = Error> + PartialEq>(list: Value, argument: &str) -> Result<Vec<T>> {
+pub fn choices<T: FromStr<Err = Error> + PartialEq>(list: Value, argument: &str) -> Result<Vec<T>> {
     let mut choices = Vec::new();
     for name in call::strings(list, argument)? {
         let choice = name.parse()?;
@@ -235,7 +263,7 @@ fn choices<T: FromStr<Err = Error> + PartialEq>(list: Value, argument: &str) -> 
     Ok(choices)
 }
 
-fn not_negative<T: TryFrom<i64>>(number: Value, argument: &str) -> Result<T> {
+pub fn not_negative<T: TryFrom<i64>>(number: Value, argument: &str) -> Result<T> {
     number.integer().try_into().map_err(|_| {
         Error::new(
             ErrorKind::InvalidArgument,

@@ -1,14 +1,18 @@
 //! What a table's owner calls: `psi.grant`, `psi.alter_grant` and `psi.revoke`.
 
+mod noisy;
+
 use pgpsi_core::grant::Rights;
 use pgpsi_core::{Condition, Error, ErrorKind, Result};
 
-use super::{Grant, TABLE, change_lock, choices, not_negative, of_role, role_of};
+use super::access::Target;
+use super::grants::{self, Grant, TABLE, change_lock, choices, not_negative, of_role, role_of};
+use super::{exclusive, mark};
 use crate::index::OpenIndex;
 use crate::pg::table::Where;
 use crate::pg::{Call, Oid, Snapshot, Value, call, catalog, session};
 use crate::schema;
-use crate::serve::mark;
+use noisy::NoiseArguments;
 
 /// The places of the arguments that `psi.grant` and `psi.alter_grant` share.
 const QUERIES: usize = 2;
@@ -20,7 +24,7 @@ const EXACT: usize = 7;
 
 /// `psi.grant`
 pub fn grant(call: &Call) -> Result<Option<Value>> {
-    if call.argument_count() <= EXACT {
+    if call.argument_count() <= noisy::CAPACITY {
         return Err(schema::outdated());
     }
     let slot = Slot::lock(call)?;
@@ -33,7 +37,13 @@ pub fn grant(call: &Call) -> Result<Option<Value>> {
         exact: call.required(EXACT, "exact")?.boolean(),
         privacy: None,
     };
-    slot.store(rights, slot.take().and_then(Result::ok), false)
+    let draft = Draft {
+        rights,
+        noise: NoiseArguments::of_grant(call)?,
+        has_default_columns: call.argument(COLUMNS).is_none(),
+        predates_exact: false,
+    };
+    slot.store(draft, slot.take().and_then(Result::ok))
 }
 
 /// `psi.alter_grant`
@@ -67,8 +77,21 @@ pub fn alter_grant(call: &Call) -> Result<Option<Value>> {
     if let Some(given) = call.argument(EXACT) {
         *exact = given.boolean();
     }
-    let predates_exact = earlier.predates_exact && call.argument(EXACT).is_none();
-    slot.store(rights, Some(earlier), predates_exact)
+    let earlier_privacy = earlier.rights.privacy.as_ref();
+    let has_default_columns = match names_list(COLUMNS) {
+        true => call.argument(COLUMNS).is_none(),
+        false => {
+            let of_bounds = earlier_privacy.map(|privacy| privacy.bounded(&slot.included));
+            earlier.rights.columns == *of_bounds.as_ref().unwrap_or(&slot.included)
+        }
+    };
+    let draft = Draft {
+        rights,
+        noise: NoiseArguments::of_alter_grant(call, earlier_privacy)?,
+        has_default_columns,
+        predates_exact: earlier.predates_exact && call.argument(EXACT).is_none(),
+    };
+    slot.store(draft, Some(earlier))
 }
 
 /// `psi.revoke`
@@ -76,6 +99,16 @@ pub fn revoke(call: &Call) -> Result<Option<Value>> {
     Slot::lock(call)?.take();
     session::next_command();
     Ok(Some(Value::void()))
+}
+
+/// A grant as its arguments give it.
+struct Draft {
+    /// All but their `privacy`.
+    rights: Rights,
+    noise: NoiseArguments,
+    /// Under `epsilon`, the columns are then those that have bounds.
+    has_default_columns: bool,
+    predates_exact: bool,
 }
 
 /// The place of one role's grant on one index, locked against other changes.
@@ -91,7 +124,7 @@ impl Slot {
     fn lock(call: &Call) -> Result<Self> {
         let open = OpenIndex::lock_as_owner(call.required(0, "index")?.oid())?;
         session::require_writable(c"a change of psi grants");
-        let role = super::existing_role(&call.required(1, "role")?.text())?;
+        let role = grants::existing_role(&call.required(1, "role")?.text())?;
         change_lock(open.table.oid()).acquire();
         // Read while the index is valid: REINDEX CONCURRENTLY may rename it at any later moment.
         let index_name = open.relation.name();
@@ -116,26 +149,40 @@ impl Slot {
     fn take(&self) -> Option<Result<Grant>> {
         let place = of_role(self.open.table.oid(), &self.index_name, self.role);
         self.open.schema.rights().write().last(&Snapshot::latest(), &place, |row| {
-            let grant = super::read(row, &self.included);
+            let grant = grants::read(row, &self.included);
             row.delete();
             grant
         })
     }
 
-    fn store(
-        &self,
-        rights: Rights,
-        earlier: Option<Grant>,
-        predates_exact: bool,
-    ) -> Result<Option<Value>> {
-        rights.validate()?;
-        self.advise(&rights, earlier.as_ref().map(|grant| &grant.rights));
-        let is_for_confined =
-            mark::is_marked(self.role) || earlier.is_some_and(|grant| grant.is_for_confined);
-        let grant = Grant { role: self.role, rights, is_for_confined, predates_exact };
+    fn store(&self, draft: Draft, earlier: Option<Grant>) -> Result<Option<Value>> {
+        let Draft { mut rights, noise, has_default_columns, mut predates_exact } = draft;
         let (schema, table) = (self.open.schema, self.open.table.oid());
-        super::insert(schema, table, &self.index_name, &self.included, &grant);
+        let noise = noise.complete(&Target { table, name: self.index_name.clone() })?;
+        rights.privacy = noise.as_ref().map(|(privacy, _)| privacy.clone());
+        if let Some((privacy, _)) = &noise {
+            if has_default_columns {
+                rights.columns = privacy.bounded(&self.included);
+            }
+            rights.exact &= !std::mem::take(&mut predates_exact);
+        }
+        rights.validate()?;
+        if let Some((privacy, surveyed)) = &noise {
+            noisy::require_confined(self.role)?;
+            surveyed.require_bounds(&rights, privacy)?;
+        }
+
+        let was_for_confined = earlier.as_ref().is_some_and(|grant| grant.is_for_confined);
+        let is_for_confined = was_for_confined || mark::is_marked(self.role);
+        let grant = Grant { role: self.role, rights, is_for_confined, predates_exact };
+        grants::insert(schema, table, &self.index_name, &self.included, &grant);
         session::next_command();
+        exclusive::require_for_members(schema, table, self.role)?;
+
+        self.advise(&grant.rights, earlier.as_ref().map(|grant| &grant.rights));
+        if let Some((privacy, surveyed)) = noise {
+            surveyed.advise(&grant.rights, &privacy);
+        }
         Ok(Some(Value::void()))
     }
 
@@ -158,10 +205,13 @@ impl Slot {
                     .with_hint("Leave it out of protocols, unless you trust the partner."),
             );
         }
-        if rights.min_count >= 2 && self.open.relation.key_count() > 1 {
+        let by_min_count = (rights.min_count >= 2).then_some("min_count");
+        if let Some(protection) = rights.privacy.as_ref().map(|_| "epsilon").or(by_min_count)
+            && self.open.relation.key_count() > 1
+        {
             call::notice(
                 &Condition::Notice
-                    .error("min_count protects the whole key, not a part of it")
+                    .error(format!("{protection} protects the whole key, not a part of it"))
                     .with_detail(
                         "The key has several columns. Keys that share one of them, such as one \
                      customer on many days, count as so many keys.",
