@@ -2,6 +2,7 @@
 
 pub(crate) mod bgv;
 mod decryption;
+pub(crate) mod defence;
 pub(crate) mod elgamal;
 #[allow(dead_code)]
 pub(crate) mod gf128;
@@ -10,7 +11,6 @@ mod gls_lanes;
 pub(crate) mod group;
 pub(crate) mod hash;
 pub(crate) mod mpc;
-#[allow(dead_code)]
 pub(crate) mod noise;
 #[allow(dead_code)]
 pub(crate) mod okvs;

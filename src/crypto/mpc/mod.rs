@@ -6,6 +6,7 @@
 
 mod arithmetic;
 mod equality;
+mod gates;
 mod gmw;
 mod party;
 mod session;
@@ -13,5 +14,6 @@ mod session;
 pub(crate) mod tests;
 
 pub(crate) use arithmetic::{Ring, Slot, Wide};
+pub(crate) use gates::{AndInputs, ClientGates, CountedBits, GateCost, Gates, ServerGates};
 pub(crate) use party::{Party, Role};
 pub(crate) use session::{Conversation, Session, Turn};

@@ -41,16 +41,41 @@ impl Conversation {
         length: usize,
         read: impl FnOnce(&mut Reader) -> Result<T>,
     ) -> Result<T> {
-        let mut waits = length > 0 && self.0.borrow().is_drained();
-        std::future::poll_fn(|_| {
-            if std::mem::take(&mut waits) { Poll::Pending } else { Poll::Ready(()) }
-        })
-        .await;
+        if length > 0 && self.0.borrow().is_drained() {
+            self.hand_over().await;
+        }
         let Buffers { incoming, used, .. } = &mut *self.0.borrow_mut();
         let mut reader = Reader::message(Reader::message(&incoming[*used..]).take(length)?);
         *used += length;
         let value = read(&mut reader)?;
         reader.finish().map(|()| value)
+    }
+
+    /// Writes something whose length the other party does not know beforehand.
+    pub fn write_section<T>(&self, write: impl FnOnce(&mut Writer) -> T) -> T {
+        self.write(|message| {
+            let start = message.u32(0).0.len();
+            let value = write(message);
+            let length = (message.0.len() - start) as u32;
+            message.0[start - size_of::<u32>()..start].copy_from_slice(&length.to_le_bytes());
+            value
+        })
+    }
+
+    /// The other side of [`Self::write_section`].
+    pub async fn read_section<T>(&self, read: impl FnOnce(&mut Reader) -> Result<T>) -> Result<T> {
+        let length = self.read(size_of::<u32>(), |message| message.u32()).await?;
+        self.read(length as usize, read).await
+    }
+
+    /// Sends what has been written, and waits for the next message, which may be empty. A party
+    /// that has sent more than was read by now gets an error, and so cannot run ahead.
+    pub async fn hand_over(&self) {
+        let mut waits = true;
+        let resume = |_: &mut Context| {
+            if std::mem::take(&mut waits) { Poll::Pending } else { Poll::Ready(()) }
+        };
+        std::future::poll_fn(resume).await
     }
 }
 

@@ -6,6 +6,7 @@ use aes::cipher::{Array, BlockCipherEncrypt, KeyInit};
 use super::Row;
 #[cfg(target_arch = "x86_64")]
 use super::wide_aes::WideAes;
+use crate::crypto::random::random;
 
 /// It uses the widest AES instructions that it finds.
 pub(crate) struct Cipher(Engine);
@@ -62,6 +63,13 @@ impl Cipher {
         }
         words.iter_mut().zip(first..).for_each(|(word, counter)| *word = counter.into());
         self.encrypt(words);
+    }
+
+    /// Many fresh random words, faster than the system gives them.
+    pub fn random_words(count: usize) -> Vec<u128> {
+        let mut words = vec![0; count];
+        Self::new(random()).stream(0, &mut words);
+        words
     }
 
     /// Replaces each word `x` by `π(π(x) ⊕ tweak) ⊕ π(x)`, the hash of [`RowHash`]. `tweak` is

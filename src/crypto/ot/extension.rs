@@ -15,6 +15,7 @@ use super::base::{Chooser, Offerer};
 use super::cipher::{Cipher, RowHash};
 use super::transpose::{TILE_ROWS, Tile, row, transpose};
 use crate::codec::{Reader, Writer};
+use crate::crypto::defence::Defence;
 use crate::crypto::hash::hash;
 use crate::crypto::random::{Generator, random};
 use crate::error::{Error, Result};
@@ -208,7 +209,7 @@ impl Sender {
                 (bit_codeword(message.bool()?), u128::from_le_bytes(message.array()?));
             difference |= own ^ theirs ^ (choice & self.delta[0]);
         }
-        if difference != 0 {
+        if difference != 0 && Defence::ConsistentTransfers.is_up() {
             return Err(Error::malformed("the oblivious transfers are not consistent"));
         }
         rows.rows.truncate(count);

@@ -1,0 +1,52 @@
+//! The defences against a cheating client, by name.
+//!
+//! The unit tests take each of them down in turn, to show that some cheat then succeeds. No other
+//! build has a switch: there [`Defence::is_up`] is the constant `true`.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Defence {
+    /// The extension refuses transfers whose columns disagree.
+    ConsistentTransfers,
+    /// Each entry of a gate's table takes its own bit of every pad.
+    OwnBitOfPad,
+    /// A key's slice and page follow from a salt that is drawn for the query.
+    FreshSalt,
+    /// The hints are padded to the grant's capacity.
+    Padding,
+    /// A pad depends on which of its three bins the client says that the key took.
+    OneBinAKey,
+    /// The two secrets of a pad are hashed apart, and not added first.
+    SecretsApart,
+    /// Each bin has masks of its own.
+    FreshMasks,
+    /// A total gets noise.
+    Noise,
+    /// A total is opened once.
+    OneOpening,
+}
+
+#[cfg(not(test))]
+impl Defence {
+    #[inline(always)]
+    pub const fn is_up(self) -> bool {
+        true
+    }
+}
+
+#[cfg(test)]
+thread_local!(static DOWN: std::cell::Cell<u32> = const { std::cell::Cell::new(0) });
+
+#[cfg(test)]
+impl Defence {
+    pub fn is_up(self) -> bool {
+        DOWN.get() >> self as u32 & 1 == 0
+    }
+
+    /// Runs `test` on this thread with the defence down.
+    pub fn without<T>(self, test: impl FnOnce() -> T) -> T {
+        let before = DOWN.replace(DOWN.get() | 1 << self as u32);
+        let result = test();
+        DOWN.set(before);
+        result
+    }
+}
