@@ -51,7 +51,7 @@ protocols! {
     Circuit = 7 => super::papers::circuit::SPEC,
     /// Diffie-Hellman with fresh keys on both sides. Only when named.
     Dh = 8 => super::papers::dh::SPEC,
-    /// Silent VOLE: for two large sets.
+    /// Silent VOLE: for two large sets, and for counts and sums under `epsilon`.
     Vole = 9 => super::vole::SPEC,
 }
 

@@ -100,7 +100,6 @@ impl fmt::Display for Epsilon {
 
 impl NoiseTerms {
     /// Of a measure of a task that has been authorized.
-    #[allow(dead_code)]
     pub fn bounds(&self, measure: Measure<usize>) -> Bounds {
         if measure == Measure::Keys {
             return Bounds::OF_KEYS;

@@ -53,14 +53,12 @@ impl<'a> EncodedEntry<'a> {
 
     /// The number of the key's rows.
     #[inline]
-    #[cfg_attr(not(test), allow(dead_code))]
     pub fn rows(self) -> i64 {
         self.counts().varint().expect("it was checked") as i64
     }
 
     /// The sum over the key's rows of a column that can be summed.
     #[inline]
-    #[cfg_attr(not(test), allow(dead_code))]
     pub fn total(self, column: usize) -> I256 {
         let read = |mut reader: Reader| {
             reader.varint()?;

@@ -31,9 +31,12 @@ fn a_protocol_without_tags_goes_with_either_kind() {
 }
 
 #[test]
-fn min_count_allows_only_aggregates_by_shares() {
+fn min_count_allows_only_aggregates_by_shares_and_vole() {
     let with_min = |queries, protocols| Rights { min_count: 4, ..rights(queries, protocols) };
-    assert_eq!(with_min(&[Count, Sum], None).protocols_for(Count), [Protocol::Shares]);
+    assert_eq!(
+        with_min(&[Count, Sum], None).protocols_for(Count),
+        [Protocol::Shares, Protocol::Vole]
+    );
     assert!(with_min(&[Count, Sum], None).validate().is_ok());
     assert!(with_min(&[Count, Intersect], None).validate().is_err());
     assert!(with_min(&[Count, QueryKind::Join], None).validate().is_err());

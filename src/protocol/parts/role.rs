@@ -101,7 +101,6 @@ pub(crate) struct ClientSide<'a> {
     pub task: &'a Task,
     /// As they were described. The server refuses a request if its noise terms are others by then,
     /// but not if its `min_count` is.
-    #[allow(dead_code)]
     pub terms: Terms,
     /// As many as the request says.
     pub keys: &'a DistinctKeys,

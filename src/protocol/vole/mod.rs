@@ -3,6 +3,7 @@
 //! A query is a series of runs, one for each of the [`slices`] of the digests, so both sides
 //! stream. It reads the entries alone, and all its secrets are drawn for one query.
 
+mod aggregates;
 mod matching;
 mod slices;
 
@@ -10,16 +11,33 @@ use super::parts::role::{Asks, Spec, Tags, refuses_nothing};
 
 pub(crate) const SPEC: Spec = Spec {
     name: "vole",
-    asks: Asks { intersect: Some(matching::intersect), join: Some(matching::join), ..Asks::NONE },
-    serve: matching::serve,
+    asks: Asks {
+        intersect: Some(matching::intersect),
+        join: Some(matching::join),
+        count: Some(aggregates::ask_exact),
+        sum: Some(aggregates::ask_exact),
+        weighted_sum: Some(aggregates::ask_exact),
+        count_and_sum: Some(aggregates::ask_exact),
+        noisy: Some(aggregates::ask_noisy),
+    },
+    serve: |task, terms, view| match task.kind().shows_matches() {
+        true => matching::serve(task, terms, view),
+        false => aggregates::serve(task, terms, view),
+    },
     reads: None,
     check: refuses_nothing,
-    estimate: matching::estimate,
-    charge: matching::charge,
+    estimate: |index, task, is_cached| match task.kind().shows_matches() {
+        true => matching::estimate(index, task, is_cached),
+        false => aggregates::estimate(index, task),
+    },
+    charge: |task| match task.kind().shows_matches() {
+        true => matching::charge(task),
+        false => aggregates::charge(task),
+    },
     download: None,
     shuffles: false,
     tags: Tags::OfQuery,
-    enforces_min_count: false,
+    enforces_min_count: true,
     only_named: None,
     granted_by_default: true,
 };

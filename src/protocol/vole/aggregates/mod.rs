@@ -1,0 +1,32 @@
+//! `vole` for counts and sums: circuit PSI (Rindal and Schoppmann, 2021) in which, under
+//! `epsilon`, the client only ever receives.
+//!
+//! 1. [`scatter`]: a fresh salt turns each key into an *item*, and deals the items into slices.
+//! 2. [`placement`]: the client puts each item of a slice into one of its three bins.
+//! 3. [`pads`]: that gives it one pad for each bin, of which the server can compute them all.
+//! 4. [`hints`]: for each of its keys and that key's bins, the server sends the bin's secret masks,
+//!    with the key's values added, under that pad. Where a key matches, the two sides now hold
+//!    shares of its values; elsewhere the client holds random bits. It cannot tell which.
+//! 5. [`totals`]: gates find the matches and add up their values, all on shares, and the server
+//!    opens the totals.
+//!
+//! The server learns the number of the client's keys and nothing else, even if it cheats. Under
+//! `epsilon`, all that any client receives is differentially private in one key of the server's:
+//! `docs/privacy-argument.md` has the argument. Under an exact grant an honest client learns the
+//! totals alone, and one that cheats learns the values of at most one key for each bin.
+
+mod ask;
+mod format;
+mod hints;
+mod pads;
+mod placement;
+mod scatter;
+mod serve;
+mod sizing;
+#[cfg(test)]
+mod tests;
+mod totals;
+
+pub(super) use self::ask::{ask_exact, ask_noisy};
+pub(super) use self::serve::serve;
+pub(super) use self::sizing::{charge, estimate};

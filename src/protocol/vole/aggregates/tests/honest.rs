@@ -1,0 +1,152 @@
+//! What an honest client gets under `epsilon`, and what the messages show either side.
+
+use ethnum::I256;
+
+use super::super::scatter::Scatter;
+use super::super::sizing::{Binning, charge};
+use super::*;
+use crate::crypto::defence::Defence;
+use crate::error::ErrorKind;
+use crate::protocol::vole::slices::Slices;
+use crate::query::Task;
+
+fn keys(numbers: std::ops::Range<u64>) -> Vec<Digest> {
+    numbers.map(key).collect()
+}
+
+fn without_noise(owner: &mut Owner, measures: &[Measure], keys: &[Digest]) -> Vec<i64> {
+    Defence::Noise.without(|| units(owner.ask(measures, keys).0.unwrap()))
+}
+
+/// All that an eavesdropper could see of a query, and its error.
+fn outline(owner: &mut Owner, keys: &[Digest]) -> (Vec<usize>, Option<String>) {
+    let (result, Bodies { sent, received }) = owner.ask(&[Measure::Keys, sum(0)], keys);
+    (
+        sent.iter().chain(&received).map(Vec::len).collect(),
+        result.err().map(|error| error.to_string()),
+    )
+}
+
+#[test]
+fn each_keys_total_is_clamped_and_no_value_is_an_error() {
+    let outsize = Amount::Units(I256::new(10).pow(40));
+    let mut rows = vec![row(0, 7), row(1, -3), row(2, 999), row(3, -999), row(9, 5)];
+    rows.extend([row(4, 30), row(4, 30), row(4, -1), row(5, 2)]);
+    rows.extend([(key(5), Amount::NotFinite), (key(6), outsize), (key(7), Amount::Zero)]);
+    let (mut owner, measures) =
+        (Owner::new(&rows, 1, [-10, 50]), [sum(0), Measure::Keys, Measure::Rows]);
+    assert_eq!(
+        without_noise(&mut owner, &measures, &keys(0..9)),
+        [7 - 3 + 50 - 10 + 50 + 2, 8, 10]
+    );
+    assert_eq!(without_noise(&mut owner, &measures, &keys(3..4)), [-10, 1, 1]);
+    assert_eq!(without_noise(&mut owner, &measures, &keys(20..30)), [0; 3]);
+    assert_eq!(without_noise(&mut owner, &measures, &[]), [0; 3]);
+}
+
+#[test]
+fn totals_add_up_over_slices_pages_and_words() {
+    // So many sums take three words of a hint, and make for slices of 7,231 keys.
+    let rows: Vec<_> = (0..3000).map(|number| row(5 * number, number as i64 % 7)).collect();
+    let mut owner = Owner::new(&rows, 72, [0, 6]).with_capacity(45_000);
+    let measures: Vec<_> = (0..72).map(sum).collect();
+    let expected = (0..1500).map(|number| number % 7).sum::<i64>();
+    assert_eq!(without_noise(&mut owner, &measures, &keys(0..7500)), [expected; 72]);
+}
+
+#[test]
+fn wide_bounds_round_each_value_by_less_than_a_step() {
+    let rows: Vec<_> = (0..400).map(|number| row(number, 1_000_003)).collect();
+    let mut owner = Owner::new(&rows, 1, [-5_000_000, 40_000_000]).with_capacity(400);
+    let error = without_noise(&mut owner, &[sum(0)], &keys(0..400))[0] - 400 * 1_000_003;
+    // A step is 11,000. Rounding every value the same way would be off by far more.
+    assert!(error.abs() < 40 * 11_000, "{error}");
+}
+
+#[test]
+fn every_total_has_noise_of_its_own_and_nineteen_in_twenty_are_within_their_margins() {
+    let mut owner = Owner::new(&[row(0, 40), row(1, 2)], 200, [0, 50]).with_epsilon("200");
+    let measures: Vec<_> = (0..200).map(sum).collect();
+    let totals: Vec<_> =
+        (0..5).flat_map(|_| owner.ask(&measures, &keys(0..3)).0.unwrap()).collect();
+    // Each has ε = 1 to itself.
+    assert!(totals.iter().all(|total| total.margin == 150));
+    let errors: Vec<i64> = units(totals).iter().map(|total| total - 42).collect();
+    let within = errors.iter().filter(|error| error.abs() <= 150).count();
+    assert!((905..=985).contains(&within), "{within} of 1,000 are within the margin");
+    let size = errors.iter().map(|error| error.abs()).sum::<i64>() / 1000;
+    assert!((40..=60).contains(&size) && errors.iter().sum::<i64>().abs() < 14_000);
+}
+
+#[test]
+fn tables_within_the_capacity_give_the_same_sizes_and_no_error() {
+    let full: Vec<_> = (0..20).map(|number| row(number, i64::from(i32::MAX))).collect();
+    let odd = [(key(0), Amount::NotFinite), (key(1), Amount::Units(I256::new(10).pow(60)))];
+    let busy = vec![row(0, 1); 3000];
+    let tables = [&[], &full[..1], &full[..19], &full, &odd, &busy];
+    let outlines = || tables.map(|rows| outline(&mut Owner::new(rows, 1, [0, 500]), &keys(0..30)));
+    let padded = outlines();
+    assert!(padded[0].1.is_none() && padded.iter().all(|outline| *outline == padded[0]));
+    let unpadded = Defence::Padding.without(outlines);
+    assert_ne!(unpadded[2], unpadded[3]);
+
+    let past = Owner::new(&full, 1, [0, 500]).with_capacity(19).ask(&[Measure::Keys], &keys(0..3));
+    assert_eq!((past.0.unwrap_err().kind(), past.1.received.len()), (ErrorKind::Limit, 0));
+}
+
+#[test]
+fn no_table_can_be_crafted_to_overflow_a_page() {
+    // Keys that all fall into the first of two pages, by their digests and under a known salt.
+    let (pages, host) = (Slices::new(10_001, 2), ProcessHost::new(1));
+    let is_in_first_page = |key: &Digest| {
+        let mut scatter = Scatter::new([0; 16], &[]);
+        scatter.push(*key, &[], &host).unwrap();
+        pages.of(key) == 0
+            && scatter.finish(&host).unwrap().take(pages, 0).unwrap().items.len() == 1
+    };
+    let crafted = (0..).map(key).filter(is_in_first_page).take(pages.capacity() + 1);
+    let rows: Vec<_> = crafted.map(|key| (key, Amount::Zero)).collect();
+    let mut owners =
+        [&rows[1..], &rows].map(|rows| Owner::new(rows, 1, [0, 1]).with_capacity(10_001));
+    let mut outlines = || owners.each_mut().map(|owner| outline(owner, &keys(0..3)));
+    let [without, with] = outlines();
+    assert!(without == with && with.1.is_none());
+    let [without, with] = Defence::FreshSalt.without(outlines);
+    assert!(without.1.is_none() && with.1.is_some());
+}
+
+#[test]
+fn what_the_client_sends_is_uniform_and_its_size_follows_from_the_number_of_keys() {
+    let rows: Vec<_> = (0..2000).map(|number| row(number, 0)).collect();
+    let mut owner = Owner::new(&rows, 1, [0, 500]).with_capacity(2000);
+    let [matching, other] = [0..2000, 5000..7000].map(|asked| owner.ask(&[sum(0)], &keys(asked)).1);
+    assert!(matching.sent.iter().map(Vec::len).eq(other.sent.iter().map(Vec::len)));
+    // Unmasked, empty bins would be zeros among the items, and every value's bits would be.
+    for body in matching.sent.iter().chain(&matching.received).filter(|body| body.len() > 1000) {
+        let (ones, bits) = (body.iter().map(|byte| byte.count_ones()).sum::<u32>(), 8 * body.len());
+        let excess = f64::from(ones) - bits as f64 / 2.0;
+        assert!(excess.abs() < 600.0 + 3.0 * (bits as f64).sqrt(), "{ones} of {bits} bits are 1");
+    }
+}
+
+#[test]
+fn a_client_is_charged_a_key_for_every_three_bins() {
+    let task = |keys: u64, sums: usize| {
+        let measures = (0..sums).map(Measure::Sum).chain([Measure::Keys]).collect();
+        Task {
+            wanted: Wanted::Totals { measures, is_weighted: false },
+            keys,
+            weight_bits: 0,
+            epsilon: None,
+        }
+    };
+    assert_eq!(
+        [0, 1, 3, 4, 50, 80, 1 << 20].map(|keys| charge(&task(keys, 0))),
+        [1, 1, 3, 20, 67, 80, 1 << 20]
+    );
+    for (keys, sums) in [(2045, 256), (131_073, 0), (1 << 28, 256)] {
+        let Binning { slices, bins } = Binning::new(&task(keys, sums));
+        assert!(slices.count() > 1 && charge(&task(keys, sums)) == keys);
+        assert!(slices.count() * bins <= 3 * keys as usize);
+    }
+}
