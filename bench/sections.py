@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from .aggregates import aggregates_section, large_aggregates_section
 from .comparison import comparison_section
 from .context import CHANGES, Bench
 from .data import Data, label
@@ -195,6 +196,8 @@ SECTIONS: dict[str, tuple[str, Callable[[Bench], None]]] = {
     "join": ("bins: join, 16 bytes a key", join_section),
     "sql": ("JOIN with a foreign table", sql_section),
     "shares": ("shares: count, and sum of a bigint", shares_section),
+    "aggregates": ("vole: counts and sums under epsilon", aggregates_section),
+    "large-aggregates": ("vole: sixteen times the keys, under epsilon", large_aggregates_section),
     "ot": ("ot: as many keys as the server has, beside the peer's small query", ot_section),
     "profile": ("Where the time goes", profile_section),
     "files": ("A large file", files_section),
