@@ -103,6 +103,7 @@ impl Printer<'_> {
     ) -> Result<bool> {
         let positions = self.table.printed_positions();
         let heading = self.heading(&positions, columns);
+        let is_as_read = columns.is_empty() && positions.iter().copied().eq(0..positions.len());
         let is_file = self.destination.path().is_some();
         output::write(self.destination, self.writing, &heading, &mut |visit| {
             if is_file {
@@ -111,6 +112,9 @@ impl Printer<'_> {
             let (mut printed, mut theirs, mut numbers) = (Record::default(), Vec::new(), 0..);
             self.table.rows(&mut |own| {
                 let mut print = |theirs: &[Option<Cow<str>>], places: &[Option<usize>]| {
+                    if is_as_read && own.width() == positions.len() {
+                        return visit(own);
+                    }
                     printed.clear();
                     for field in positions.iter().map(|position| own.field(*position)) {
                         printed.push(field.text, field.kind);

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
+use crate::marks::has_any;
+
 /// It steers a terminal, or reorders or breaks the line that it is on.
 fn is_control(c: char) -> bool {
     c.is_control()
@@ -49,8 +51,9 @@ pub fn for_json(json: &str) -> Cow<'_, str> {
 /// at which a spreadsheet that does not split at the file's delimiter would start a cell.
 pub fn for_spreadsheet(text: &str, delimiter: u8) -> Cow<'_, str> {
     let is_formula_mark = |c| matches!(c, '=' | '+' | '-' | '@' | '＝' | '＋' | '－' | '＠');
-    let is_negative_number = text.starts_with('-') && text.parse().is_ok_and(f64::is_finite);
-    if is_negative_number || !text.contains(is_formula_mark) {
+    // The wide marks all start with the last of these bytes.
+    let may_have_mark = has_any(text, *b"=+-@\xef");
+    if !may_have_mark || text.starts_with('-') && text.parse().is_ok_and(f64::is_finite) {
         return text.into();
     }
     let (mut safe, mut may_start_cell) = (String::new(), true);

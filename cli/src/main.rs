@@ -9,6 +9,7 @@ mod escape;
 mod input;
 mod interrupt;
 mod list;
+mod marks;
 mod output;
 mod progress;
 mod query;

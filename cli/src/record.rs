@@ -39,8 +39,9 @@ pub struct Record {
 }
 
 impl Field<'_> {
+    #[inline]
     pub fn is_blank(&self) -> bool {
-        self.text.trim_start().is_empty()
+        is_blank(self.text)
     }
 
     /// Its value, if it is a truth value.
@@ -60,11 +61,13 @@ impl Record {
         record
     }
 
+    #[inline]
     pub fn clear(&mut self) {
         self.text.clear();
         self.ends.clear();
     }
 
+    #[inline]
     pub fn push(&mut self, text: &str, kind: Kind) {
         self.text.push_str(text);
         self.ends.push((self.text.len(), kind));
@@ -80,11 +83,13 @@ impl Record {
         self.text.len()
     }
 
+    #[inline]
     pub fn width(&self) -> usize {
         self.ends.len()
     }
 
     /// Past the record's end, NULL.
+    #[inline]
     pub fn field(&self, position: usize) -> Field<'_> {
         let Some(&(end, kind)) = self.ends.get(position) else {
             return Field { text: "", kind: Kind::Null };
@@ -93,12 +98,14 @@ impl Record {
         Field { text: &self.text[start..end], kind }
     }
 
+    #[inline]
     pub fn fields(&self) -> impl Iterator<Item = Field<'_>> {
         (0..self.width()).map(|position| self.field(position))
     }
 
+    #[inline]
     pub fn is_blank(&self) -> bool {
-        self.text.trim_start().is_empty()
+        is_blank(&self.text)
     }
 
     /// How many of its fields are not blank.
@@ -110,4 +117,9 @@ impl Record {
     pub fn is_remark(&self) -> bool {
         ["#", "```"].iter().any(|mark| self.field(0).text.starts_with(mark))
     }
+}
+
+#[inline]
+fn is_blank(text: &str) -> bool {
+    !text.as_bytes().first().is_some_and(u8::is_ascii_graphic) && text.trim_start().is_empty()
 }

@@ -40,7 +40,8 @@ const SCHEDULE: [[usize; 16]; 10] = [
 
 /// Keys that wait to be hashed, each with its position in a list.
 pub(super) struct KeyBatch {
-    blocks: [[u8; BLOCK_BYTES]; LANES],
+    /// Each word of the blocks, lane by lane.
+    message: [[u64; LANES]; 16],
     lengths: [u64; LANES],
     positions: [u32; LANES],
     count: usize,
@@ -52,7 +53,7 @@ impl KeyBatch {
 
     pub fn new() -> Self {
         let (lengths, positions) = ([0; _], [0; _]);
-        Self { blocks: [[0; _]; _], lengths, positions, count: 0, arch: Arch::new() }
+        Self { message: [[0; _]; _], lengths, positions, count: 0, arch: Arch::new() }
     }
 
     pub fn is_full(&self) -> bool {
@@ -61,7 +62,16 @@ impl KeyBatch {
 
     #[inline]
     pub fn push(&mut self, key: &[u8], position: u32) {
-        self.blocks[self.count][..key.len()].copy_from_slice(key);
+        let (whole, rest) = key.as_chunks();
+        for (word, bytes) in self.message.iter_mut().zip(whole) {
+            word[self.count] = u64::from_le_bytes(*bytes);
+        }
+        if !rest.is_empty() {
+            self.message[whole.len()][self.count] = match key.last_chunk() {
+                Some(last) => u64::from_le_bytes(*last) >> (64 - 8 * rest.len()),
+                None => rest.iter().rfold(0, |word, byte| word << 8 | u64::from(*byte)),
+            };
+        }
         (self.lengths[self.count], self.positions[self.count]) = (key.len() as u64, position);
         self.count += 1;
     }
@@ -69,7 +79,7 @@ impl KeyBatch {
     /// Hashes its keys, and is empty again.
     pub fn take(&mut self) -> impl Iterator<Item = (Digest, u32)> {
         let words = self.arch.dispatch(Compression(self));
-        self.blocks = [[0; _]; _];
+        self.message = [[0; _]; _];
         let digest = move |lane: usize| {
             let mut digest = [0; 32];
             for (bytes, word) in digest.as_chunks_mut().0.iter_mut().zip(&words) {
@@ -89,27 +99,21 @@ impl WithSimd for Compression<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, _: S) -> Self::Output {
-        let mut message = [[0; LANES]; 16];
-        for (lane, block) in self.0.blocks.iter().enumerate() {
-            for (word, bytes) in message.iter_mut().zip(block.as_chunks().0) {
-                word[lane] = u64::from_le_bytes(*bytes);
-            }
-        }
+        let KeyBatch { message, lengths, .. } = self.0;
         let mut start = INITIAL;
         start[0] ^= PARAMETERS;
         let mut digests = [[0; LANES]; 4];
-        #[expect(clippy::needless_range_loop, reason = "a lane is a place in every word")]
         for lane in 0..LANES {
             let mut state = [0; 16];
             state[..8].copy_from_slice(&start);
             state[8..].copy_from_slice(&INITIAL);
-            state[12] ^= self.0.lengths[lane];
+            state[12] ^= lengths[lane];
             // This block is the last.
             state[14] = !state[14];
             // A loop over the rounds would keep the compiler from vectorising the one over lanes.
             macro_rules! rounds {
                 ($($number:literal)*) => {
-                    $(round(&mut state, &message, lane, &SCHEDULE[$number]);)*
+                    $(round(&mut state, message, lane, &SCHEDULE[$number]);)*
                 };
             }
             rounds!(0 1 2 3 4 5 6 7 8 9 0 1);

@@ -28,11 +28,13 @@ impl CanonicalKey {
         Digest(digest.expect("a valid BLAKE2b length").try_into().expect("the length asked for"))
     }
 
+    #[inline]
     pub(super) fn bytes(&self) -> &[u8] {
         &self.0
     }
 
     /// Takes out all parts.
+    #[inline]
     pub(super) fn clear(&mut self) {
         self.0.truncate(KEY_LABEL.len());
     }

@@ -42,6 +42,7 @@ const NEEDS_LOWERING: u8 = 2;
 const NOT_IN_DOMAIN: u8 = 4;
 const NOT_IN_MAILBOX: u8 = 8;
 
+#[inline]
 pub(super) fn address(value: &str, aliases: Aliases) -> Option<Cow<'_, str>> {
     let mut address = Cow::from(value.trim());
     let (mut at, mut in_mailbox, mut in_domain) = parts(&address)?;
@@ -76,9 +77,15 @@ pub(super) fn address(value: &str, aliases: Aliases) -> Option<Cow<'_, str>> {
 }
 
 /// The place of the last `@`, and the classes of the bytes before and after it.
+#[inline]
 fn parts(address: &str) -> Option<(usize, u8, u8)> {
-    let classes = |bytes: &[u8]| bytes.iter().fold(0, |all, &b| all | CLASSES[usize::from(b)]);
-    let bytes = address.as_bytes();
-    let at = bytes.iter().rposition(|&byte| byte == b'@')?;
-    Some((at, classes(&bytes[..at]), classes(&bytes[at + 1..])))
+    let (bytes, mut in_domain) = (address.as_bytes(), 0);
+    for (at, &byte) in bytes.iter().enumerate().rev() {
+        if byte == b'@' {
+            let in_mailbox = bytes[..at].iter().fold(0, |all, &b| all | CLASSES[usize::from(b)]);
+            return Some((at, in_mailbox, in_domain));
+        }
+        in_domain |= CLASSES[usize::from(byte)];
+    }
+    None
 }

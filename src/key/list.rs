@@ -166,7 +166,7 @@ impl SortedKeys {
 }
 
 impl Buckets {
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, digest: Digest, position: u32, host: Option<&dyn Host>) -> Result<()> {
         let mut record = [0; 36];
         record[..32].copy_from_slice(&digest.0);
@@ -174,10 +174,16 @@ impl Buckets {
         let (number, open) = (usize::from(digest.0[0]), &mut self.open);
         open[number].push(record);
         if open[number].len() == PIECE_RECORDS {
-            host.map_or(Ok(()), Host::poll)?;
-            self.pieces[number].push(self.pile.put(&mut open[number], host)?);
-            open[number].reserve_exact(PIECE_RECORDS);
+            self.close_piece(number, host)?;
         }
+        Ok(())
+    }
+
+    #[cold]
+    fn close_piece(&mut self, number: usize, host: Option<&dyn Host>) -> Result<()> {
+        host.map_or(Ok(()), Host::poll)?;
+        self.pieces[number].push(self.pile.put(&mut self.open[number], host)?);
+        self.open[number].reserve_exact(PIECE_RECORDS);
         Ok(())
     }
 }

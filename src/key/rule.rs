@@ -59,11 +59,13 @@ impl Rule {
     ];
 
     /// Whether its values are e-mail addresses.
+    #[inline]
     pub fn is_email(self) -> bool {
         matches!(self, Self::Email | Self::EmailGoogle | Self::EmailPlain | Self::EmailUid2)
     }
 
     /// Whether its values are telephone numbers.
+    #[inline]
     pub fn is_phone(self) -> bool {
         matches!(self, Self::Phone | Self::PhoneDigits)
     }
@@ -99,6 +101,7 @@ impl Rule {
         [revision, a.0, a.1, a.2, b.0, b.1, b.2]
     }
 
+    #[inline]
     pub(super) fn apply(self, value: &str, dialling: Dialling) -> Option<Cow<'_, str>> {
         let key = match self {
             Self::None => return Some(value.into()),

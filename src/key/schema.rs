@@ -113,6 +113,7 @@ impl KeySchema {
         Ok(Self { columns, hashes, versions, dialling: Dialling::within(phone_region)? })
     }
 
+    #[inline]
     pub fn columns(&self) -> &[KeyColumn] {
         &self.columns
     }

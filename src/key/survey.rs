@@ -79,6 +79,7 @@ impl Survey {
     }
 
     /// Gives the place of the next key, such as its line. By default places count up from 0.
+    #[inline]
     pub fn at(&mut self, place: u64) {
         self.place = place;
     }
@@ -147,6 +148,7 @@ impl Survey {
     }
 
     /// How many keys were empty, and the place of the first.
+    #[inline]
     pub fn empty(&self) -> Option<(u64, u64)> {
         (self.empty.count > 0).then_some((self.empty.count, self.empty.first_place))
     }

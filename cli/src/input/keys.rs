@@ -13,6 +13,7 @@ use super::limits::Limit;
 use super::spelling::Speller;
 use super::{InputTable, Name, Source, counted, invalid, several};
 use crate::arguments::Reading;
+use crate::marks::has_any;
 use crate::progress;
 use crate::record::{Field, Kind, Record};
 
@@ -331,8 +332,11 @@ impl Doubts {
         self.padded.note(is_exact && is_padded, row.line);
         let is_invisible = !text.is_ascii() && text.trim().contains(INVISIBLE);
         self.invisible.note(is_exact && is_invisible, row.line);
-        // A search for one byte is far quicker, and most keys have no colon.
-        self.several.note(text.contains(':') && text.contains(several::CONTACTS_MARK), row.line);
+        // Searches for single bytes are far quicker, and most keys have none of these.
+        if !has_any(text, *b":;\t|") {
+            return;
+        }
+        self.several.note(text.contains(several::CONTACTS_MARK), row.line);
         let has_delimiter = || text.bytes().any(|byte| DELIMITERS[1..].contains(&byte));
         self.delimited.note(row.width() == 1 && kind == Kind::Bare && has_delimiter(), row.line);
     }

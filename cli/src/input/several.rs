@@ -2,15 +2,21 @@
 
 use pgpsi_core::key::Rule;
 
+use crate::marks::has_any;
+
 /// What Google Contacts puts between them.
 pub const CONTACTS_MARK: &str = " ::: ";
 
-const MARKS: [char; 5] = [':', ';', ',', '|', '\n'];
+const MARKS: [u8; 5] = *b":;,|\n";
 /// Fewer after a mark are an extension, and no number of their own.
 const LEAST_PHONE_DIGITS: usize = 7;
 
 /// The values, if the field has several and nothing else, so that `Lee, Ann` stays whole.
+#[inline]
 pub fn split(field: &str, rule: Rule) -> Option<impl Iterator<Item = &str>> {
+    if !has_any(field, MARKS) {
+        return None;
+    }
     let is_value: fn(&str) -> bool = match rule {
         _ if rule.is_email() => |value| value.matches('@').count() == 1,
         _ if rule.is_phone() => {
@@ -18,10 +24,8 @@ pub fn split(field: &str, rule: Rule) -> Option<impl Iterator<Item = &str>> {
         }
         _ => return None,
     };
-    if !field.bytes().any(|byte| MARKS.contains(&byte.into())) {
-        return None;
-    }
-    let values = field.split(MARKS).map(str::trim).filter(|value| !value.is_empty());
+    let values = field.split(MARKS.map(char::from)).map(str::trim);
+    let values = values.filter(|value| !value.is_empty());
     (values.clone().nth(1).is_some() && values.clone().all(is_value)).then_some(values)
 }
 

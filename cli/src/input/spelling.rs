@@ -10,6 +10,7 @@ use pgpsi_core::{Error, Result};
 
 use super::{Name, date, invalid, number};
 use crate::arguments::{Exponents, Reading};
+use crate::marks::has_any;
 use crate::record::{Field, Kind};
 
 /// Spreadsheets shorten numbers of twelve digits and more, whatever a column's width.
@@ -51,6 +52,7 @@ impl Speller {
     }
 
     /// Until [`Self::settle`], a value that reads two ways is read by the first convention.
+    #[inline]
     pub(super) fn spell<'a>(
         &mut self,
         field: Field<'a>,
@@ -166,9 +168,9 @@ impl Speller {
     /// Whether a key looks like a long identifier that a spreadsheet has rounded.
     fn is_shortened(&self, text: &str) -> bool {
         let least = match self.key_type {
-            Some(KeyType::Integer) if text.contains(['e', 'E']) => 0,
+            Some(KeyType::Integer) if has_any(text, *b"eE") => 0,
             Some(KeyType::Numeric) if text.contains("E+") => LEAST_SHORTENED_EXPONENT,
-            Some(KeyType::Text | KeyType::Char) if text.contains('+') && is_scientific(text) => 0,
+            Some(KeyType::Text | KeyType::Char) if has_any(text, *b"+") && is_scientific(text) => 0,
             _ => return false,
         };
         let number = number::read(text, '.').or_else(|| number::read(text, ','));

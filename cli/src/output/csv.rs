@@ -1,13 +1,14 @@
 //! The answer as CSV, in which no value of the owner's is a formula.
 
 use std::borrow::Cow;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use pgpsi_core::{Error, ErrorKind, Result};
 
 use super::{Heading, Rows, Shape, failed};
 use crate::arguments::Writing;
 use crate::escape;
+use crate::marks::has_any;
 use crate::record::{Kind, Record};
 use crate::report;
 
@@ -19,12 +20,14 @@ pub(super) fn write(
     options: &Writing,
     is_terminal: bool,
 ) -> Result<()> {
+    // One whose type is known, so that writing a field is no more than copying it.
+    let mut out = BufWriter::with_capacity(1 << 17, out);
     if options.spreadsheet {
         out.write_all("\u{feff}".as_bytes()).map_err(failed)?;
     }
     let mut changed = 0u64;
     let mut write = |row: &Record| {
-        write_line(out, row, delimiter, |position, text| {
+        write_line(&mut out, row, delimiter, |position, text| {
             let safe = match position >= heading.own && !options.raw {
                 true => escape::for_spreadsheet(text, delimiter),
                 false => text.into(),
@@ -51,8 +54,9 @@ pub(super) fn write(
 }
 
 /// `shown` gives what is written for the text at a position.
+#[inline]
 pub fn write_line(
-    out: &mut dyn Write,
+    out: &mut impl Write,
     row: &Record,
     delimiter: u8,
     mut shown: impl FnMut(usize, &str) -> Cow<str>,
@@ -63,8 +67,8 @@ pub fn write_line(
         }
         let text = shown(position, field.text);
         // Unquoted, `\.` would end a COPY.
-        let needs_quotes = matches!(&*text, "" | "\\.")
-            || text.bytes().any(|byte| byte == delimiter || matches!(byte, b'"' | b'\r' | b'\n'));
+        let needs_quotes =
+            matches!(&*text, "" | "\\.") || has_any(&text, [delimiter, b'"', b'\r', b'\n']);
         if needs_quotes && field.kind != Kind::Null {
             write!(out, "\"{}\"", text.replace('"', "\"\""))?;
         } else {
