@@ -149,11 +149,11 @@ impl<'a> Job<'a> {
     ) -> Result<bool> {
         let (names, asked) = self.columns(indexes);
         if indexes.len() > 1 {
-            let counts: Vec<_> = keys.iter().map(|keys| keys.sorted.distinct() as u64).collect();
-            for ((index, columns), count) in indexes.iter().zip(&asked).zip(&counts) {
-                server.index(index).check(&Wanted::of_kind(self.kind, columns)?, *count)?;
-            }
-            require_budgets(indexes, &counts)?;
+            let charges = indexes.iter().zip(&asked).zip(&keys).map(|((index, columns), keys)| {
+                let wanted = Wanted::of_kind(self.kind, columns)?;
+                server.index(index).check(&wanted, keys.sorted.distinct() as u64)
+            });
+            require_budgets(indexes, &charges.collect::<Result<Vec<_>>>()?)?;
         }
         let mut answers = Vec::new();
         match self.kind {
@@ -273,10 +273,10 @@ fn watch(
     let keys = keys.into_iter().map(|keys| Ok((keys.sorted.into_digests()?, keys.places)));
     let keys = keys.collect::<Result<Vec<_>>>()?;
     if indexes.len() > 1 {
-        let charged = indexes.iter().zip(&earlier).zip(&keys).map(|((index, earlier), keys)| {
+        let charges = indexes.iter().zip(&earlier).zip(&keys).map(|((index, earlier), keys)| {
             Ok(earlier.untagged(&keys.0, index.index.sizes.build).sorted()?.distinct() as u64)
         });
-        require_budgets(indexes, &charged.collect::<Result<Vec<_>>>()?)?;
+        require_budgets(indexes, &charges.collect::<Result<Vec<_>>>()?)?;
     }
     let mut received = Vec::new();
     for ((index, earlier), (digests, _)) in indexes.iter().zip(&earlier).zip(&keys) {
@@ -293,13 +293,13 @@ fn watch(
     if printer.rows(&[], Kept::Matched, is_new)? { state.save(&now) } else { Ok(()) }
 }
 
-/// Fails unless every index has enough budget left for its count of keys. Otherwise the first ones
+/// Fails unless every index has enough budget left for its charge in keys. Otherwise the first ones
 /// would be charged for an answer that is never printed.
-fn require_budgets(indexes: &[Description], counts: &[u64]) -> Result<()> {
+fn require_budgets(indexes: &[Description], charges: &[u64]) -> Result<()> {
     for Description { index: IndexInfo { name, .. }, budget, .. } in indexes {
         // One index may be asked about several columns.
-        let asked = indexes.iter().zip(counts).filter(|(other, _)| other.index.name == *name);
-        let keys: u64 = asked.map(|(_, count)| count).sum();
+        let asked = indexes.iter().zip(charges).filter(|(other, _)| other.index.name == *name);
+        let keys: u64 = asked.map(|(_, charge)| charge).sum();
         if let Some(left) = budget.keys_left.filter(|left| *left < keys) {
             let message = format!("daily key budget for index {name} is too small for this file");
             return Err(Error::new(ErrorKind::Exhausted, message)

@@ -77,9 +77,10 @@ impl<'d> IndexHandle<'d> {
     }
 
     /// Fails now, with nothing sent or charged, if such a query of so many keys could not be asked.
-    pub fn check(&self, wanted: &Wanted, keys: u64) -> Result<()> {
+    /// Otherwise it gives the keys that a budget would be charged.
+    pub fn check(&self, wanted: &Wanted, keys: u64) -> Result<u64> {
         self.description.index.require_current_rules()?;
-        run::choose(&self.description, wanted, keys, self.protocol, None).map(drop)
+        run::charge(&self.description, wanted, keys, self.protocol, Some(&self.driver.cache))
     }
 
     /// Looks the index up again if the latest query found it changed. Digests come after this.

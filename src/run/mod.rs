@@ -13,7 +13,7 @@ pub(crate) mod testing;
 mod watch;
 
 pub use plan::{Exchange, Plan, Question, Received};
-pub use planner::{Choice, choices, choose};
+pub use planner::{Choice, charge, choices, choose};
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) use savings::Savings;
 pub use server::{Loopback, Server};

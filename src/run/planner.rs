@@ -44,6 +44,18 @@ pub fn choose(
     Cached::load(description, &task, named, cache).choose(description, &task, named)
 }
 
+/// The keys that such a query would take from a budget, or why it would be refused.
+pub fn charge(
+    description: &Description,
+    wanted: &Wanted,
+    keys: u64,
+    named: Option<Protocol>,
+    cache: Option<&dyn Cache>,
+) -> Result<u64> {
+    let protocol = choose(description, wanted, keys, named, cache)?;
+    Ok((protocol.spec().charge)(&description.task(wanted, keys)?))
+}
+
 /// What the cache has that bears on a query.
 #[derive(Default)]
 pub(super) struct Cached<'a> {

@@ -107,6 +107,9 @@ def test_no_index_is_charged_if_a_later_one_has_too_little_budget(people: Databa
         assert "It needs 4 and has 3 left" in error
     people.sql("SELECT psi.grant('phones', 'partner', '{intersect}', keys_per_day => 7)")
     assert "needs 8 and has 7" in people.pgpsi("intersect phones --or phones", FILE).error
+    # It charges more than a few keys' number.
+    error = people.pgpsi("intersect members --or phones --protocol vole", FILE).error
+    assert "has 7 left" in error
     assert people.sql("SELECT * FROM psi.audit") == []
 
     people.sql("SELECT psi.grant('phones', 'partner', '{intersect}', keys_per_day => 4)")
