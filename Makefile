@@ -197,9 +197,19 @@ demo: all
 	@scripts/install-tools.sh run
 	@$(IN_CLUSTER) scripts/demo.sh
 
-bench: all $(VENV)/bench.installed
+# SecretFlow needs an old NumPy, so it has an environment of its own, and Python 3.10 or 3.11.
+SECRETFLOW_PYTHON := $(if $(filter bench,$(MAKECMDGOALS)),$(shell \
+	for name in python3.11 python3.10; do $$name -c '' 2>/dev/null && echo $$name && break; done))
+SECRETFLOW_VENV := $(if $(SECRETFLOW_PYTHON),$(abspath $(CARGO_TARGET_DIR))/secretflow)
+
+bench: all $(VENV)/bench.installed $(SECRETFLOW_VENV:%=%/installed)
 	@scripts/install-tools.sh run
-	@$(IN_CLUSTER) $(VENV)/bin/python -m bench $(BENCH)
+	@SECRETFLOW_VENV='$(SECRETFLOW_VENV)' $(IN_CLUSTER) $(VENV)/bin/python -m bench $(BENCH)
+
+%/secretflow/installed: bench/secretflow/requirements.txt
+	$(SECRETFLOW_PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
 
 .PHONY: soak fuzz
 soak: all $(VENV)/tests.installed

@@ -1,25 +1,21 @@
 """A file of ten million rows, beside one of a tenth as many, and beside itself as Parquet."""
 
-import json
 import os
-import resource
 import subprocess
-import time
-from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
 from .context import Bench
 from .data import FULL_KEYS_LOG2, email, require_answer
-from .product import peak_bytes
 from .report import megabytes, seconds
+from .whole import WholeRun, children_seconds, run_whole
 
 FULL_ROWS = 10_000_000
 FACTOR = 10
 # Sorting, and tables that outgrow the processor's caches, cost a little more than the factor.
 MOST_TIME_RATIO = 13
-MOST_MEMORY_MB = 1500
+MOST_MEMORY_MB = 400
 # The peak is the protocol's, after the file is read. The Parquet reader's code adds some 2 MB.
 MEMORY_TOLERANCE = 1.01
 
@@ -28,15 +24,8 @@ ANSWERS = {
     "intersect": f"'Lead ' || {NUMBER} || ',' || email || ',2025-04-03'",
     "join": f"'Lead ' || {NUMBER} || ',' || email || ',2025-04-03,' || label",
     "count": "count(*)::text",
+    "sum": "sum(spend)::text",
 }
-
-
-@dataclass(frozen=True)
-class Run:
-    protocol: str
-    seconds: float
-    processor_seconds: float
-    memory: int
 
 
 def write_file(path: Path, numbers: range) -> None:
@@ -45,30 +34,13 @@ def write_file(path: Path, numbers: range) -> None:
         file.writelines(f"Lead {number},{email(number)},2025-04-03\n" for number in numbers)
 
 
-def processor_seconds() -> float:
-    """Of the child processes that have ended."""
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-def run(bench: Bench, kind: str, protocol: str, file: Path, numbers: range) -> Run:
-    answer, memory = bench.scratch / "answer.csv", 0
-    command = [os.environ["PSI_COMMAND"], kind, "members", str(file), "-d", "user=partner"]
-    command += ["--protocol", protocol, "--threads", "1", "--output", str(answer), "--stats"]
-    command += ["--cache-dir", str(bench.scratch / "cache")]
-    started, used = time.perf_counter(), processor_seconds()
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        while process.poll() is None:
-            memory = max(memory, peak_bytes(process.pid))
-            time.sleep(0.01)
-        elapsed, (_, messages) = time.perf_counter() - started, process.communicate()
-    if process.returncode != 0:
-        raise RuntimeError(messages)
+def run(bench: Bench, kind: str, protocol: str, file: Path, numbers: range) -> WholeRun:
+    answer = bench.scratch / "answer.csv"
+    figures = run_whole(bench, kind, protocol, file, answer)
     sql = f"SELECT {ANSWERS[kind]} FROM people WHERE {NUMBER} BETWEEN %s AND %s"
-    rows = answer.read_text().splitlines()[0 if kind == "count" else 1 :]
+    rows = answer.read_text().splitlines()[0 if kind in ("count", "sum") else 1 :]
     require_answer("pgpsi", rows, bench.database.column(sql, numbers[0], numbers[-1]))
-    stats = json.loads(messages.splitlines()[-1])
-    return Run(stats["protocol"], elapsed, processor_seconds() - used, memory)
+    return figures
 
 
 def reading_seconds(kind: str, file: Path) -> float:
@@ -76,17 +48,19 @@ def reading_seconds(kind: str, file: Path) -> float:
     protocol cannot answer. In a whole query the protocol's time would drown the difference."""
     protocol = "garbled_bloom" if kind != "intersect" else "shares"
     command = [os.environ["PSI_COMMAND"], kind, "members", str(file), "-d", "user=partner"]
-    used = processor_seconds()
+    command += ["--columns", "spend"] if kind == "sum" else []
+    used = children_seconds()
     done = subprocess.run([*command, "--protocol", protocol], capture_output=True, text=True)
     if "cannot answer" not in done.stderr:
         raise RuntimeError(done.stderr)
-    return processor_seconds() - used
+    return children_seconds() - used
 
 
 def files_section(bench: Bench) -> None:
     report, keys = bench.report, bench.data.server_keys
     rows = FULL_ROWS * keys >> FULL_KEYS_LOG2
-    bench.product().build("(email) INCLUDE (label) WITH (normalize = 'email', store = 'filter')")
+    options = "normalize = 'email', store = 'filter'"
+    bench.product().build(f"(email) INCLUDE (label, spend) WITH ({options})", threads=2)
     # A twentieth of each file matches.
     large, small = [
         (bench.scratch / f"{count}.csv", range(keys - count // 20, keys - count // 20 + count))
@@ -103,16 +77,16 @@ def files_section(bench: Bench) -> None:
         tenth = run(bench, kind, whole.protocol, *small)
         name = f"{kind}, by {whole.protocol}"
         report.figure(name, seconds(whole.seconds), f"a tenth {seconds(tenth.seconds)}")
-        ours, base = whole.processor_seconds, tenth.processor_seconds
+        ours, base = whole.client_seconds, tenth.client_seconds
         report.costs("    the command's processor time", ours, "a tenth", base, MOST_TIME_RATIO)
-        beside = f"a tenth {megabytes(tenth.memory)}"
-        report.size("    the command's memory", whole.memory, MOST_MEMORY_MB, beside)
+        beside = f"a tenth {megabytes(tenth.client_memory)}"
+        report.size("    the command's memory", whole.client_memory, MOST_MEMORY_MB, beside)
         typed = run(bench, kind, whole.protocol, parquet, large[1])
         beside, most = (
-            f"CSV {megabytes(whole.memory)}",
-            round(whole.memory * MEMORY_TOLERANCE / 1e6),
+            f"CSV {megabytes(whole.client_memory)}",
+            round(whole.client_memory * MEMORY_TOLERANCE / 1e6),
         )
-        report.size("    its memory, from Parquet", typed.memory, most, beside)
+        report.size("    its memory, from Parquet", typed.client_memory, most, beside)
         csv_seconds, parquet_seconds = (reading_seconds(kind, file) for file in (large[0], parquet))
         report.costs("    reading Parquet", parquet_seconds, "CSV", csv_seconds, 1)
     for file in (large[0], small[0], parquet):

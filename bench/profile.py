@@ -26,9 +26,12 @@ PARTS = {
     "ring: transforms": r"tfhe_ntt::|seal::util::\w*ntt_neg",
     "ring: products": r"add_products",
     "ring: the rest": r"seal::|pgpsi_seal|crypto::(bgv|ring|random)|BinTable::read_row|chacha",
+    "silent VOLE": r"crypto::silent",
+    "key-value store": r"crypto::okvs",
+    "masks and pieces": r"protocol::vole",
     "transfers and circuit": r"crypto::(ot|mpc)|aes::|papers::ot|protocol::shares",
     "sorting and placing": r"sort|binary_heap|placement|masks::|fetch_all|run::plan",
-    "file, keys and hashes": r"csv_core|pgpsi::|pgpsi_core::key|blake2b|crypto::hash",
+    "file, keys and hashes": r"csv_core|pgpsi::|pgpsi_core::key|memchr|encoding_rs|blake2b|crypto::hash",
     "PostgreSQL and storage": r"^postgres |crc32fast|pgpsi_core::store|pg_psi::",
     "copies and allocation": r"^libc\.",
     "other": r"",
@@ -106,4 +109,5 @@ def profile_section(bench: Bench) -> None:
     for kind, protocol in [("intersect", "filter"), ("intersect", "bins"), ("sum", "shares")]:
         profile(bench, ours, kind, protocol)
     ours.ask_about(Data(bench.data.server_keys, bench.data.server_keys).client)
-    profile(bench, ours, "intersect", "ot")
+    for protocol in ("vole", "ot"):
+        profile(bench, ours, "intersect", protocol)

@@ -15,6 +15,7 @@ from .product import Product, in_turn, median
 from .profile import profile_section
 from .report import kilobytes, megabytes, seconds
 from .scale import scale_section
+from .vole import vole_large_section, vole_section
 
 SINGLE_ROWS = 20_000
 
@@ -196,11 +197,13 @@ SECTIONS: dict[str, tuple[str, Callable[[Bench], None]]] = {
     "join": ("bins: join, 16 bytes a key", join_section),
     "sql": ("JOIN with a foreign table", sql_section),
     "shares": ("shares: count, and sum of a bigint", shares_section),
+    "vole": ("vole: as many keys as the server has, from file to file", vole_section),
     "aggregates": ("vole: counts and sums under epsilon", aggregates_section),
     "large-aggregates": ("vole: sixteen times the keys, under epsilon", large_aggregates_section),
     "ot": ("ot: as many keys as the server has, beside the peer's small query", ot_section),
     "profile": ("Where the time goes", profile_section),
     "files": ("A large file", files_section),
     "scale": ("Sixteen times the keys", scale_section),
+    "large-vole": ("vole: sixteen times the keys on both sides", vole_large_section),
     "comparison": ("All protocols, and the papers' own traffic", comparison_section),
 }

@@ -54,7 +54,7 @@ def draw(results: Results, path: Path) -> None:
     for way in WAYS:
         variant = [other for other in WAYS if other.protocol == way.protocol].index(way)
         colour = protocols.index(way.protocol)
-        style = f"C{colour}{'osD^v<>ph'[colour]}{['-', '--', ':'][variant]}"
+        style = f"C{colour}{'osD^v<>phX'[colour]}{['-', '--', ':'][variant]}"
         rows = results.of(way)
         for axes, measure in zip(by_size, MEASURES.values(), strict=True):
             points = [row.server_keys for row in rows], list(map(measure, rows))

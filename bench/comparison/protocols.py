@@ -41,6 +41,7 @@ BLOOM = "store = 'bloom'"
 WAYS = [
     Way("filter, first", "filter", FILTER),
     Way("filter, cached", "filter", FILTER, cached=True),
+    Way("vole", "vole", FILTER),
     Way("ot", "ot", FILTER),
     Way("dh", "dh", FILTER),
     Way("garbled_bloom", "garbled_bloom", FILTER),
