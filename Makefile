@@ -63,7 +63,8 @@ SOURCES = Cargo.toml Cargo.lock build.rs \
 
 CARGO_FLAGS = --release --locked --workspace $(PG_FEATURES)
 LINT_FLAGS = $(CARGO_FLAGS) --features pgpsi-python/bindings
-IN_CLUSTER = PSI_COMMAND='$(abspath $(COMMAND))' scripts/cluster.sh
+WITH_COMMAND = PSI_COMMAND='$(abspath $(COMMAND))'
+IN_CLUSTER = $(WITH_COMMAND) scripts/cluster.sh
 BUILDS = PSI_PORTABLE_COMMAND='$(abspath $(PORTABLE_DIR))/release/pgpsi' PSI_DIST='$(abspath $(DIST))'
 
 .PHONY: all install install-extension portable-command lint demo bench clean
@@ -136,7 +137,7 @@ test-live: all portable-command python-package
 	$(IN_CLUSTER) $(CARGO) test $(CARGO_FLAGS) --test live -- --ignored
 	$(IN_CLUSTER) sh -c 'createdb crm && psql -Xq -v ON_ERROR_STOP=1 -f tests/live/manual.sql crm && \
 		XDG_CACHE_HOME=$$PGHOST $(CARGO) test $(CARGO_FLAGS) --doc'
-	$(BUILDS) $(IN_CLUSTER) $(VENV)/bin/pytest
+	$(BUILDS) $(WITH_COMMAND) scripts/pytest-in-groups.sh $(VENV)/bin/pytest
 
 # A cluster that an earlier release wrote. PSI_RELEASES may name a folder of ready-made binaries.
 test-releases: all $(VENV)/tests.installed
