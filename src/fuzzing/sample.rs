@@ -4,12 +4,14 @@ use std::ops::Range;
 
 use super::sent;
 use crate::error::Result;
-use crate::grant::{Description, Request};
+use crate::grant::{ColumnBounds, Description, Privacy, Request, Rights};
 use crate::host::ProcessHost;
 use crate::key::{Decimal, Digest, Part};
 use crate::protocol::Protocol;
 use crate::protocol::parts::cache::Cache;
-use crate::query::{Aggregate, Figure, Intersect, Join, QueryKind, Sizes, Wanted};
+use crate::query::{
+    Aggregate, Epsilon, Figure, Intersect, Join, Measure, QueryKind, Sizes, Wanted,
+};
 use crate::run::{Loopback, Plan, Question, Server};
 use crate::store::{
     Amount, Builder, Cell, Fault, Layout, MemoryBlocks, Sign, StoredIndex, Verifier,
@@ -27,6 +29,7 @@ pub(crate) static HOST: ProcessHost =
 pub(crate) struct SampleIndex {
     pub index: StoredIndex,
     pub store: MemoryBlocks,
+    privacy: Option<Privacy>,
 }
 
 /// Sees, and may change, each message and each reply.
@@ -59,7 +62,8 @@ pub(crate) fn wanted(kind: QueryKind) -> Wanted {
 
 impl SampleIndex {
     pub fn new(layout: Layout) -> Self {
-        let mut table = Self { index: super::generate(layout), store: MemoryBlocks::default() };
+        let mut table =
+            Self { index: super::generate(layout), store: MemoryBlocks::default(), privacy: None };
         let mut builder = Builder::new(&table.index, &HOST);
         builder.push(&table.changes(Sign::Insert, BUILT)).expect("sound changes");
         builder.finish(&mut table.store).expect("a build");
@@ -68,6 +72,14 @@ impl SampleIndex {
             table.changes(Sign::Insert, BUILT.end..PRESENT.end),
         ];
         table
+    }
+
+    /// Under a grant with so much epsilon that the answers have no noise.
+    pub fn under_epsilon(self) -> Self {
+        let (measure, low, high) = (Measure::named("number"), (-5).into(), 100.into());
+        let (epsilon, bounds) = (Epsilon::MOST, vec![ColumnBounds { measure, low, high }]);
+        let privacy = Privacy { epsilon, epsilon_per_month: epsilon, bounds, capacity: 50 };
+        Self { privacy: Some(privacy), ..self }
     }
 
     fn digest(&self, key: i64) -> Option<Digest> {
@@ -86,7 +98,13 @@ impl SampleIndex {
     }
 
     pub fn description(&mut self) -> Result<Description> {
-        Ok(sent::describe(&self.index.layout, Sizes::read(&self.index, &mut self.store)?))
+        let sizes = Sizes::read(&self.index, &mut self.store)?;
+        let Description { index, mut rights, .. } = sent::describe(&self.index.layout, sizes);
+        if self.privacy.is_some() {
+            let (queries, privacy) = (vec![QueryKind::Count, QueryKind::Sum], self.privacy.clone());
+            rights = Rights { queries, privacy, protocols: None, exact: false, ..rights };
+        }
+        Ok(Description::new(index, rights))
     }
 
     pub fn faults(&mut self) -> Result<Vec<Fault>> {

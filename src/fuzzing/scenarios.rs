@@ -68,7 +68,9 @@ fn layouts(protocol: Protocol) -> Vec<Layout> {
 /// Each layout's table, with each kind of query that the protocol answers on it.
 fn cases(protocol: Protocol) -> Vec<(SampleIndex, QueryKind)> {
     let mut cases = Vec::new();
-    for mut table in layouts(protocol).into_iter().map(SampleIndex::new) {
+    let mut tables: Vec<_> = layouts(protocol).into_iter().map(SampleIndex::new).collect();
+    tables.extend(protocol.spec().asks.noisy.map(|_| tables[0].clone().under_epsilon()));
+    for mut table in tables {
         let description = table.description().expect("a sound index");
         let is_answered = |kind: &QueryKind| {
             choose(&description, &wanted(*kind), 0, Some(protocol), None).is_ok()

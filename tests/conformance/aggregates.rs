@@ -1,9 +1,10 @@
 //! Thresholds, weights, the edges of limbs, and what the planner picks.
 
 use ethnum::I256;
-use pgpsi_core::grant::Rights;
+use pgpsi_core::grant::{ColumnBounds, Privacy, Rights};
 use pgpsi_core::protocol::Protocol;
 use pgpsi_core::query::QueryKind::{Count, Intersect, Join, Sum, WeightedSum};
+use pgpsi_core::query::{Epsilon, Measure};
 use pgpsi_core::run::Question as _;
 use pgpsi_core::run::{Plan, choices};
 use pgpsi_core::store::SumType;
@@ -12,6 +13,9 @@ use pgpsi_core::{Decimal, ErrorKind};
 use crate::any::{Answer, Question};
 use crate::table::{Row, Table, keys, question, row};
 
+/// The protocols that open nothing but the totals, and that take weights and `min_count`.
+const ON_SHARES: [Protocol; 2] = [Protocol::Shares, Protocol::Vole];
+
 fn with_min_count(mut table: Table, min_count: u32) -> Table {
     table.rights = Rights { queries: vec![Count, Sum], protocols: None, min_count, ..table.rights };
     table
@@ -19,8 +23,8 @@ fn with_min_count(mut table: Table, min_count: u32) -> Table {
 
 #[track_caller]
 fn assert_withheld(table: &mut Table, asked: &[Option<String>]) {
-    for kind in [Count, Sum] {
-        let error = table.ask(Protocol::Shares, &question(kind), asked).unwrap_err();
+    for (protocol, kind) in ON_SHARES.into_iter().flat_map(|by| [(by, Count), (by, Sum)]) {
+        let error = table.ask(protocol, &question(kind), asked).unwrap_err();
         assert_eq!((error.kind(), error.sqlstate()), (ErrorKind::Withheld, "PS001"));
     }
 }
@@ -32,7 +36,7 @@ fn an_answer_below_the_threshold_is_withheld() {
         assert_withheld(&mut table, &asked);
     }
     for asked in [keys(0..4), keys(0..20)] {
-        table.check_by(&[Protocol::Shares], &[Count, Sum], &asked);
+        table.check_by(&ON_SHARES, &[Count, Sum], &asked);
     }
     for protocol in [Protocol::Filter, Protocol::Bins, Protocol::Pepsi] {
         let error = table.ask(protocol, &question(Count), &keys(0..4)).unwrap_err();
@@ -78,8 +82,8 @@ fn the_server_enforces_a_grant_that_the_client_ignores() {
 fn a_threshold_is_reached_across_batches() {
     // No batch holds more than 5,535 keys, and the second query's batches are in two groups.
     let mut table = with_min_count(Table::new((0..6000).map(|key| row(key, key))), 6000);
-    table.check_by(&[Protocol::Shares], &[Count, Sum], &keys(0..6000));
-    table.check_by(&[Protocol::Shares], &[Count], &keys(0..50_000));
+    table.check_by(&ON_SHARES, &[Count, Sum], &keys(0..6000));
+    table.check_by(&ON_SHARES, &[Count], &keys(0..50_000));
     assert_withheld(&mut table, &keys(1..7000));
 }
 
@@ -88,6 +92,9 @@ fn bins_without_a_key_never_match() {
     // At this rate, some of 8,192 empty bins would if each had a key's chance.
     let mut table = Table::with_layout([row("a", 5)], |layout| layout.false_match_bits = 8);
     (0..6).for_each(|_| table.check_by(&[Protocol::Shares], &[Sum], &keys(["a"])));
+    // And so would some of the 1,600 that these keys, which all match, leave empty.
+    table.insert((0..5000).map(|key| row(key, 1)));
+    table.check_by(&[Protocol::Vole], &[Count], &keys(0..5000));
 }
 
 #[test]
@@ -101,20 +108,21 @@ fn sums_are_exact_on_both_sides_of_every_limb() {
                 .iter_mut()
                 .for_each(|column| column.sum = Some(SumType { scale: 0, digits }));
         });
-        table.check_by(&[Protocol::Shares], &[Sum], &keys(0..100));
-        table.check_by(&[Protocol::Shares], &[Sum], &keys((0..100).step_by(3)));
+        table.check_by(&ON_SHARES, &[Sum], &keys(0..100));
+        table.check_by(&ON_SHARES, &[Sum], &keys((0..100).step_by(3)));
         // One key's total now needs more limbs than the column's type does.
         table.insert((0..900).map(|_| Row { b: -1 << bits, ..row(1, 1 << bits) }));
-        table.check_by(&[Protocol::Shares], &[Sum], &keys(0..3));
+        table.check_by(&ON_SHARES, &[Sum], &keys(0..3));
     }
 }
 
 fn weighted(table: &mut Table, pairs: &[(&str, &str)]) -> pgpsi_core::Result<Vec<String>> {
     let weights = pairs.iter().map(|(_, weight)| weight.parse().ok()).collect();
     let question = Question::weighted_sum(&["a", "*"], weights);
-    let Answer::Sums(sums) =
-        table.ask(Protocol::Shares, &question, &keys(pairs.iter().map(|pair| pair.0)))?
-    else {
+    let asked = keys(pairs.iter().map(|pair| pair.0));
+    let [by_shares, by_vole] = ON_SHARES.map(|protocol| table.ask(protocol, &question, &asked));
+    assert_eq!(by_shares.as_ref().ok(), by_vole.as_ref().ok());
+    let Answer::Sums(sums) = by_shares? else {
         panic!("not sums");
     };
     Ok(sums.iter().map(Decimal::to_string).collect())
@@ -152,10 +160,47 @@ fn weights_follow_their_keys_through_every_batch() {
         (0..12_000).map(|key| Some(Decimal::from(key - 4000))).collect(),
     );
     let expected: i64 = (0..9000).map(|key| key * (key - 4000)).sum();
+    for protocol in ON_SHARES {
+        let answer = table.ask(protocol, &question, &keys(0..12_000)).unwrap();
+        assert_eq!(answer, Answer::Sums(vec![expected.into()]));
+    }
+}
+
+#[test]
+fn a_noisy_sum_is_that_of_each_keys_clamped_total_and_its_traffic_is_as_estimated() {
+    let mut table = Table::new((0..3000).map(|value| row(value % 1000, value - 1000)));
+    table.delete(|row| row.a.is_some_and(|a| a % 7 == 0));
+    table.insert((990..1020).map(|key| row(key, -5000)));
+    let bounds =
+        ColumnBounds { measure: Measure::named("a"), low: (-1000).into(), high: 2000.into() };
+    // So much epsilon leaves no noise.
+    let (epsilon, epsilon_per_month) = (Epsilon::MOST, Epsilon::MOST);
+    let privacy =
+        Some(Privacy { epsilon, epsilon_per_month, bounds: vec![bounds], capacity: 30_000 });
+    table.rights = Rights {
+        queries: vec![Count, Sum],
+        protocols: None,
+        exact: false,
+        privacy,
+        ..table.rights
+    };
+
+    let (question, asked, mut bytes) = (Question::new(Sum, &["a"]), keys(500..2500), 0);
+    let clamped = |key: &Option<String>| {
+        let rows = table.rows.iter().filter(|row| row.key == *key);
+        rows.filter_map(|row| row.a).sum::<i128>().clamp(-1000, 2000) as i64
+    };
+    let expected = Answer::Sums(vec![asked.iter().map(clamped).sum::<i64>().into()]);
+    let mut wire = |_, message: &mut Vec<u8>| bytes += message.len();
     assert_eq!(
-        table.ask(Protocol::Shares, &question, &keys(0..12_000)).unwrap(),
-        Answer::Sums(vec![expected.into()])
+        table.ask_over(Protocol::Vole, &question, &asked, None, &mut wire).unwrap(),
+        expected
     );
+
+    table.rights.privacy.as_mut().unwrap().epsilon = "1".parse().unwrap();
+    let choices = choices(&table.description().unwrap(), &question.wanted(), 2000, None).unwrap();
+    let ratio = choices[0].bytes as f64 / bytes as f64;
+    assert!(choices.len() == 1 && (0.9..1.1).contains(&ratio), "{ratio}");
 }
 
 #[test]

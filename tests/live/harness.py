@@ -24,7 +24,7 @@ PROTOCOLS = {
     "garbled_bloom": {"intersect"},
     "circuit": {"intersect", "count", "sum"},
     "dh": {"intersect", "count"},
-    "vole": {"intersect", "join"},
+    "vole": {"intersect", "join", "count", "sum", "weighted_sum"},
 }
 # Neither `auto` nor a grant takes these unless they are named.
 NAMED = ["bloom", "garbled_bloom", "circuit", "dh"]

@@ -1,6 +1,7 @@
 //! The library and the wire, against a real server; `make test-live` runs these.
 
 mod changes;
+mod cheats;
 mod damage;
 mod library;
 mod wire;

@@ -25,15 +25,15 @@ def test_too_few_matches_are_withheld_not_zero(db: Database, query: str, answer:
 @pytest.mark.parametrize(
     ("grant", "allowed"),
     [
-        ("'{count}'", {"shares", "pepsi"}),
-        ("'{count}', min_count => 1", {"shares"}),
+        ("'{count}'", {"shares", "pepsi", "vole"}),
+        ("'{count}', min_count => 1", {"shares", "vole"}),
         ("'{count}', protocols => '{filter,bins}'", {"filter", "bins"}),
-        ("'{count,intersect}'", {"filter", "bins", "shares", "pepsi"}),
+        ("'{count,intersect}'", {"filter", "bins", "shares", "pepsi", "vole"}),
     ],
 )
 def test_a_grant_decides_how_a_count_may_run(db: Database, grant: str, allowed: set[str]) -> None:
     offer(db, grant)
-    for protocol in ["filter", "bins", "shares", "pepsi"]:
+    for protocol in ["filter", "bins", "shares", "pepsi", "vole"]:
         outcome = db.pgpsi(f"count members --protocol {protocol}", lines("az"))
         if protocol in allowed:
             assert outcome.answer == "1\n"
@@ -54,5 +54,8 @@ def test_weights_come_from_a_column_of_the_file(db: Database) -> None:
 
 def test_batches_share_their_round_trips(db: Database) -> None:
     offer(db, "'{count}'")
-    one, three = (db.pgpsi("count members --stats", lines(range(size))) for size in (5535, 16_000))
+    one, three = (
+        db.pgpsi("count members --stats --protocol shares", lines(range(size)))
+        for size in (5535, 16_000)
+    )
     assert three.stats["round_trips"] <= one.stats["round_trips"] + 2

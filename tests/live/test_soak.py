@@ -23,7 +23,7 @@ SEED = int(os.environ.get("SOAK_SEED", 1))
 # A key's lane is its remainder by this. Writers share a lock on the lane that they change.
 LANES = 4
 # In one round of questions, how often each of a protocol's queries comes up. The rest: once.
-WEIGHTS = {"filter": 150, "vole": 100, "ot": 40, "bins": 16, "shares": 5}
+WEIGHTS = {"filter": 150, "vole": 40, "ot": 40, "bins": 16, "shares": 5}
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 Step = Callable[[Connection, random.Random], None]

@@ -60,3 +60,20 @@ def test_a_small_query_pays_for_its_cells_and_auto_spares_it_that(db: Database) 
         assert db.pgpsi("intersect members --protocol vole", "1\n").answer == "1\n"
         assert keys_left(db) == left
     assert "is used up" in db.pgpsi("intersect members --protocol vole", "1\n").error
+
+
+def test_exact_totals_by_vole_equal_plain_sql(db: Database) -> None:
+    db.sql("""
+        CREATE TABLE sales (k int, spend numeric(12, 2));
+        INSERT INTO sales SELECT k % 30000, nullif(k % 1000 - 300, 0) / 100.0
+            FROM generate_series(1, 45000) k;
+        CREATE INDEX spending ON sales USING psi (k) INCLUDE (spend) WITH (store = 'filter');
+        SELECT psi.grant('spending', 'partner', '{count,sum}', min_count => 100);
+        DELETE FROM sales WHERE k % 101 = 0;
+        INSERT INTO sales SELECT k, 1e9 FROM generate_series(159990, 160010) k""")
+    within = f"FROM sales WHERE k >= {ASKED.start} AND k < {ASKED.stop}"
+    outcome = db.pgpsi("sum spending --columns spend,* --stats", lines(ASKED))
+    assert outcome.stats["protocol"] == "vole"
+    assert outcome.answer == db.value(f"SELECT sum(spend) || ',' || count(*) {within}") + "\n"
+    assert db.pgpsi("count spending", lines(range(1, 101))).answer == "100\n"
+    assert "withheld" in db.pgpsi("count spending", lines(range(2, 102))).stderr
