@@ -9,6 +9,8 @@ pub(crate) enum Defence {
     ConsistentTransfers,
     /// Each entry of a gate's table takes its own bit of every pad.
     OwnBitOfPad,
+    /// Each gate's output is under a fresh mask.
+    GateMasks,
     /// A key's slice and page follow from a salt that is drawn for the query.
     FreshSalt,
     /// The hints are padded to the grant's capacity.
@@ -17,6 +19,8 @@ pub(crate) enum Defence {
     OneBinAKey,
     /// The two secrets of a pad are hashed apart, and not added first.
     SecretsApart,
+    /// Each word of a hint has a pad of its own.
+    PadForEachWord,
     /// Each bin has masks of its own.
     FreshMasks,
     /// A total gets noise.

@@ -92,9 +92,6 @@ fn bins_without_a_key_never_match() {
     // At this rate, some of 8,192 empty bins would if each had a key's chance.
     let mut table = Table::with_layout([row("a", 5)], |layout| layout.false_match_bits = 8);
     (0..6).for_each(|_| table.check_by(&[Protocol::Shares], &[Sum], &keys(["a"])));
-    // And so would some of the 1,600 that these keys, which all match, leave empty.
-    table.insert((0..5000).map(|key| row(key, 1)));
-    table.check_by(&[Protocol::Vole], &[Count], &keys(0..5000));
 }
 
 #[test]

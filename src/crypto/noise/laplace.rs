@@ -6,8 +6,9 @@
 //! comparison for each digit, whatever its size turns out to be. The usual exact sampler loops
 //! for longer the larger its result, which would show the noise to anyone with a clock.
 //!
-//! The probabilities are right to 110 bits, and digits less likely than 2^-120 are left out.
-//! A draw is therefore within 2^-100 of the exact distribution.
+//! `ε / sensitivity` is rounded down to 120 bits. For that rate the probabilities are right to 110
+//! bits, and digits less likely than 2^-120 are left out. A draw is therefore within 2^-100 of the
+//! exact distribution, for an ε that is no larger than the one given.
 
 use ethnum::U256;
 

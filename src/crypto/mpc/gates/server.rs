@@ -2,6 +2,7 @@
 
 use super::{AndInputs, CountedBits, Gates, MOST_INPUTS, STEP, next_cipher, table_pad};
 use crate::codec::{Reader, Writer, packed_bytes};
+use crate::crypto::defence::Defence;
 use crate::crypto::mpc::{Conversation, Role};
 use crate::crypto::ot::Cipher;
 use crate::crypto::silent::SilentServer;
@@ -41,7 +42,9 @@ impl Gates for ServerGates {
             let shifts = read_bytes(conversation, count, *width).await?;
             let mut masks =
                 bytemuck::cast_slice(&Cipher::random_words(count.div_ceil(16)))[..count].to_vec();
-            masks.iter_mut().for_each(|mask: &mut u8| *mask &= 1);
+            masks
+                .iter_mut()
+                .for_each(|mask: &mut u8| *mask &= u8::from(Defence::GateMasks.is_up()));
             let (all_set, used) = (entries as u8 - 1, u16::MAX >> (16 - entries));
             let tables = (0..count).map(|gate| {
                 let outputs = 1 << (all_set ^ shares[gate] ^ shifts[gate]);

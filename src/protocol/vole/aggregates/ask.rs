@@ -7,18 +7,19 @@ use super::format::HintFormat;
 use super::hints::read_page;
 use super::pads::OwnPads;
 use super::placement::Placement;
-use super::scatter::{Scatter, Scattered, overflow, prefix};
+use super::scatter::{Scatter, Scattered, prefix};
 use super::sizing::{Binning, Paging};
 use super::totals::{BinShares, ExactTotals, NoisyTotals, Totals};
 use crate::codec::Writer;
+use crate::crypto::defence::Defence;
 use crate::crypto::mpc::{ClientGates, Conversation, Role, Session};
 use crate::crypto::silent::SilentClientSetup;
 use crate::error::Result;
-use crate::protocol::parts::role::{ClientSide, DeferredError, Finish, NoisyTotal};
+use crate::protocol::parts::role::{ClientSide, Finish, NoisyTotal};
 use crate::protocol::parts::tally::withheld;
 use crate::protocol::parts::turns::converse;
 
-/// No index has more keys, and no grant a larger capacity.
+/// No index has more keys.
 const MOST_SERVER_KEYS: u64 = 1 << 40;
 /// The client's keys are read so many at a time.
 const STEP: usize = 1 << 14;
@@ -32,8 +33,6 @@ pub(super) struct Greeted {
     /// With two words for each key in a weighted sum: its weight.
     pub keys: Scattered,
     min_count: u32,
-    /// The server picks the salt, and so must not see a slice overflow.
-    deferred: DeferredError,
 }
 
 pub(in crate::protocol::vole) fn ask_noisy(
@@ -45,7 +44,7 @@ pub(in crate::protocol::vole) fn ask_noisy(
     let session = Session::new(&conversation.clone(), async move {
         greeted.add_slices(&mut totals).await?;
         let totals = totals.receive(&conversation).await?;
-        Ok(greeted.deferred.before(move || Ok(totals)))
+        Ok(greeted.finish(Ok(totals)))
     });
     converse(&mut client, session)
 }
@@ -58,7 +57,7 @@ pub(in crate::protocol::vole) fn ask_exact(mut client: ClientSide) -> Result<Fin
     let session = Session::new(&conversation, async move {
         greeted.add_slices(&mut totals).await?;
         let totals = totals.tally.open(min_count).await?;
-        Ok(greeted.deferred.before(move || totals.ok_or_else(|| withheld(min_count))))
+        Ok(greeted.finish(totals.ok_or_else(|| withheld(min_count))))
     });
     converse(&mut client, session)
 }
@@ -73,21 +72,31 @@ impl Greeted {
         let (salt, gates, server_keys, min_count) = client.link.exchange(&message.0, |reply| {
             let (salt, hash_key) = (reply.array()?, u128::from_le_bytes(reply.array()?));
             let (server_keys, min_count) = (reply.u64()?, reply.u32()?);
-            reply.require(server_keys <= MOST_SERVER_KEYS, "a size is out of range")?;
+            let is_in_range = match client.terms.noise.as_ref().filter(|_| Defence::Padding.is_up())
+            {
+                Some(noise) => server_keys == noise.capacity,
+                None => server_keys <= MOST_SERVER_KEYS,
+            };
+            reply.require(is_in_range, "a size is out of range")?;
             let silent = conversation.write_section(|message| setup.finish(reply, message))?;
             Ok((salt, ClientGates { conversation, silent, hash_key }, server_keys, min_count))
         })?;
-        let (paging, keys) = (Paging::new(server_keys, binning, &format), scatter(client, salt)?);
-        Ok(Self { gates, format, binning, paging, keys, min_count, deferred: Default::default() })
+        let (paging, keys) =
+            (Paging::new(server_keys, binning, &format), scatter(client, salt, binning)?);
+        Ok(Self { gates, format, binning, paging, keys, min_count })
+    }
+
+    /// The server picks the salt, and so must not see whether that has lost a key.
+    fn finish<T: 'static>(self, answer: Result<T>) -> Finish<T> {
+        let answer = self.keys.require_whole().and(answer);
+        Box::new(|| answer)
     }
 
     async fn add_slices(&mut self, totals: &mut impl Totals) -> Result<()> {
         for slice in 0..self.binning.slices.count() {
-            let keys = self.keys.take(self.binning.slices, slice)?;
-            if keys.has_overflowed {
-                self.deferred.defer::<()>(Err(overflow()));
-            }
-            let placement = Placement::new(&keys.items, self.binning)?;
+            let keys = self.keys.take(slice)?;
+            let place = || Placement::new(&keys.items, self.binning);
+            let placement = place().or_else(|_| place())?;
             let mut bins = self.open_hints(slice, &placement).await?;
             for (key, [low, high]) in placement.keys.iter().zip(keys.words.as_chunks().0) {
                 bins.weights[key.bin as usize] = I256::from_words(*high as i128, *low as i128);
@@ -103,12 +112,16 @@ impl Greeted {
         let conversation = gates.conversation.clone();
         let pads = OwnPads::agree(gates, *binning, placement).await?;
         let (mut words, mut rest) = (vec![0; binning.bins * format.words()], &placement.keys[..]);
-        for page in paging.of_slice(slice) {
-            let last = *paging.pages.prefixes(page).end();
-            let keys;
-            (keys, rest) = rest.split_at(rest.partition_point(|key| prefix(key.item) <= last));
-            let reading = conversation.read(paging.page_bytes, |reply| {
-                read_page(keys, &pads.secrets(keys), &mut words, format, *paging, reply)
+        for pages in paging.replies(slice) {
+            // All at once, so that a server cannot time the work on one page of its choice.
+            let reading = conversation.read(pages.len() * paging.page_bytes, |reply| {
+                pages.into_iter().try_for_each(|page| {
+                    let last = *paging.pages.prefixes(page).end();
+                    let keys;
+                    (keys, rest) =
+                        rest.split_at(rest.partition_point(|key| prefix(key.item) <= last));
+                    read_page(keys, &pads.secrets(keys), &mut words, format, *paging, reply)
+                })
             });
             reading.await?;
         }
@@ -118,9 +131,10 @@ impl Greeted {
     }
 }
 
-fn scatter(client: &ClientSide, salt: [u8; 16]) -> Result<Scattered> {
+fn scatter(client: &ClientSide, salt: [u8; 16], binning: Binning) -> Result<Scattered> {
     let word_bits: &[u32] = if client.task.weight_bits > 0 { &[128, 128] } else { &[] };
-    let (mut scatter, mut weights) = (Scatter::new(salt, word_bits), client.weights.iter());
+    let (mut scatter, mut weights) =
+        (Scatter::new(salt, binning.slices, word_bits), client.weights.iter());
     for first in (0..client.keys.len()).step_by(STEP) {
         for key in client.keys.read(first..client.keys.len().min(first + STEP))? {
             let (high, low) = weights.next().copied().unwrap_or_default().as_u256().into_words();

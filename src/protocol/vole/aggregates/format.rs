@@ -12,6 +12,11 @@ use crate::query::{Measure, NoiseTerms, Task};
 use crate::store::Layout;
 use crate::store::encoded::EncodedEntry;
 
+/// An index may allow more false matches, but the margins of its counts would not.
+const LEAST_TAG_BITS: u32 = 40;
+/// With the bit for an empty bin, this fills 64.
+const MOST_TAG_BITS: u32 = 63;
+
 #[derive(Clone)]
 pub(super) struct HintFormat {
     /// The lowest bits of the first word.
@@ -40,7 +45,12 @@ pub(super) struct NoisyMeasure {
 impl HintFormat {
     /// `noise` is there exactly if the task spends some epsilon.
     pub fn new(task: &Task, noise: Option<&NoiseTerms>, layout: &Layout) -> Self {
-        let tag_bits = u32::from(layout.false_match_bits);
+        // A false match adds one key's worth to other totals, but makes nonsense of an exact sum.
+        // So there the odds are those of the whole query.
+        let is_exact_sum = noise.is_none() && task.kind().is_sum();
+        let spare_bits = if is_exact_sum { task.keys.next_power_of_two().ilog2() } else { 0 };
+        let tag_bits = u32::from(layout.false_match_bits).max(LEAST_TAG_BITS);
+        let tag_bits = (tag_bits + spare_bits).min(MOST_TAG_BITS);
         let mut word_bits = vec![tag_bits];
         let values = match noise {
             Some(noise) => ValueFormat::Noisy(place_measures(task, noise, &mut word_bits)),
@@ -119,7 +129,9 @@ fn words_of(ring: Wide) -> usize {
 
 /// Splits the task's epsilon evenly, and finds room for each value.
 fn place_measures(task: &Task, noise: &NoiseTerms, word_bits: &mut Vec<u32>) -> Vec<NoisyMeasure> {
-    let epsilon = task.epsilon.expect("a task with noise was authorized with epsilon").to_f64();
+    let epsilon = task.epsilon.expect("a task with noise was authorized with epsilon");
+    // Rounding must not make it more than was charged.
+    let epsilon = epsilon.to_f64().next_down();
     let measures = task.wanted.measures();
     let each = |measure: &Measure<usize>| {
         let (bounds, parts) = (noise.bounds(*measure), measures.len() as u64);

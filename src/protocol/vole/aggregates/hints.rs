@@ -23,21 +23,22 @@ fn from_seed(seed: [u8; 16], paging: Paging) -> (Okvs, Cipher) {
 
 /// `masks` has the words of one bin after those of another.
 pub(super) fn write_page(
-    mut keys: SaltedKeys,
+    keys: &SaltedKeys,
     pads: &AllPads,
     masks: &[u128],
     format: &HintFormat,
     paging: Paging,
     reply: &mut Writer,
 ) -> Result<()> {
-    // With random keys to fill it, a page takes the same work however many keys it really has.
-    let (capacity, words) = (paging.pages.capacity(), format.words());
-    keys.items.extend(Cipher::random_words(capacity - keys.items.len()));
-    keys.words.resize(capacity * words, 0);
-
-    let (seed, (bins, secrets)) = (random(), pads.secrets(&keys.items));
-    let (store, cipher) = from_seed(seed, paging);
-    let encoder = store.encoder(&store.footprints(&secrets.labels))?;
+    let (words, (bins, secrets)) = (format.words(), pads.secrets(&keys.items));
+    assert_eq!(bins.len(), paging.hints(), "the page has been filled");
+    let attempt = || {
+        let seed = random();
+        let (store, cipher) = from_seed(seed, paging);
+        store.encoder(&store.footprints(&secrets.labels)).map(|encoder| (seed, cipher, encoder))
+    };
+    // With a second try, a query of many pages fails no more often than one of few.
+    let (seed, cipher, encoder) = attempt().or_else(|_| attempt())?;
     reply.raw(&seed);
     for (word, bits) in format.word_bits.iter().enumerate() {
         let mut hints = secrets.pads(&cipher, word);

@@ -138,7 +138,7 @@ impl PadSecrets {
         if !Defence::OneBinAKey.is_up() {
             others.fill(0);
         }
-        let tweak = (word as u128) << 3;
+        let tweak = if Defence::PadForEachWord.is_up() { (word as u128) << 3 } else { 0 };
         cipher.hash(&mut pads, |hint| self.labels[hint] ^ tweak);
         cipher.hash(&mut others, |hint| self.labels[hint] ^ tweak ^ 4);
         pads.iter_mut().zip(others).for_each(|(pad, other)| *pad ^= other);

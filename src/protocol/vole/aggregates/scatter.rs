@@ -5,6 +5,7 @@
 //! whoever can add keys to the table could fill one range to its padded size, and then see from
 //! an error whether it had one key more. Under a fresh salt no table overflows but by chance.
 
+use crate::crypto::hash::scale;
 use crate::crypto::ot::Cipher;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::Host;
@@ -18,6 +19,10 @@ const STEP: usize = 1024;
 /// Collects keys, each with some words, in bounded memory.
 pub(super) struct Scatter {
     salt: Cipher,
+    ranges: Slices,
+    /// How many more keys each range takes.
+    room: Vec<u32>,
+    has_lost_keys: bool,
     /// How many bytes of each word are kept.
     word_bytes: Vec<usize>,
     waiting: Vec<Digest>,
@@ -26,6 +31,8 @@ pub(super) struct Scatter {
 }
 
 pub(super) struct Scattered {
+    ranges: Slices,
+    has_lost_keys: bool,
     word_bytes: Vec<usize>,
     sorted: Sorted,
 }
@@ -35,15 +42,16 @@ pub(super) struct SaltedKeys {
     pub items: Vec<u128>,
     /// Those of one key after those of another.
     pub words: Vec<u128>,
-    /// Whether there were more keys than the range's padded size. Those are left out.
-    pub has_overflowed: bool,
 }
 
 impl Scatter {
     /// Each key will come with words of which so many bits matter.
-    pub fn new(salt: [u8; 16], word_bits: &[u32]) -> Self {
+    pub fn new(salt: [u8; 16], ranges: Slices, word_bits: &[u32]) -> Self {
         Self {
             salt: Cipher::new(salt),
+            ranges,
+            room: vec![ranges.capacity() as u32; ranges.count()],
+            has_lost_keys: false,
             word_bytes: word_bits.iter().map(|bits| bits.div_ceil(8) as usize).collect(),
             waiting: Vec::new(),
             waiting_words: Vec::new(),
@@ -58,13 +66,25 @@ impl Scatter {
         if self.waiting.len() == STEP { self.flush(host) } else { Ok(()) }
     }
 
-    pub fn count(&self) -> u64 {
-        self.sorter.count() + self.waiting.len() as u64
+    /// Fills every range with random items. They are sorted like the others, so that the size of a
+    /// temporary file, and whether that passes a limit, tells nothing about the keys.
+    pub fn fill(&mut self, host: &dyn Host) -> Result<()> {
+        self.flush(host)?;
+        let mut record = vec![0; size_of::<u64>() + self.word_bytes.iter().sum::<usize>()];
+        for (number, room) in self.room.iter_mut().enumerate() {
+            let (first, last) = self.ranges.prefixes(number).into_inner();
+            for word in Cipher::random_words(std::mem::take(room) as usize) {
+                record[..size_of::<u64>()].copy_from_slice(&(word as u64).to_le_bytes());
+                self.sorter.push(first + scale(prefix(word), last - first), &record, host)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn finish(mut self, host: &dyn Host) -> Result<Scattered> {
         self.flush(host)?;
-        Ok(Scattered { word_bytes: self.word_bytes, sorted: self.sorter.finish(host)? })
+        let Self { ranges, has_lost_keys, word_bytes, sorter, .. } = self;
+        Ok(Scattered { ranges, has_lost_keys, word_bytes, sorted: sorter.finish(host)? })
     }
 
     fn flush(&mut self, host: &dyn Host) -> Result<()> {
@@ -74,9 +94,15 @@ impl Scatter {
             record.extend((item as u64).to_le_bytes());
             for (bytes, word) in self.word_bytes.iter().zip(&mut words) {
                 record.extend(word.to_le_bytes());
-                record.truncate(record.len() - 16 + bytes);
+                record.truncate(record.len() - size_of::<u128>() + bytes);
             }
-            self.sorter.push(prefix(item), &record, host)?;
+            match &mut self.room[scale(prefix(item), self.ranges.count() as u64) as usize] {
+                0 => self.has_lost_keys = true,
+                room => {
+                    *room -= 1;
+                    self.sorter.push(prefix(item), &record, host)?;
+                }
+            }
         }
         self.waiting.clear();
         Ok(())
@@ -85,38 +111,38 @@ impl Scatter {
 
 impl Scattered {
     /// The keys of a range. The ranges must be taken in turn.
-    pub fn take(&mut self, ranges: Slices, number: usize) -> Result<SaltedKeys> {
-        let (last, capacity) = (*ranges.prefixes(number).end(), ranges.capacity());
-        let mut keys = SaltedKeys {
-            items: Vec::with_capacity(capacity),
-            words: Vec::with_capacity(capacity * self.word_bytes.len()),
-            has_overflowed: false,
-        };
+    pub fn take(&mut self, number: usize) -> Result<SaltedKeys> {
+        let (last, capacity) = (*self.ranges.prefixes(number).end(), self.ranges.capacity());
+        let mut items = Vec::with_capacity(capacity);
+        let mut words = Vec::with_capacity(capacity * self.word_bytes.len());
         while let Some((high, record)) = self.sorted.current().filter(|(high, _)| *high <= last) {
-            if keys.items.len() == capacity {
-                keys.has_overflowed = true;
+            let (low, mut rest) = record.split_first_chunk().expect("half an item");
+            let item = u128::from(high) << 64 | u128::from(u64::from_le_bytes(*low));
+            if items.last() == Some(&item) {
+                self.has_lost_keys = true;
             } else {
-                let (low, mut rest) = record.split_first_chunk().expect("half an item");
-                keys.items.push(u128::from(high) << 64 | u128::from(u64::from_le_bytes(*low)));
+                items.push(item);
                 for bytes in &self.word_bytes {
-                    let mut word = [0; 16];
-                    word[..*bytes].copy_from_slice(rest.split_off(..*bytes).expect("every word"));
-                    keys.words.push(u128::from_le_bytes(word));
+                    let own = rest.split_off(..*bytes).expect("every word");
+                    words.push(own.iter().rfold(0, |high, byte| high << 8 | u128::from(*byte)));
                 }
             }
             self.sorted.advance()?;
         }
-        Ok(keys)
+        Ok(SaltedKeys { items, words })
+    }
+
+    /// Fails if a key has been left out: its range was full, or another key had the same item.
+    pub fn require_whole(&self) -> Result<()> {
+        if !self.has_lost_keys {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Internal, "could not spread the keys evenly")
+            .with_detail("This happens by chance in fewer than one query in a million million."))
     }
 }
 
 /// What decides an item's range.
 pub(super) fn prefix(item: u128) -> u64 {
     (item >> 64) as u64
-}
-
-/// The error for [`SaltedKeys::has_overflowed`].
-pub(super) fn overflow() -> Error {
-    Error::new(ErrorKind::Internal, "could not spread the keys evenly")
-        .with_detail("This happens by chance in fewer than one query in a million million.")
 }

@@ -3,7 +3,7 @@
 use super::format::{HintFormat, ValueFormat};
 use super::hints::write_page;
 use super::pads::AllPads;
-use super::scatter::{Scatter, Scattered, overflow};
+use super::scatter::{Scatter, Scattered};
 use super::sizing::{Binning, Paging};
 use super::totals::{BinShares, ExactTotals, NoisyTotals, Totals};
 use crate::codec::{Reader, Writer};
@@ -33,6 +33,7 @@ struct Owned {
     min_count: u32,
     format: HintFormat,
     binning: Binning,
+    paging: Paging,
     salt: [u8; 16],
     /// What the hints are padded to.
     padded_keys: u64,
@@ -45,26 +46,34 @@ pub(in crate::protocol::vole) fn serve(
     view: &mut IndexView,
 ) -> Result<Box<dyn Serve>> {
     let format = HintFormat::new(task, terms.noise.as_ref(), &view.index.layout);
+    let (binning, own_keys) = (Binning::new(task), view.manifest.summary.keys);
+    let capacity = terms.noise.as_ref().filter(|_| Defence::Padding.is_up());
+    let padded_keys = capacity.map_or(own_keys, |noise| noise.capacity);
+    let paging = Paging::new(padded_keys, binning, &format);
+
     let salt = if Defence::FreshSalt.is_up() { random() } else { [0; 16] };
-    let (mut keys, mut words) = (Scatter::new(salt, &format.word_bits), vec![0; format.words()]);
+    let mut keys = Scatter::new(salt, paging.pages, &format.word_bits);
     let (host, mut generator) = (view.host, Generator::fresh());
+    let (mut words, mut seen) = (vec![0; format.words()], 0);
     view.for_each_in(0..=u64::MAX, |entry, _| {
+        seen += 1;
         format.encode(entry, &mut generator, &mut words);
         keys.push(entry.digest(), &words, host)
     })?;
-    // It is this count that was held against the capacity.
-    if keys.count() != view.manifest.summary.keys {
+    // It is the summary's count that was held against the capacity.
+    if seen != own_keys {
         return Err(Error::damaged("its counts do not agree with its entries"));
     }
-    let capacity = terms.noise.as_ref().filter(|_| Defence::Padding.is_up());
+    keys.fill(host)?;
     Ok(Box::new(TotalsServer::Ready(Box::new(Owned {
         task: task.clone(),
         layout: view.index.layout.clone(),
         min_count: terms.min_count,
         format,
-        binning: Binning::new(task),
+        binning,
+        paging,
         salt,
-        padded_keys: capacity.map_or(keys.count(), |noise| noise.capacity),
+        padded_keys,
         keys: keys.finish(host)?,
     }))))
 }
@@ -131,8 +140,7 @@ impl Owned {
         gates: &mut ServerGates,
         totals: &mut impl Totals,
     ) -> Result<()> {
-        let Self { format, binning, keys, .. } = self;
-        let paging = Paging::new(self.padded_keys, *binning, format);
+        let Self { format, binning, paging, keys, .. } = self;
         let conversation = gates.conversation.clone();
         for slice in 0..binning.slices.count() {
             let pads = AllPads::agree(gates, *binning).await?;
@@ -140,16 +148,16 @@ impl Owned {
             if !Defence::FreshMasks.is_up() {
                 masks = masks[..format.words()].repeat(binning.bins);
             }
-            for (sent, page) in paging.of_slice(slice).enumerate() {
-                if sent > 0 && sent % paging.pages_per_reply == 0 {
+            for (sent, pages) in paging.replies(slice).enumerate() {
+                if sent > 0 {
                     conversation.hand_over().await;
                 }
-                let keys = keys.take(paging.pages, page)?;
-                if keys.has_overflowed {
-                    return Err(overflow());
+                for page in pages {
+                    let own = keys.take(page)?;
+                    keys.require_whole()?;
+                    conversation
+                        .write(|reply| write_page(&own, &pads, &masks, format, *paging, reply))?;
                 }
-                conversation
-                    .write(|reply| write_page(keys, &pads, &masks, format, paging, reply))?;
             }
             let is_empty = vec![false; binning.bins];
             totals

@@ -1,6 +1,8 @@
 //! The sizes of a query's parts. They follow from public numbers alone, and with them the size of
 //! every message.
 
+use std::ops::Range;
+
 use super::format::HintFormat;
 use super::placement::{CHOICES, bins_for};
 use super::totals;
@@ -33,8 +35,8 @@ pub(super) struct Binning {
 pub(super) struct Paging {
     /// Those of all slices, in turn.
     pub pages: Slices,
-    pub pages_per_slice: usize,
-    pub pages_per_reply: usize,
+    pages_per_slice: usize,
+    pages_per_reply: usize,
     pub page_bytes: usize,
 }
 
@@ -78,9 +80,11 @@ impl Paging {
         Self { pages, pages_per_slice, pages_per_reply, page_bytes }
     }
 
-    /// The numbers of a slice's pages.
-    pub fn of_slice(self, slice: usize) -> std::ops::Range<usize> {
-        slice * self.pages_per_slice..(slice + 1) * self.pages_per_slice
+    /// For each reply that brings some of a slice's pages, their numbers.
+    pub fn replies(self, slice: usize) -> impl Iterator<Item = Range<usize>> {
+        let end = (slice + 1) * self.pages_per_slice;
+        let firsts = (end - self.pages_per_slice..end).step_by(self.pages_per_reply);
+        firsts.map(move |first| first..end.min(first + self.pages_per_reply))
     }
 
     /// The hints in a page, with its padding.

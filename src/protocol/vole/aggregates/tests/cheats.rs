@@ -35,6 +35,8 @@ struct Cheat {
     cancels: bool,
     /// It copies the target's hint into the other bins.
     copies_hint: bool,
+    /// It says that the target's bin is empty.
+    feigns_empty: bool,
     /// What it adds to the target's hint, to its match, and to its inputs to the last gates.
     hint_flips: u128,
     match_flip: u8,
@@ -63,7 +65,7 @@ impl Gates for Flipping<'_> {
 
 impl Cheat {
     fn place(self, greeted: &mut Greeted) -> Result<Placement> {
-        let item = greeted.keys.take(greeted.binning.slices, 0)?.items[0];
+        let item = greeted.keys.take(0)?.items[0];
         let hash = BinHash::new(SEED, greeted.binning);
         let (mut items, mut keys) = (vec![0; 3], Vec::new());
         for (choice, bin) in
@@ -86,6 +88,7 @@ impl Cheat {
             let (mut bins, own) =
                 (greeted.open_hints(0, &placement).await?, placement.keys[0].bin as usize);
             bins.words[own] ^= self.hint_flips;
+            bins.is_empty[own] = self.feigns_empty;
             if self.copies_hint {
                 (bins.words, bins.is_empty) = (vec![bins.words[own]; 3], vec![false; 3]);
             }
@@ -149,6 +152,11 @@ fn a_hint_is_of_no_use_in_another_bin() {
 }
 
 #[test]
+fn an_empty_bin_does_not_match_even_with_the_right_tag() {
+    assert_eq!(Cheat { feigns_empty: true, ..Cheat::default() }.counts(), [0, 0]);
+}
+
+#[test]
 fn flipped_shares_move_a_sum_by_the_width_of_its_bounds_and_no_more() {
     assert_eq!(Cheat { match_flip: 1, ..Cheat::default() }.counts(), [1, 0]);
     // With the bits of -20 flipped, a missing key adds -20 and one of 100 would add 100 - (-20).
@@ -182,6 +190,7 @@ fn no_mixture_of_cheats_takes_a_result_out_of_one_keys_bounds() {
             hint_flips: u128::from_le_bytes(generator.array()) << 40,
             match_flip: flips_match.into(),
             counted_flips: generator.u64(),
+            feigns_empty: false,
         };
         // The target may have gone to another bin than the one whose shares are flipped.
         let [without, with] = cheat.results(&sum(0), generator.below(300) as i64 - 100);
@@ -189,6 +198,9 @@ fn no_mixture_of_cheats_takes_a_result_out_of_one_keys_bounds() {
             assert!([without, with].iter().all(|result| (-20..=100).contains(result)));
         } else if !flips_match {
             assert!((with - without).abs() <= 120);
+        } else {
+            // The flipped bin then adds random bits, whatever the table is.
+            assert!((-20..=100).contains(&without) && (-40..=200).contains(&with));
         }
         seen.insert(with - without);
     }
@@ -199,8 +211,9 @@ fn no_mixture_of_cheats_takes_a_result_out_of_one_keys_bounds() {
 #[test]
 fn an_altered_hint_adds_a_number_of_the_clients_choice_only_under_an_exact_grant() {
     use super::super::totals::ExactTotals;
-    let cheat = Cheat { hint_flips: 1 << (40 + 60), ..Cheat::default() };
-    assert_eq!(cheat.results(&sum(0), 5), [0, 5]);
+    // With all seven bits flipped, a value of 0 becomes the sum of all the weights.
+    let cheat = Cheat { hint_flips: 0x7f << 40, ..Cheat::default() };
+    assert_eq!(cheat.results(&sum(0), 0), [0, 100 - 20]);
     let role = |mut client: ClientSide| {
         let mut greeted = Greeted::new(&mut client)?;
         let conversation = greeted.gates.conversation.clone();
@@ -232,25 +245,40 @@ fn odd_entry(table: u16) -> Option<u8> {
     (0..16).find(|entry| is_affine(table ^ 1 << entry))
 }
 
+/// An honest count: the target's bin, what the client found there, and its share of the match.
+fn watch(owner: &mut Owner) -> ((usize, u128, u8), Bodies) {
+    let role = |mut client: ClientSide| {
+        let mut greeted = Greeted::new(&mut client)?;
+        let conversation = greeted.gates.conversation.clone();
+        let session = Session::new(&conversation, async move {
+            let placement = Cheat::default().place(&mut greeted)?;
+            let (bins, own) =
+                (greeted.open_hints(0, &placement).await?, placement.keys[0].bin as usize);
+            let Greeted { gates, format, .. } = &mut greeted;
+            let (matches, mut totals) =
+                (matches(gates, format, &bins).await?, NoisyTotals::new(format));
+            totals.add_matches(gates, format, &bins, &matches).await?;
+            totals.receive(&gates.conversation).await?;
+            Ok((own, bins.words[own], matches[own]))
+        });
+        converse(&mut client, session)
+    };
+    let (result, bodies) = owner.play(&[Measure::Keys], &[key(TARGET)], &|_, _| {}, role);
+    (result.unwrap(), bodies)
+}
+
+#[test]
+fn the_clients_share_of_a_match_is_a_coin() {
+    let shares = |mut owner: Owner| (0..24).map(|_| watch(&mut owner).0.2).sum::<u8>();
+    assert!(neighbours(0, 1).map(shares).iter().all(|ones| (1..24).contains(ones)));
+    assert_eq!(Defence::GateMasks.without(|| neighbours(0, 1).map(shares)), [0, 24]);
+}
+
 #[test]
 fn a_gates_table_does_not_show_the_servers_tag() {
     // The number of the tag's ten digits that the client can confirm, with the noise in place.
     let confirmed = |mut owner: Owner| {
-        let role = |mut client: ClientSide| {
-            let mut greeted = Greeted::new(&mut client)?;
-            let conversation = greeted.gates.conversation.clone();
-            let session = Session::new(&conversation, async move {
-                let placement = Cheat::default().place(&mut greeted)?;
-                let (bins, own) =
-                    (greeted.open_hints(0, &placement).await?, placement.keys[0].bin as usize);
-                let (tag, mut totals) = (bins.words[own], NoisyTotals::new(&greeted.format));
-                totals.add(&mut greeted.gates, &greeted.format, bins).await?;
-                totals.receive(&greeted.gates.conversation).await.map(|_| (own, tag))
-            });
-            converse(&mut client, session)
-        };
-        let (result, bodies) = owner.play(&[Measure::Keys], &[key(TARGET)], &|_, _| {}, role);
-        let (own, tag) = result.unwrap();
+        let ((own, tag, _), bodies) = watch(&mut owner);
         let word = |body: &[u8], at: usize| u16::from_le_bytes([body[2 * at], body[2 * at + 1]]);
         let is_confirmed = |digit: &usize| {
             let shift = word(&bodies.sent[3], *digit) >> (4 * own);
@@ -264,20 +292,26 @@ fn a_gates_table_does_not_show_the_servers_tag() {
     assert!(without < 10 && with == 10);
 }
 
-/// The client flips one column in the transfer that counts a bit of each of 127 sums. A sum then
-/// comes out as nonsense just if that bit of Δ is 1. With Δ it opens the hint of the target, which
-/// it never asked about, and compares the tag there with that of the planted key.
-fn learns_by_inconsistent_transfers(owner: Owner) -> Result<bool> {
-    const SUMS: usize = 127;
-    let probe = |before: &Bodies, message: &mut Vec<u8>| {
-        if before.sent.len() == 1 {
-            let mut body = body(message);
-            // The transfers are followed by 128 more, and by 17 bytes of proof for each of those.
-            let first = body.len() - 128 * (16 + 17) - 16 * 3 * SUMS;
-            (1..=SUMS).for_each(|bit| body[first + 16 * 3 * (bit - 1) + bit / 8] ^= 1 << (bit % 8));
-            replace_body(message, &body);
-        }
-    };
+/// So many sums of one bit each take two words of a hint, and have a total for each bit of Δ.
+const SUMS: usize = 127;
+
+/// Flips one column in the transfer that counts a bit of each sum. A sum of zeros then comes out
+/// as nonsense just if that bit of Δ is 1.
+fn probe_delta(before: &Bodies, message: &mut Vec<u8>) {
+    if before.sent.len() == 1 {
+        let mut body = body(message);
+        // The transfers are followed by 128 more, and by 17 bytes of proof for each of those.
+        let first = body.len() - 128 * (16 + 17) - 16 * 3 * SUMS;
+        (1..=SUMS).for_each(|bit| body[first + 16 * 3 * (bit - 1) + bit / 8] ^= 1 << (bit % 8));
+        replace_body(message, &body);
+    }
+}
+
+/// The client asks about the planted key alone. With what the totals say of Δ, it then opens that
+/// key's hint, and the target's for the same bin. This gives the start of both words of each.
+fn pry(has_target: bool, tamper: Tamper) -> Result<[[u32; 2]; 2]> {
+    let rows = [row(PLANTED, 0), row(TARGET, 0)];
+    let owner = Owner::new(&rows[..1 + usize::from(has_target)], SUMS, [0, 1]);
     let role = |mut client: ClientSide| {
         let mut greeted = Greeted::new(&mut client)?;
         let conversation = greeted.gates.conversation.clone();
@@ -305,7 +339,7 @@ fn learns_by_inconsistent_transfers(owner: Owner) -> Result<bool> {
     let (mut owner, measures) =
         (owner.with_epsilon("0.000001"), Vec::from_iter((0..SUMS).map(sum)));
     let (result, bodies) =
-        Defence::Noise.without(|| owner.play(&measures, &[key(PLANTED)], &probe, role));
+        Defence::Noise.without(|| owner.play(&measures, &[key(PLANTED)], tamper, role));
     let (totals, planted, pads, page, Greeted { format, binning, paging, .. }) = result?;
     let delta = totals.iter().rfold(0, |high, total| high << 1 | u128::from(*total != 0)) << 1 | 1;
 
@@ -313,28 +347,33 @@ fn learns_by_inconsistent_transfers(owner: Owner) -> Result<bool> {
     let item = salt.chain([&key(TARGET).0].into_iter())[0];
     let bins = BinHash::new(SEED, binning).bins_of(&[item])[0];
     let choice = bins.iter().position(|bin| *bin == planted.bin as usize).unwrap() as u8;
-    let tags = [planted, PlacedKey { item, choice, ..planted }].map(|key| {
+    Ok([planted, PlacedKey { item, choice, ..planted }].map(|key| {
         let (mut secrets, mut words) = (pads.secrets(&[key]), vec![0; 3 * format.words()]);
         secrets.of_bins[0] ^= mul(delta, planted.item ^ key.item);
         secrets.of_items[0] ^= mul(delta, key.choice.into());
         read_page(&[key], &secrets, &mut words, &format, paging, &mut Reader::message(&page))
             .unwrap();
-        words[key.bin as usize * format.words()] as u32
-    });
-    Ok(tags[0] == tags[1])
+        [0, 1].map(|word| words[2 * key.bin as usize + word] as u32)
+    }))
 }
 
 #[test]
 fn inconsistent_transfers_are_refused_before_any_hint() {
-    let rows = [row(PLANTED, 0), row(TARGET, 0)];
-    let learn = || {
-        [&rows[..1], &rows]
-            .map(|rows| learns_by_inconsistent_transfers(Owner::new(rows, 127, [0, 1])))
-    };
+    let have_one_tag = |[planted, target]: [[u32; 2]; 2]| planted[0] == target[0];
+    let learn = || [false, true].map(|has_target| pry(has_target, &probe_delta).map(have_one_tag));
     for refusal in learn() {
         assert!(refusal.unwrap_err().message().contains("not consistent"));
     }
     assert_eq!(Defence::ConsistentTransfers.without(learn).map(Result::unwrap), [false, true]);
+}
+
+#[test]
+fn the_words_of_a_closed_hint_do_not_cancel_each_others_pads() {
+    let learn = || {
+        let hints = [false, true].map(|has_target| pry(has_target, &|_, _| {}).unwrap());
+        hints.map(|[planted, target]| planted[0] ^ planted[1] == target[0] ^ target[1])
+    };
+    assert_eq!([learn(), Defence::PadForEachWord.without(learn)], [[false, false], [false, true]]);
 }
 
 #[test]

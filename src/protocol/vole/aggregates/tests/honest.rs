@@ -2,16 +2,25 @@
 
 use ethnum::I256;
 
+use super::super::format::HintFormat;
 use super::super::scatter::Scatter;
 use super::super::sizing::{Binning, charge};
 use super::*;
 use crate::crypto::defence::Defence;
+use crate::crypto::ot::Cipher;
 use crate::error::ErrorKind;
 use crate::protocol::vole::slices::Slices;
 use crate::query::Task;
 
 fn keys(numbers: std::ops::Range<u64>) -> Vec<Digest> {
     numbers.map(key).collect()
+}
+
+/// An exact count, beside so many sums.
+fn task(keys: u64, sums: usize) -> Task {
+    let measures = (0..sums).map(Measure::Sum).chain([Measure::Keys]).collect();
+    let wanted = Wanted::Totals { measures, is_weighted: false };
+    Task { wanted, keys, weight_bits: 0, epsilon: None }
 }
 
 fn without_noise(owner: &mut Owner, measures: &[Measure], keys: &[Digest]) -> Vec<i64> {
@@ -97,13 +106,9 @@ fn tables_within_the_capacity_give_the_same_sizes_and_no_error() {
 #[test]
 fn no_table_can_be_crafted_to_overflow_a_page() {
     // Keys that all fall into the first of two pages, by their digests and under a known salt.
-    let (pages, host) = (Slices::new(10_001, 2), ProcessHost::new(1));
-    let is_in_first_page = |key: &Digest| {
-        let mut scatter = Scatter::new([0; 16], &[]);
-        scatter.push(*key, &[], &host).unwrap();
-        pages.of(key) == 0
-            && scatter.finish(&host).unwrap().take(pages, 0).unwrap().items.len() == 1
-    };
+    let (pages, salt) = (Slices::new(10_001, 2), Cipher::new([0; 16]));
+    let is_in_first_page =
+        |key: &Digest| pages.of(key) == 0 && salt.chain([&key.0].into_iter())[0] >> 127 == 0;
     let crafted = (0..).map(key).filter(is_in_first_page).take(pages.capacity() + 1);
     let rows: Vec<_> = crafted.map(|key| (key, Amount::Zero)).collect();
     let mut owners =
@@ -113,6 +118,22 @@ fn no_table_can_be_crafted_to_overflow_a_page() {
     assert!(without == with && with.1.is_none());
     let [without, with] = Defence::FreshSalt.without(outlines);
     assert!(without.1.is_none() && with.1.is_some());
+}
+
+#[test]
+fn keys_with_one_item_are_noticed_but_stop_nothing() {
+    let host = ProcessHost::new(1);
+    let mut scatter = Scatter::new([0; 16], Slices::new(3, 1), &[]);
+    [0, 1, 0].into_iter().for_each(|number| scatter.push(key(number), &[], &host).unwrap());
+    let mut scattered = scatter.finish(&host).unwrap();
+    assert!(scattered.take(0).unwrap().items.len() == 2 && scattered.require_whole().is_err());
+}
+
+#[test]
+fn tags_are_long_whatever_the_index_allows_and_longer_for_an_exact_sum() {
+    let layout = Fixture::with_layout(0..0, |layout| layout.false_match_bits = 8).index.layout;
+    let tag_bits = |keys, sums| HintFormat::new(&task(keys, sums), None, &layout).tag_bits;
+    assert_eq!([tag_bits(1000, 0), tag_bits(1000, 1), tag_bits(1 << 28, 1)], [40, 50, 63]);
 }
 
 #[test]
@@ -131,15 +152,6 @@ fn what_the_client_sends_is_uniform_and_its_size_follows_from_the_number_of_keys
 
 #[test]
 fn a_client_is_charged_a_key_for_every_three_bins() {
-    let task = |keys: u64, sums: usize| {
-        let measures = (0..sums).map(Measure::Sum).chain([Measure::Keys]).collect();
-        Task {
-            wanted: Wanted::Totals { measures, is_weighted: false },
-            keys,
-            weight_bits: 0,
-            epsilon: None,
-        }
-    };
     assert_eq!(
         [0, 1, 3, 4, 50, 80, 1 << 20].map(|keys| charge(&task(keys, 0))),
         [1, 1, 3, 20, 67, 80, 1 << 20]
