@@ -9,7 +9,7 @@ use crate::error::Result;
 const LEAST_TREES: usize = 248;
 const LEAST_LEVELS: usize = 5;
 /// Deeper trees would save traffic, but their words would no longer fit the cache.
-const MOST_LEVELS: usize = 13;
+const MOST_LEVELS: usize = 11;
 /// No batch takes more transfers for its trees.
 const RESERVE: usize = 2 * LEAST_TREES * (MOST_LEVELS - 1);
 
