@@ -119,7 +119,7 @@ pub(in crate::protocol::vole) fn estimate(index: &IndexInfo, task: &Task) -> Cos
         + in_tally;
     let hints = pages * paging.hints() as f64;
     let seconds = 0.03
-        + transfers as f64 * 35e-9
+        + transfers as f64 * 45e-9
         + bins * 400e-9
         + hints * (90e-9 + 30e-9 * format.words() as f64)
         + in_tally * 10e-9;

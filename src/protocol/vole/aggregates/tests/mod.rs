@@ -2,6 +2,7 @@
 
 mod cheats;
 mod honest;
+mod prying;
 
 use crate::codec::Writer;
 use crate::error::Result;
