@@ -32,7 +32,7 @@ TABLE answers;
 SELECT * FROM psi.join('vbf', '{5}'::int[], '{amount}', protocol => 'bins');
 SELECT psi.sum('vbf_links', '{5}'::int[], 'amount', protocol => 'shares');
 SELECT test.error($$SELECT psi.count('vbf', '{5}'::int[], protocol => 'shares')$$);
-SELECT psi.sum('vbf', '{5}'::int[], 'amount', weights => '{2}');
+SELECT psi.sum('vbf', '{5}'::int[], 'amount', weights => '{2}', protocol => 'shares');
 SELECT * FROM psi.join('vbf', '{5,10}'::int[], '{amount}') ORDER BY payload;
 DELETE FROM t WHERE key > 100;
 SELECT psi.sum('vbf_links', '{5,10,55}'::int[], 'amount');

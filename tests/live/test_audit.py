@@ -36,7 +36,7 @@ def test_each_served_query_is_recorded(db: Database) -> None:
     assert rows == [
         ("partner", "partner", "partner", "intersect", [], 2, "ot"),
         ("partner", "partner", "partner", "join", ["w", "v"], 1, "bins"),
-        ("owner", "owner", None, "sum", ["v", "*"], 3, "shares"),
+        ("owner", "owner", None, "sum", ["v", "*"], 3, "vole"),
     ]
     for at, *index in db.sql("SELECT asked_at, index, schema, name FROM psi.audit"):
         assert start <= at <= datetime.now(UTC)
