@@ -130,7 +130,7 @@ fn blocks(protocol: Protocol) -> Run {
         }
         let is_sound = table.faults().expect("a fault is no error").is_empty();
         let mut merged = table.clone();
-        let merge = store::merge(&merged.index, &mut merged.store, &HOST);
+        let merge = store::merge(&merged.index, &mut merged.store, store::Depth::Whole, &HOST);
         merged.store.log.clear();
         let asked = if place & 0x80 == 0 || merge.is_err() { &mut table } else { &mut merged };
         let answer = asked.ask(protocol, kind, None, &mut |_| {});

@@ -69,7 +69,7 @@ impl Sizes {
 
     /// Reads one block.
     pub fn read(index: &StoredIndex, source: &mut dyn Source) -> Result<Self> {
-        let Manifest { summary, shapes } = Manifest::read(index, source)?;
+        let Manifest { summary, shapes, .. } = Manifest::read(index, source)?;
         Ok(Self { keys: summary.keys, build: index.build, shapes })
     }
 }

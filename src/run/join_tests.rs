@@ -42,7 +42,8 @@ fn an_ungranted_column_shows_neither_in_the_order_of_rows_nor_in_their_grouping(
         for protocol in [Protocol::Ot, Protocol::Vole, Protocol::Bins] {
             assert!(decrypted(&mut fixture, protocol) == first, "{protocol}, pending");
         }
-        store::merge(&fixture.index, &mut fixture.store, &fixture.host).unwrap();
+        store::merge(&fixture.index, &mut fixture.store, store::Depth::Whole, &fixture.host)
+            .unwrap();
         fixture.store.log.clear();
         for protocol in [Protocol::Ot, Protocol::Vole, Protocol::Bins, Protocol::Pepsi] {
             assert!(decrypted(&mut fixture, protocol) == first, "{protocol}, merged");

@@ -77,7 +77,7 @@ impl Apart {
     fn delete_blocks(&mut self, sink: &mut dyn Sink, host: &dyn Host) -> Result<()> {
         self.blocks.drain(..).try_for_each(|number| {
             host.poll()?;
-            sink.delete(Part::Rows as u8, number)
+            sink.delete(Part::Rows.code(), number)
         })
     }
 
@@ -87,7 +87,7 @@ impl Apart {
         sink: &mut dyn Sink,
         body: Vec<u8>,
     ) -> Result<()> {
-        let last = sink.block(Part::Rows as u8, i64::MAX)?;
+        let last = sink.block(Part::Rows.code(), i64::MAX)?;
         let number = last.map_or(0, |(number, _)| number + 1);
         self.blocks.push(number);
         index.build.write(sink, Part::Rows, number, body)

@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use super::layout::BuildId;
+use super::spool::{Kept, Spool};
 use crate::error::{Error, Result};
-use crate::host::{Host, Scratch};
+use crate::host::Host;
 
 const BLOCK_VERSION: u8 = 1;
 /// How much is read at a time, which stays in the processor's cache.
@@ -44,14 +45,38 @@ pub trait Sink: Source {
 /// What a block belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Part {
-    Manifest = 0,
-    Entries = 1,
-    Filter = 2,
-    Sketch = 3,
-    Bins = 4,
-    Long = 5,
-    Bloom = 6,
-    Rows = 7,
+    Manifest,
+    /// The base.
+    Entries,
+    Filter,
+    Sketch,
+    Bins,
+    Long,
+    Bloom,
+    Rows,
+    /// The run in this slot.
+    Run(u8),
+}
+
+impl Part {
+    /// Its number in storage, and its name in messages.
+    fn code_and_name(self) -> (u8, &'static str) {
+        match self {
+            Self::Manifest => (0, "manifest"),
+            Self::Entries => (1, "entries"),
+            Self::Filter => (2, "filter"),
+            Self::Sketch => (3, "sketch"),
+            Self::Bins => (4, "bins"),
+            Self::Long => (5, "long"),
+            Self::Bloom => (6, "bloom"),
+            Self::Rows => (7, "rows"),
+            Self::Run(slot) => (8 + slot, "changed entries"),
+        }
+    }
+
+    pub fn code(self) -> u8 {
+        self.code_and_name().0
+    }
 }
 
 impl BuildId {
@@ -70,7 +95,7 @@ impl BuildId {
         part: Part,
         at_most: i64,
     ) -> Result<(i64, Vec<u8>)> {
-        self.unframe(part, source.block(part as u8, at_most)?.ok_or_else(|| missing(part))?)
+        self.unframe(part, source.block(part.code(), at_most)?.ok_or_else(|| missing(part))?)
     }
 
     /// The numbers and bodies of the first blocks with these numbers, of which there must be one.
@@ -80,7 +105,7 @@ impl BuildId {
         part: Part,
         numbers: RangeInclusive<i64>,
     ) -> Result<Vec<(i64, Vec<u8>)>> {
-        let blocks = source.blocks(part as u8, numbers, SEVERAL_BLOCKS_BYTES)?;
+        let blocks = source.blocks(part.code(), numbers, SEVERAL_BLOCKS_BYTES)?;
         if blocks.is_empty() {
             return Err(missing(part));
         }
@@ -89,7 +114,7 @@ impl BuildId {
 
     fn unframe(&self, part: Part, (number, mut bytes): (i64, Vec<u8>)) -> Result<(i64, Vec<u8>)> {
         let sound = bytes.split_last_chunk().is_some_and(|(framed, checksum)| {
-            *checksum == self.checksum(part as u8, number, framed)
+            *checksum == self.checksum(part.code(), number, framed)
                 && framed.last() == Some(&BLOCK_VERSION)
         });
         if !sound {
@@ -113,43 +138,36 @@ impl BuildId {
         mut body: Vec<u8>,
     ) -> Result<()> {
         body.push(BLOCK_VERSION);
-        body.extend(self.checksum(part as u8, number, &body));
-        sink.put(part as u8, number, &body)
+        body.extend(self.checksum(part.code(), number, &body));
+        sink.put(part.code(), number, &body)
     }
 }
 
 /// Deletes every block of `part`.
 pub(crate) fn clear(sink: &mut dyn Sink, part: Part, host: &dyn Host) -> Result<()> {
     let mut at_most = i64::MAX;
-    while let Some((number, _)) = sink.block(part as u8, at_most)? {
+    while let Some((number, _)) = sink.block(part.code(), at_most)? {
         host.poll()?;
-        sink.delete(part as u8, number)?;
+        sink.delete(part.code(), number)?;
         at_most = number - 1;
     }
     Ok(())
 }
 
-fn name(part: Part) -> String {
-    format!("{part:?}").to_lowercase()
+fn name(part: Part) -> &'static str {
+    part.code_and_name().1
 }
 
 pub(crate) fn missing(part: Part) -> Error {
     Error::damaged(format!("a block of its {} is missing", name(part)))
 }
 
-/// Writes that stay private to one query, in a temporary file over the stored blocks.
+/// Writes that stay private to one query, over the stored blocks.
 #[derive(Default)]
 pub(crate) struct Overlay {
-    file: Option<Box<dyn Scratch>>,
-    /// The offset and length of each written block; `None` hides a stored one.
-    blocks: BTreeMap<(u8, i64), Option<(u64, usize)>>,
-}
-
-impl Overlay {
-    /// Whether it holds a whole merge, which ends with the manifest.
-    pub fn has_merge(&self) -> bool {
-        self.blocks.contains_key(&(Part::Manifest as u8, 0))
-    }
+    spool: Spool,
+    /// `None` hides a stored block.
+    blocks: BTreeMap<(u8, i64), Option<Kept>>,
 }
 
 /// An [`Overlay`] on its source.
@@ -161,24 +179,20 @@ pub(crate) struct Layered<'a> {
 
 impl Source for Layered<'_> {
     fn block(&mut self, part: u8, mut at_most: i64) -> Result<Option<(i64, Vec<u8>)>> {
-        let Overlay { file, blocks } = &mut *self.overlay;
+        let Overlay { spool, blocks } = &mut *self.overlay;
         while at_most >= 0 {
             let written = blocks.range((part, 0)..=(part, at_most)).next_back();
-            let written = written.map(|((_, number), place)| (*number, *place));
+            let written = written.map(|((_, number), place)| (*number, place));
             if written.is_none_or(|(number, _)| number < at_most) {
                 let stored = self.base.block(part, at_most)?;
                 if stored.as_ref().map(|block| block.0) > written.map(|block| block.0) {
                     return Ok(stored);
                 }
             }
-            match (written, file.as_mut()) {
-                (Some((number, Some((offset, length)))), Some(file)) => {
-                    let mut bytes = vec![0; length];
-                    file.read_at(offset, &mut bytes)?;
-                    return Ok(Some((number, bytes)));
-                }
-                (Some((number, _)), _) => at_most = number - 1,
-                (None, _) => break,
+            match written {
+                Some((number, Some(kept))) => return Ok(Some((number, spool.read([kept])?))),
+                Some((number, None)) => at_most = number - 1,
+                None => break,
             }
         }
         Ok(None)
@@ -190,7 +204,7 @@ impl Source for Layered<'_> {
         numbers: RangeInclusive<i64>,
         enough_bytes: usize,
     ) -> Result<Vec<(i64, Vec<u8>)>> {
-        let (Overlay { file, blocks }, (mut first, last)) =
+        let (Overlay { spool, blocks }, (mut first, last)) =
             (&mut *self.overlay, numbers.into_inner());
         loop {
             let mut found = self.base.blocks(part, first..=last, enough_bytes)?;
@@ -198,11 +212,10 @@ impl Source for Layered<'_> {
             found.retain(|(number, _)| !blocks.contains_key(&(part, *number)));
             let mut written_bytes = 0;
             for ((_, number), place) in blocks.range((part, first)..=(part, reached)) {
-                let (Some((offset, length)), Some(file)) = (place, file.as_mut()) else { continue };
-                let mut bytes = vec![0; *length];
-                file.read_at(*offset, &mut bytes)?;
+                let Some(kept) = place else { continue };
+                let bytes = spool.read([kept])?;
+                written_bytes += bytes.len();
                 found.push((*number, bytes));
-                written_bytes += length;
                 if written_bytes >= enough_bytes {
                     reached = *number;
                     break;
@@ -224,11 +237,9 @@ impl Source for Layered<'_> {
 
 impl Sink for Layered<'_> {
     fn put(&mut self, part: u8, number: i64, bytes: &[u8]) -> Result<()> {
-        let file = match &mut self.overlay.file {
-            Some(file) => file,
-            none => none.insert(self.host.scratch()?),
-        };
-        self.overlay.blocks.insert((part, number), Some((file.append(bytes)?, bytes.len())));
+        self.overlay
+            .blocks
+            .insert((part, number), Some(self.overlay.spool.keep(bytes, self.host)?));
         Ok(())
     }
 

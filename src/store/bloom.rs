@@ -14,6 +14,7 @@ use zeroize::Zeroizing;
 use super::block::{Part, Sink, Source, clear};
 use super::entries;
 use super::layout::StoredIndex;
+use super::manifest::Manifest;
 use crate::codec::Reader;
 use crate::crypto::elgamal;
 use crate::crypto::group::{Point, Scalar};
@@ -122,9 +123,14 @@ impl KeySet {
         Self { shape, digests }
     }
 
-    fn of_entries(index: &StoredIndex, source: &mut dyn Source, host: &dyn Host) -> Result<Self> {
+    fn of_entries(
+        index: &StoredIndex,
+        source: &mut dyn Source,
+        manifest: &Manifest,
+        host: &dyn Host,
+    ) -> Result<Self> {
         let mut digests = Vec::new();
-        entries::scan(index, source, host, |batch, _| {
+        entries::scan(index, source, &manifest.runs.entries(), host, |batch, _| {
             digests.extend(batch.iter().map(|entry| entry.digest.0));
             Ok(())
         })?;
@@ -182,17 +188,17 @@ impl KeySet {
     }
 }
 
-/// Makes the stored filter that of the stored entries, of which there are `keys`.
+/// Makes the stored filter that of the stored entries.
 pub(super) fn refresh(
     index: &StoredIndex,
     sink: &mut dyn Sink,
-    keys: u64,
+    manifest: &Manifest,
     host: &dyn Host,
 ) -> Result<()> {
-    if keys > MOST_KEYS {
+    if manifest.summary.keys > MOST_KEYS {
         return clear(sink, Part::Bloom, host);
     }
-    let set = KeySet::of_entries(index, sink, host)?;
+    let set = KeySet::of_entries(index, sink, manifest, host)?;
     if set.is_stored(index, sink) {
         return Ok(());
     }
@@ -204,18 +210,18 @@ pub(super) fn refresh(
 pub(super) fn check(
     index: &StoredIndex,
     source: &mut dyn Source,
-    keys: u64,
+    manifest: &Manifest,
     host: &dyn Host,
 ) -> Result<()> {
-    if keys > MOST_KEYS {
+    if manifest.summary.keys > MOST_KEYS {
         return Ok(());
     }
-    let set = KeySet::of_entries(index, source, host)?;
+    let set = KeySet::of_entries(index, source, manifest, host)?;
     let require = |agrees: bool| match agrees {
         true => Ok(()),
         false => Err(Error::damaged("its Bloom filter does not agree with its entries")),
     };
-    require(BloomShape::read(index, source, keys)?.id == set.shape.id)?;
+    require(BloomShape::read(index, source, manifest.summary.keys)?.id == set.shape.id)?;
     set.encrypt(index, host, &mut |number, body| {
         require(set.shape.read_block(index, source, number)? == body)
     })

@@ -165,6 +165,13 @@ impl Changes {
         source.log(&mut |row| self.push(row, 1, host))
     }
 
+    /// All that the log holds.
+    pub fn of_log(source: &mut dyn super::Source, host: &dyn Host) -> Result<SortedChanges> {
+        let mut changes = Self::default();
+        changes.push_log(source, host)?;
+        changes.sort(host)
+    }
+
     pub fn sort(self, host: &dyn Host) -> Result<SortedChanges> {
         let total = self.sorter.count();
         Ok(SortedChanges {

@@ -1,29 +1,21 @@
 //! Entries as they are stored, for those who read many and need little of each.
 
-use std::iter::Peekable;
-
 use ethnum::I256;
 
-use super::entry::{Entry, MOST_ROWS, Update, check_row, read_units};
+use super::entry::{Entry, MOST_ROWS, check_row, read_units};
 use super::layout::Layout;
-use super::sorter::Records;
-use crate::codec::{Reader, Writer};
+use crate::codec::Reader;
 use crate::error::Result;
 use crate::key::Digest;
 
-const DIGEST_BYTES: usize = 32;
-const TAG_BYTES: usize = 32;
+pub(super) const DIGEST_BYTES: usize = 32;
+pub(super) const TAG_BYTES: usize = 32;
 
 /// What [`Entry::encode`] wrote, checked as far as its lengths.
 #[derive(Clone, Copy)]
 pub(crate) struct EncodedEntry<'a> {
     pub(super) layout: &'a Layout,
     pub(super) bytes: &'a [u8],
-}
-
-/// The first 63 bits of a digest, by which entries are sorted and filed.
-pub(super) fn prefix(digest: &[u8]) -> u64 {
-    u64::from_be_bytes(*digest.first_chunk().expect("a digest")) >> 1
 }
 
 impl<'a> EncodedEntry<'a> {
@@ -97,49 +89,4 @@ impl<'a> EncodedEntry<'a> {
     fn counts(self) -> Reader<'a> {
         Reader::stored(&self.bytes[DIGEST_BYTES + TAG_BYTES..])
     }
-}
-
-/// What `updates` leave of each key, by prefix: its entry, or its digest alone if it is gone.
-pub(super) fn outcomes(layout: &Layout, updates: &[Update]) -> Records {
-    let (mut records, mut writer) = (Records::default(), Writer::new());
-    for update in updates {
-        writer.0.clear();
-        match &update.new {
-            Some(entry) => entry.encode(layout, &mut writer),
-            None => _ = writer.raw(&update.digest().0),
-        }
-        records.push(prefix(&writer.0), &writer.0);
-    }
-    records
-}
-
-/// Whether one of the [`outcomes`] is that its key is gone.
-pub(super) fn is_gone(outcome: &[u8]) -> bool {
-    outcome.len() == DIGEST_BYTES
-}
-
-/// The `entries` once the `outcomes` have taken effect. Both are in the order of their digests.
-pub(super) fn overlaid<'a>(
-    entries: impl Iterator<Item = (u64, &'a [u8])>,
-    outcomes: impl Iterator<Item = (u64, &'a [u8])>,
-) -> impl Iterator<Item = (u64, &'a [u8])> {
-    fn place<'a>(records: &mut Peekable<impl Iterator<Item = (u64, &'a [u8])>>) -> (u64, &'a [u8]) {
-        records.peek().map_or((u64::MAX, &[]), |(prefix, bytes)| (*prefix, &bytes[..DIGEST_BYTES]))
-    }
-    let (mut entries, mut outcomes) = (entries.peekable(), outcomes.peekable());
-    std::iter::from_fn(move || {
-        loop {
-            let order = place(&mut entries).cmp(&place(&mut outcomes));
-            if order.is_lt() {
-                return entries.next();
-            }
-            if order.is_eq() {
-                entries.next();
-            }
-            let outcome = outcomes.next()?;
-            if !is_gone(outcome.1) {
-                return Some(outcome);
-            }
-        }
-    })
 }

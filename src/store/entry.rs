@@ -45,7 +45,7 @@ pub(crate) struct Total {
 }
 
 /// One column of a kept row.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum JoinValue<'a> {
     Null,
     /// Too long for any join, or left out of this copy of the row.
@@ -62,18 +62,6 @@ impl JoinValue<'_> {
             Self::Absent => 2 * Layout::MAX_KEY_BYTES as i64 + 1,
             Self::Bytes(bytes) => bytes.len().max(1) as i64,
         }
-    }
-}
-
-/// A key before and after the pending changes. At least one side is there.
-pub(crate) struct Update {
-    pub old: Option<Entry>,
-    pub new: Option<Entry>,
-}
-
-impl Update {
-    pub fn digest(&self) -> Digest {
-        self.old.as_ref().or(self.new.as_ref()).expect("one side is there").digest
     }
 }
 

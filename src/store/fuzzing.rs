@@ -9,7 +9,9 @@ use super::change::Changes;
 use super::entry::Values;
 use super::filter::sketch::{self, Sketch};
 use super::filter::{FilterShape, Fingerprint, Shard};
+use super::layer::END;
 use super::payload::{self, Width};
+use super::runs::Runs;
 use super::{
     Manifest, MemoryBlocks, StoredIndex, count_changes, entries, open_log_row, seal_log_row,
 };
@@ -94,7 +96,13 @@ pub(crate) const ENTRIES: Decoder = Decoder {
     name: "entries",
     refusal: ErrorKind::Damaged,
     decode: |input| {
-        entries::scan(&INDEX, &mut stored(Part::Entries, input)?, &HOST, |batch, _| {
+        // The input is the base's one block, and that of a run over an empty base.
+        let (mut runs, mut store) = (Runs::default(), stored(Part::Entries, &END.to_le_bytes())?);
+        runs.list.push(runs.new_run());
+        INDEX.build.write(&mut store, runs.list[0].part(), 0, input.into())?;
+        let _ = entries::scan(&INDEX, &mut store, &runs.entries(), &HOST, |_, _| Ok(()));
+        let base = runs.entries_after(0);
+        entries::scan(&INDEX, &mut stored(Part::Entries, input)?, &base, &HOST, |batch, _| {
             for entry in batch {
                 let widths = [0, 1].map(|column| Width::of(&INDEX.layout, &entry.values, column));
                 if let Some(width) = widths[1] {

@@ -224,10 +224,6 @@ impl Stores {
     pub(crate) fn with(self, store: Store) -> Self {
         Self(self.0 | (1 << store as u8))
     }
-
-    pub(crate) fn without(self, store: Store) -> Self {
-        Self(self.0 & !(1 << store as u8))
-    }
 }
 
 impl Default for Stores {

@@ -1,4 +1,4 @@
-//! The manifest: the one block that holds an index's counts and the shapes of its stores.
+//! The manifest: the one block that holds an index's counts, its runs and the shapes of its stores.
 
 use std::collections::BTreeSet;
 
@@ -6,14 +6,20 @@ use super::bins::BinsShape;
 use super::block::{Part, Sink, Source};
 use super::filter::FilterShape;
 use super::layout::{Layout, StoredIndex};
+use super::runs::Runs;
 use super::summary::{MOST_LISTED_KEYS, Summary};
 use crate::codec::{Reader, Writer};
 use crate::error::Result;
 
+/// Comes before the runs, if there are any. The shapes, which follow, start with 0 or 1.
+const HAS_RUNS: u8 = 2;
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Manifest {
+    /// With all runs counted in.
     pub summary: Summary,
     pub shapes: Shapes,
+    pub runs: Runs,
 }
 
 /// The shape of each store that the index has.
@@ -24,6 +30,10 @@ pub(crate) struct Shapes {
 }
 
 impl Manifest {
+    pub fn empty(layout: &Layout) -> Self {
+        Self { summary: Summary::new(layout), shapes: Shapes::default(), runs: Runs::default() }
+    }
+
     pub fn read(index: &StoredIndex, source: &mut dyn Source) -> Result<Self> {
         let body = index.build.read(source, Part::Manifest, 0)?;
         let mut reader = Reader::stored(&body);
@@ -31,18 +41,26 @@ impl Manifest {
         for count in summary.counts() {
             *count = reader.count(1 << 48)? as u64;
         }
+        let mut runs = Runs::default();
+        if reader.peek().first() == Some(&HAS_RUNS) {
+            reader.u8()?;
+            runs = Runs::decode(&mut reader)?;
+        }
         let shapes = Shapes::decode(&mut reader, &index.layout)?;
         if summary.has_busy_keys() {
             let listed = (!reader.is_empty()).then(|| reader.list(MOST_LISTED_KEYS, Reader::array));
             summary.busy = listed.transpose()?.map(BTreeSet::from_iter);
         }
-        reader.finish().map(|()| Self { summary, shapes })
+        reader.finish().map(|()| Self { summary, shapes, runs })
     }
 
     pub fn write(&self, index: &StoredIndex, sink: &mut dyn Sink) -> Result<()> {
         let mut writer = Writer::new();
         for count in self.summary.clone().counts() {
             writer.varint(*count);
+        }
+        if !self.runs.list.is_empty() {
+            self.runs.encode(writer.u8(HAS_RUNS));
         }
         self.shapes.encode(&mut writer);
         if let Some(busy) = self.summary.busy.as_ref().filter(|_| self.summary.has_busy_keys()) {

@@ -1,9 +1,9 @@
 //! An index's data, as blocks of bytes that the host keeps.
 //!
 //! Writers append *changes* to a log. *Entries* hold what is known of each
-//! distinct key; the filters and the bin tables are derived from them. A merge
-//! folds the log into them all, a build is a merge into an empty index, and a
-//! `ViewState` gives a query the same result without writing it.
+//! distinct key; the filters and the bin tables are derived from them. A merge turns
+//! the log into a *run* of new entries, and now and then rewrites the others to take the runs
+//! in. A `ViewState` gives a query the present state without writing any of it.
 
 mod apart;
 pub(crate) mod bin_encoding;
@@ -12,6 +12,7 @@ mod block;
 pub(crate) mod bloom;
 mod change;
 mod derived;
+mod effect;
 pub(crate) mod encoded;
 mod entries;
 pub(crate) mod entry;
@@ -19,11 +20,15 @@ pub(crate) mod filter;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzzing;
 mod joined;
+mod layer;
 mod layout;
 mod manifest;
 mod merge;
 pub(crate) mod payload;
+mod rewrite;
+mod runs;
 pub(crate) mod sorter;
+mod spool;
 mod summary;
 mod verify;
 mod view;
@@ -33,7 +38,7 @@ pub use block::{MemoryBlocks, Sink, Source};
 pub use change::{Amount, Cell, Sign, count_changes, open_log_row, seal_log_row};
 pub use layout::{BuildId, Layout, Store, StoredIndex, Stores, SumType, ValueColumn};
 pub(crate) use manifest::{Manifest, Shapes};
-pub use merge::{Builder, merge};
+pub use merge::{Builder, Depth, merge, merge_threshold};
 pub(crate) use summary::ColumnSummary;
 pub use summary::Summary;
 pub use verify::{Fault, Verifier};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ethnum::I256;
 
-use super::entry::{Entry, Update, signed_bits};
+use super::entry::{Entry, signed_bits};
 use super::layout::Layout;
 use super::payload::Width;
 use crate::error::{Error, ErrorKind, Result};
@@ -107,11 +107,6 @@ impl Summary {
             _ = if sign > 0 { busy.insert(entry.digest.0) } else { busy.remove(&entry.digest.0) };
             self.busy.take_if(|busy| busy.len() > MOST_LISTED_KEYS);
         }
-    }
-
-    pub(crate) fn update(&mut self, layout: &Layout, update: &Update) {
-        update.old.iter().for_each(|old| self.account(layout, old, -1));
-        update.new.iter().for_each(|new| self.account(layout, new, 1));
     }
 
     pub(crate) fn skip(&mut self, rows: i64) {

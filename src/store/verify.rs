@@ -46,18 +46,22 @@ impl<'a> Verifier<'a> {
         let Some(manifest) = self.unless_damaged(Manifest::read(index, source))? else {
             return Ok(self.faults);
         };
-        let checked = self.check_entries(source, &manifest.summary);
+        let checked = self.check_entries(source, &manifest);
         if self.unless_damaged(checked)?.is_none() {
             return Ok(self.faults);
         }
+        // Each store must hold the entries as they were after the runs that it has taken in.
+        let runs = &manifest.runs;
         if let Some(shape) = manifest.shapes.filter {
-            self.unless_damaged(filter::check(index, source, shape, host))?;
+            let entries = runs.entries_after(runs.in_filter);
+            self.unless_damaged(filter::check(index, source, shape, &entries, host))?;
         }
         if let Some(shape) = &manifest.shapes.bins {
-            self.unless_damaged(bins::check(index, source, shape, host))?;
+            let entries = runs.entries_after(runs.in_bins);
+            self.unless_damaged(bins::check(index, source, shape, &entries, host))?;
         }
         if index.layout.stores.contains(Store::Bloom) {
-            self.unless_damaged(bloom::check(index, source, manifest.summary.keys, host))?;
+            self.unless_damaged(bloom::check(index, source, &manifest, host))?;
         }
         Ok(self.faults)
     }
@@ -78,13 +82,13 @@ impl<'a> Verifier<'a> {
         }
     }
 
-    fn check_entries(&mut self, source: &mut dyn Source, stored: &Summary) -> Result<()> {
-        let (index, host) = (self.index, self.host);
+    fn check_entries(&mut self, source: &mut dyn Source, manifest: &Manifest) -> Result<()> {
+        let (index, host, stored) = (self.index, self.host, &manifest.summary);
         let mut balance = std::mem::take(&mut self.balance);
         balance.push_log(source, host)?;
         let mut balance = balance.sort(host)?;
         let mut counted = Summary { skipped: stored.skipped, ..Summary::new(&index.layout) };
-        entries::scan(index, source, host, |batch, source| {
+        entries::scan(index, source, &manifest.runs.entries(), host, |batch, source| {
             let digests: Vec<Digest> = batch.iter().map(|entry| entry.digest).collect();
             for (entry, tag) in batch.into_iter().zip(index.tags(&digests, host)?) {
                 counted.account(&index.layout, &entry, 1);

@@ -1,20 +1,22 @@
 //! What a query sees: the stored blocks with the pending changes applied.
 //!
-//! A short log becomes a list of updates, which each store patches into its private
-//! copy of a block as that streams by. A long one, or one that outgrows a store's
-//! shape, is merged as usual, but into a temporary file.
+//! The log becomes one more run, which is private to the query. Each store patches the runs that
+//! it lacks into its private copy of a block as that streams by. If it lacks very many changes,
+//! or they outgrow its shape, the query builds a private store instead.
 
 use std::ops::RangeInclusive;
 
 use super::bins::BinsShape;
 use super::block::{Layered, Overlay, Source};
-use super::change::{Changes, SortedChanges, count_skipped};
-use super::encoded::{self, EncodedEntry};
-use super::entry::{Entry, Update};
+use super::change::{Changes, count_skipped};
+use super::derived;
+use super::encoded::EncodedEntry;
+use super::entries::{Finder, Scan};
+use super::entry::Entry;
 use super::layout::{Store, StoredIndex, Stores};
 use super::manifest::Manifest;
+use super::rewrite::{self, Purpose};
 use super::summary::Summary;
-use super::{derived, entries, merge};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::key::Digest;
@@ -30,15 +32,7 @@ pub fn current_summary(
     source: &mut dyn Source,
     host: &dyn Host,
 ) -> Result<Summary> {
-    let mut summary = summary(index, source)?;
-    let mut changes = sorted_log(source, host)?;
-    summary.skip(changes.skipped);
-    let mut scratch = Layered { overlay: &mut Overlay::default(), base: source, host };
-    entries::preview(index, &mut scratch, &mut changes, host, &mut |update| {
-        summary.update(&index.layout, &update);
-        Ok(())
-    })?;
-    Ok(summary)
+    Ok(ViewState::open(index, source, Stores::NONE, false, host)?.manifest.summary)
 }
 
 /// The rows without a key, with the pending changes applied. It reads the log, and no entry.
@@ -54,9 +48,6 @@ pub fn oversized_keys(
     source: &mut dyn Source,
     host: &dyn Host,
 ) -> Result<u64> {
-    if !current_summary(index, source, host)?.has_busy_keys() {
-        return Ok(0);
-    }
     let (columns, mut count) = (Vec::from_iter(0..index.layout.values.len()), 0);
     let mut view = ViewState::open(index, source, Stores::NONE, false, host)?;
     view.on(index, &[], source, host).for_each_busy(&columns, &mut |entry, _| {
@@ -69,16 +60,9 @@ pub fn oversized_keys(
 /// Takes an entry, and the source of any rows that it keeps apart.
 type EachEntry<'a> = &'a mut dyn FnMut(&Entry, &mut dyn Source) -> Result<()>;
 
-fn sorted_log(source: &mut dyn Source, host: &dyn Host) -> Result<SortedChanges> {
-    let mut changes = Changes::default();
-    changes.push_log(source, host)?;
-    changes.sort(host)
-}
-
 /// The state of one query's view, which outlives each call into the host.
 pub(crate) struct ViewState {
     manifest: Manifest,
-    updates: Vec<Update>,
     overlay: Overlay,
 }
 
@@ -87,10 +71,8 @@ pub(crate) struct IndexView<'a> {
     pub index: &'a StoredIndex,
     /// For each INCLUDE column, whether the client may see it.
     pub granted: &'a [bool],
-    /// The current counts, and the shapes of the blocks in `source`.
+    /// The current counts, and the shapes and runs of the blocks in `source`.
     pub manifest: &'a Manifest,
-    /// What `source` lacks, in the order of the digests.
-    pub updates: &'a [Update],
     pub source: Layered<'a>,
     pub host: &'a dyn Host,
 }
@@ -107,34 +89,25 @@ impl ViewState {
         needs_tags: bool,
         host: &dyn Host,
     ) -> Result<Self> {
-        let (stored, wanted) = (Manifest::read(index, source)?, wanted.without(Store::Bloom));
-        let mut changes = sorted_log(source, host)?;
-        if derived::worth_patching(changes.total, stored.summary.keys) {
-            let (mut manifest, mut updates, mut bytes) = (stored.clone(), Vec::new(), 0);
-            manifest.summary.skip(changes.skipped);
-            let mut overlay = Overlay::default();
-            let mut scratch = Layered { overlay: &mut overlay, base: source, host };
-            entries::preview(index, &mut scratch, &mut changes, host, &mut |update| {
-                manifest.summary.update(&index.layout, &update);
-                bytes +=
-                    update.old.iter().chain(&update.new).map(Entry::memory_bytes).sum::<usize>();
-                if bytes <= host.memory_bytes() {
-                    updates.push(update);
-                }
-                Ok(())
-            })?;
-            if bytes <= host.memory_bytes() && derived::shapes_fit(&manifest, wanted) {
-                if needs_tags {
-                    entries::assign_tags(index, &mut updates, host)?;
-                }
-                return Ok(Self { manifest, updates, overlay });
-            }
-            changes = sorted_log(source, host)?;
-        }
+        let (mut manifest, changes) =
+            (Manifest::read(index, source)?, Changes::of_log(source, host)?);
         let mut overlay = Overlay::default();
-        let mut sink = Layered { overlay: &mut overlay, base: source, host };
-        let manifest = merge::fold(index, &mut sink, stored, changes, wanted, host)?;
-        Ok(Self { manifest, updates: Vec::new(), overlay })
+        let sink = &mut Layered { overlay: &mut overlay, base: source, host };
+        rewrite::apply(index, sink, &mut manifest, changes, Purpose::Query { needs_tags }, host)?;
+        let has_changes = !manifest.runs.list.is_empty();
+        let builds = |store| {
+            wanted.contains(store)
+                && has_changes
+                && derived::needs_building(index, &manifest, store)
+        };
+        let (builds_filter, builds_bins) = (builds(Store::Filter), builds(Store::Bins));
+        if builds_filter {
+            derived::refresh_filter(index, sink, &mut manifest, host)?;
+        }
+        if builds_bins {
+            derived::refresh_bins(index, sink, &mut manifest, host)?;
+        }
+        Ok(Self { manifest, overlay })
     }
 
     /// `source` must show the same snapshot as it did to [`ViewState::open`].
@@ -146,7 +119,7 @@ impl ViewState {
         host: &'a dyn Host,
     ) -> IndexView<'a> {
         let source = Layered { overlay: &mut self.overlay, base: source, host };
-        IndexView { index, granted, manifest: &self.manifest, updates: &self.updates, source, host }
+        IndexView { index, granted, manifest: &self.manifest, source, host }
     }
 }
 
@@ -155,10 +128,9 @@ impl IndexView<'_> {
         self.manifest.shapes.bins.clone().ok_or_else(|| Error::damaged("it has no bins"))
     }
 
-    /// Whether it is certain that no key has come or gone since the last merge.
+    /// Whether it is certain that no key has come or gone since the Bloom filter was made.
     pub fn has_stored_keys(&self) -> bool {
-        !self.source.overlay.has_merge()
-            && self.updates.iter().all(|update| update.old.is_some() && update.new.is_some())
+        self.manifest.runs.changes_after(0).turnover() == 0
     }
 
     /// Passes the digests of all current keys to `each`, up to `step` at a time.
@@ -198,21 +170,14 @@ impl IndexView<'_> {
         range: RangeInclusive<u64>,
         mut each: impl FnMut(EncodedEntry, &mut dyn Source) -> Result<()>,
     ) -> Result<()> {
-        let (index, updates) = (self.index, self.updates);
-        let updates_before =
-            |end: u64| updates.partition_point(|update| encoded::prefix(&update.digest().0) < end);
-        let (mut start, end) = (range.start() >> 1, (range.end() >> 1) + 1);
-        while start < end {
-            self.host.poll()?;
-            let (stored, reached) = entries::read_some(index, &mut self.source, start..end)?;
-            let pending = &updates[updates_before(start)..updates_before(reached)];
-            let pending = encoded::outcomes(&index.layout, pending);
-            for (_, bytes) in encoded::overlaid(stored.iter(), pending.iter()) {
-                if range.contains(&u64::from_be_bytes(*bytes.first_chunk().expect("a digest"))) {
-                    each(EncodedEntry { layout: &index.layout, bytes }, &mut self.source)?;
-                }
+        let (index, layers) = (self.index, self.manifest.runs.entries());
+        let prefixes = range.start() >> 1..(range.end() >> 1) + 1;
+        let mut scan = Scan::new(index, &mut self.source, &layers, prefixes, self.host)?;
+        while let Some(record) = scan.next(&mut self.source)? {
+            let start = u64::from_be_bytes(*record.bytes.first_chunk().expect("a digest"));
+            if let Some(entry) = record.entry(&index.layout).filter(|_| range.contains(&start)) {
+                each(entry, &mut self.source)?;
             }
-            start = reached;
         }
         Ok(())
     }
@@ -230,12 +195,11 @@ impl IndexView<'_> {
         let Some(listed) = &summary.busy else {
             return self.for_each_entry_with_source(&mut if_busy);
         };
+        let layers = self.manifest.runs.entries();
+        let mut finder = Finder::new(index, &layers, summary.keys, listed.len() as u64);
         for digest in listed.iter().copied().map(Digest) {
             self.host.poll()?;
-            let entry = match self.updates.binary_search_by_key(&digest, Update::digest) {
-                Ok(position) => self.updates[position].new.clone(),
-                Err(_) => entries::find(index, &mut self.source, digest)?,
-            };
+            let entry = finder.find(&mut self.source, digest)?;
             let disagrees = || Error::damaged("its counts do not agree with its entries");
             if_busy(&entry.ok_or_else(disagrees)?, &mut self.source)?;
         }
@@ -247,12 +211,12 @@ impl IndexView<'_> {
 mod tests {
     use super::*;
     use crate::run::testing::{Fixture, digests};
-    use crate::store::{Amount, Cell, Sign};
+    use crate::store::{Amount, Cell, Depth, Sign};
 
     #[test]
     fn ranges_of_digests_give_each_current_entry_once_and_in_order() {
         let Fixture { index, mut store, host, .. } = Fixture::new(0..5000);
-        // The first log is patched in, and the second is merged into a temporary file.
+        // The first changes are in the log, and then in a run under the second.
         for changed in [0..300, 300..4000] {
             for (sign, first) in [(Sign::Delete, 0), (Sign::Insert, 5000)] {
                 let keys = first + changed.start..first + changed.end;
@@ -282,6 +246,8 @@ mod tests {
             let mut expected: Vec<_> = expected.map(|(digest, key)| (digest, 1, key)).collect();
             expected.sort();
             assert!(seen == expected);
+            crate::store::merge(&index, &mut store, Depth::Due, &host).unwrap();
+            store.log.clear();
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Answers stay exact through any mix of writes and merges.
 
 use pgpsi_core::query::QueryKind;
-use pgpsi_core::store;
+use pgpsi_core::store::{self, Depth};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -11,7 +11,7 @@ use crate::table::{Row, Table, keys, row};
 enum Step {
     Insert { first: i128, count: i128, value: i128, note_bytes: usize },
     Delete { every: i128, from: i128 },
-    Merge,
+    Merge(Depth),
 }
 
 fn step() -> impl Strategy<Value = Step> {
@@ -20,7 +20,8 @@ fn step() -> impl Strategy<Value = Step> {
         3 => (0..3000i128, count, -1000..1000i128, 0..20usize)
             .prop_map(|(first, count, value, note_bytes)| Step::Insert { first, count, value, note_bytes }),
         2 => (1..40i128, 0..3000i128).prop_map(|(every, from)| Step::Delete { every, from }),
-        2 => Just(Step::Merge),
+        1 => Just(Step::Merge(Depth::Whole)),
+        2 => Just(Step::Merge(Depth::Due)),
     ]
 }
 
@@ -40,7 +41,7 @@ proptest! {
                     (first..first + count).map(|key| Row { note: Some(vec![7; note_bytes]), ..row(key, key * value) }),
                 ),
                 Step::Delete { every, from } => table.delete(|row| number(row) >= from && number(row) % every == 0),
-                Step::Merge => table.merge(),
+                Step::Merge(depth) => table.merge_to(depth),
             }
             table.check(&keys((0..6000).step_by(7)), &[]);
         }

@@ -10,6 +10,7 @@ mod encodings;
 mod faults;
 mod formats;
 mod named;
+mod runs;
 mod samples;
 mod table;
 mod ungranted;

@@ -11,8 +11,8 @@ use pgpsi_core::protocol::{Cache, Protocol};
 use pgpsi_core::query::{Column, IndexInfo, JoinedRow, QueryKind, Sizes};
 use pgpsi_core::run::{Loopback, Plan, Server};
 use pgpsi_core::store::{
-    self, Amount, Builder, Cell, Fault, Layout, MemoryBlocks, Sign, Store, StoredIndex, SumType,
-    ValueColumn, Verifier,
+    self, Amount, Builder, Cell, Depth, Fault, Layout, MemoryBlocks, Sign, Store, StoredIndex,
+    SumType, ValueColumn, Verifier,
 };
 use pgpsi_core::wire::Channel;
 
@@ -152,7 +152,11 @@ impl Table {
     }
 
     pub fn merge(&mut self) {
-        store::merge(&self.index, &mut self.store, &self.host).unwrap();
+        self.merge_to(Depth::Whole);
+    }
+
+    pub fn merge_to(&mut self, depth: Depth) {
+        store::merge(&self.index, &mut self.store, depth, &self.host).unwrap();
         self.store.log.clear();
     }
 

@@ -184,7 +184,7 @@ fn merge(open: &OpenIndex, index: &StoredIndex, host: &dyn Host) -> Result<Merge
     if !storage.has_pending() {
         return Ok(Merged::default());
     }
-    let keys = store::merge(index, &mut storage, host)?.keys;
+    let keys = store::merge(index, &mut storage, store::Depth::Whole, host)?.keys;
     storage.record_merge(host)?;
     Ok(schedule_next(open, keys, storage.written_bytes()))
 }

@@ -11,7 +11,7 @@ use crate::crypto::bgv::{Coefficients, Evaluator, PublicKey, SLOTS};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::parallel;
 use crate::store::IndexView;
-use crate::store::bins::{BinTable, Edits, Patch, read_tables};
+use crate::store::bins::{BinTable, Patch, Remaining, Replacements, read_tables};
 use crate::wire::unexpected;
 
 /// What was added to a batch's replies: by bundle, polynomial and bin.
@@ -19,8 +19,8 @@ pub(crate) type ServerShares = Vec<Vec<Vec<u32>>>;
 
 pub(crate) struct Evaluation {
     pub params: Params,
-    /// Until it is ready: what to patch in, if not the pending changes.
-    patch: Option<Patch>,
+    /// Until it is ready: what to patch in besides the pending changes.
+    replacements: Replacements,
     /// Made at the first message, so that the tags need not wait for it.
     ready: Option<Ready>,
     /// Over all batches.
@@ -33,18 +33,15 @@ struct Ready {
     public_key: Option<PublicKey>,
     patch: Patch,
     /// The first pass of the first batch.
-    ahead: Option<Loaded>,
+    ahead: Option<(Vec<Stored>, Vec<Remaining>)>,
 }
-
-/// A pass's polynomials with the pending changes patched in, and the edits that are left.
-type Loaded = (Vec<Stored>, Vec<Edits>);
 
 struct Progress {
     layer: usize,
     bundle: usize,
     pass: usize,
     /// For each range of the layer, what the bundles so far have not taken.
-    edits: Vec<Edits>,
+    edits: Vec<Remaining>,
     masks: ServerShares,
 }
 
@@ -64,11 +61,17 @@ impl Coefficients for Stored {
 
 impl Evaluation {
     pub fn new(params: Params) -> Self {
-        Self { params, patch: None, ready: None, layers_begun: 0, batch: None }
+        Self {
+            params,
+            replacements: Replacements::default(),
+            ready: None,
+            layers_begun: 0,
+            batch: None,
+        }
     }
 
-    pub fn patched_by(self, patch: Option<Patch>) -> Self {
-        Self { patch, ..self }
+    pub fn replacing(self, replacements: Replacements) -> Self {
+        Self { replacements, ..self }
     }
 
     pub fn has_read_ahead(&self) -> bool {
@@ -85,9 +88,12 @@ impl Evaluation {
         let Some(ready) = &mut self.ready else { return self.prepare(view).map(|()| None) };
         let Some(batch) = &mut self.batch else { return self.begin(message, view).map(|()| None) };
         let (shape, passes) = (&self.params.shape, self.params.passes());
-        let (polynomials, left) = match ready.ahead.take() {
-            Some(loaded) => loaded,
-            None => load(&self.params, &ready.patch, batch, view)?,
+        let polynomials = match ready.ahead.take() {
+            Some((polynomials, edits)) => {
+                batch.edits = edits;
+                polynomials
+            }
+            None => load(&self.params, &mut ready.patch, batch, view)?,
         };
         let values = ready.evaluator.evaluate(&polynomials, view.host)?;
         drop(polynomials);
@@ -106,11 +112,11 @@ impl Evaluation {
         if batch.pass < passes.len() {
             return Ok(None);
         }
-        (batch.bundle, batch.pass, batch.edits) = (batch.bundle + 1, 0, left);
+        (batch.bundle, batch.pass) = (batch.bundle + 1, 0);
         if batch.bundle >= shape.bundles {
-            batch.edits.iter().try_for_each(Edits::check_deleted)?;
+            batch.edits.iter().try_for_each(Remaining::check_deleted)?;
         }
-        let more = batch.bundle < shape.bundles || !batch.edits.iter().all(Edits::is_empty);
+        let more = batch.bundle < shape.bundles || !batch.edits.iter().all(Remaining::is_empty);
         if more && batch.bundle == shape.most_bundles() {
             return Err(Error::new(
                 ErrorKind::Limit,
@@ -127,9 +133,21 @@ impl Evaluation {
         if params.batches == 0 {
             return Err(unexpected());
         }
-        let pending = || Patch::new(view.index, &params.shape, view.updates, view.host);
-        let patch = self.patch.take().map_or_else(pending, Ok)?;
-        let ahead = Some(load(params, &patch, &Progress::new(params, &patch, 0), view)?);
+        let (changes, replacements) =
+            (view.manifest.runs.missing_from_bins(), std::mem::take(&mut self.replacements));
+        // A later pass needs the vanishing polynomial too.
+        let passes = params.passes().into_iter().map(|pass| {
+            (pass.start > 0)
+                .then_some(0)
+                .into_iter()
+                .chain(params.positions[pass].to_vec())
+                .collect()
+        });
+        let (shape, passes) = (&params.shape, passes.collect::<Vec<_>>());
+        let IndexView { index, source, host, .. } = view;
+        let mut patch = Patch::new(index, source, shape, &passes, changes, &replacements, *host)?;
+        let mut first = Progress::new(params, &patch, 0);
+        let ahead = Some((load(params, &mut patch, &mut first, view)?, first.edits));
         self.ready = Some(Ready {
             evaluator: Evaluator::new(&params.scheme),
             public_key: None,
@@ -155,38 +173,41 @@ impl Evaluation {
 
 impl Progress {
     fn new(params: &Params, patch: &Patch, layer: usize) -> Self {
-        let edits = patch.edits[params.shape.ranges_of(layer)].to_vec();
+        let edits = params.shape.ranges_of(layer).map(|range| patch.all_of(range)).collect();
         Self { layer, bundle: 0, pass: 0, edits, masks: Vec::new() }
     }
 }
 
-fn load(params: &Params, patch: &Patch, batch: &Progress, view: &mut IndexView) -> Result<Loaded> {
-    let (shape, pass) = (&params.shape, &params.positions[params.passes()[batch.pass].clone()]);
-    // The slices decide where each edit goes, so a later pass patches them again.
-    let with_slices: Vec<usize> =
-        (0..shape.slices).filter(|_| batch.pass > 0).chain(pass.iter().copied()).collect();
-    let mut polynomials: Vec<_> = pass.iter().map(|_| Stored(Vec::new())).collect();
-    let ranges: Vec<_> = shape.ranges_of(batch.layer).zip(&batch.edits).collect();
-    let mut left = Vec::new();
-    for round in ranges.chunks(2 * view.host.threads()) {
+/// The present pass's polynomials, with the pending changes patched in.
+fn load(
+    params: &Params,
+    patch: &mut Patch,
+    batch: &mut Progress,
+    view: &mut IndexView,
+) -> Result<Vec<Stored>> {
+    let (shape, bundle, pass) = (&params.shape, batch.bundle, batch.pass);
+    let evaluated = &params.positions[params.passes()[pass].clone()];
+    let mut polynomials: Vec<_> = evaluated.iter().map(|_| Stored(Vec::new())).collect();
+    let mut ranges: Vec<_> = shape.ranges_of(batch.layer).zip(&mut batch.edits).collect();
+    for round in ranges.chunks_mut(2 * view.host.threads()) {
         let mut loaded = Vec::new();
-        for (range, edits) in round {
-            let positions = if edits.is_empty() { pass } else { &with_slices };
-            loaded.push((
-                *edits,
-                read_tables(view.index, &mut view.source, shape, batch.bundle, positions, *range)?,
-            ));
+        for (range, remaining) in round {
+            let edits = remaining.concerns(bundle, pass).then(|| patch.read(*range, pass));
+            let positions = if edits.is_none() { evaluated } else { patch.positions(pass) };
+            let tables =
+                read_tables(view.index, &mut view.source, shape, bundle, positions, *range)?;
+            loaded.push((edits.transpose()?, remaining, tables));
         }
-        let patched = loaded.iter_mut().filter(|(edits, _)| !edits.is_empty());
-        let patched = parallel(view.host, patched, |(edits, tables)| {
-            patch.apply(shape, edits, &with_slices, tables)
+        let unpatched = loaded
+            .iter_mut()
+            .filter_map(|(edits, remaining, tables)| Some((edits.take()?, remaining, tables)));
+        parallel(view.host, unpatched, |(edits, remaining, tables)| {
+            edits.apply(shape, bundle, remaining, tables)
         })?;
-        let mut patched = patched.into_iter();
-        for (edits, tables) in loaded {
-            left.extend(if edits.is_empty() { Some(Edits::default()) } else { patched.next() });
+        for (_, _, tables) in loaded {
             let wanted = tables.into_iter().rev().zip(polynomials.iter_mut().rev());
             wanted.for_each(|(table, polynomial)| polynomial.0.push(table));
         }
     }
-    Ok((polynomials, left))
+    Ok(polynomials)
 }

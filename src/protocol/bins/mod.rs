@@ -252,7 +252,7 @@ fn serve(task: &Task, _terms: &Terms, view: &mut IndexView) -> Result<Box<dyn Se
     let pieces = pieces(&shape, task.payloads().filter(is_announced));
     let params = Params::new(shape, pieces.into_iter(), task.keys, false);
     params.scheme.encode(&mut greeting);
-    let evaluation = Evaluation::new(params).patched_by(payloads.patch.take());
+    let evaluation = Evaluation::new(params).replacing(std::mem::take(&mut payloads.replacements));
     Ok(Box::new(BinsServer {
         tags: TagServer::new(task, Order::shuffled_for_count(task), Some(greeting)),
         payloads,

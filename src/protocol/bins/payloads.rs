@@ -12,7 +12,7 @@ use crate::protocol::parts::stream::Stream;
 use crate::query::Task;
 use crate::store::IndexView;
 use crate::store::bins::long::{LongPatch, block_number};
-use crate::store::bins::{BinsShape, Patch, Replacements};
+use crate::store::bins::{BinsShape, Replacements};
 use crate::store::payload::Width;
 
 /// The most keys that are patched in. Each takes some microseconds and a few hundred bytes.
@@ -21,8 +21,8 @@ const MOST_REPLACED_KEYS: u64 = 1 << 17;
 pub(super) struct Payloads {
     /// The shape as the client is to see it: where each payload is, and how much to download.
     pub announced: BinsShape,
-    /// What the bins need in place of the pending changes alone.
-    pub patch: Option<Patch>,
+    /// What the bins need besides the pending changes.
+    pub replacements: Replacements,
     /// The stored long blocks that are still to be sent.
     stored: Option<(LongPatch, std::vec::IntoIter<u64>)>,
     made: Stream,
@@ -56,11 +56,14 @@ impl Payloads {
         let blocks = columns.iter().flat_map(|at| {
             (0..shape.columns[*at].long_blocks).map(move |block| block_number(*at, block))
         });
-        let pending = if columns.is_empty() { &[] } else { view.updates };
-        let patch = LongPatch::new(view.index, shape, pending);
+        let changes = view.manifest.runs.missing_from_bins();
+        let patch = match columns {
+            [] => LongPatch::default(),
+            _ => LongPatch::new(view.index, &mut view.source, shape, &changes, view.host)?,
+        };
         Ok(Self {
             announced: shape.showing(view.granted),
-            patch: None,
+            replacements: Replacements::default(),
             stored: Some((patch, blocks.collect::<Vec<_>>().into_iter())),
             made: LongTable::of_busy_keys(task, view)?,
         })
@@ -75,16 +78,21 @@ impl Payloads {
         let mut announced = shape.showing(view.granted);
         columns.iter().for_each(|column| announced.columns[*column].long_blocks = 1);
         if columns.iter().any(|column| shape.columns[*column].width.is_some())
-            && let Some((patch, made)) = replace_few(task, columns, shape, view)?
+            && let Some((replacements, made)) = replace_few(task, columns, shape, view)?
         {
-            return Ok(Self { announced, patch: Some(patch), stored: None, made });
+            return Ok(Self { announced, replacements, stored: None, made });
         }
         columns.iter().for_each(|column| announced.columns[*column].width = None);
         let mut table = LongTable::new(task, view);
         view.for_each_entry_with_source(&mut |entry, source| {
             table.add(entry, source, |_, _| true)
         })?;
-        Ok(Self { announced, patch: None, stored: None, made: table.finish()? })
+        Ok(Self {
+            announced,
+            replacements: Replacements::default(),
+            stored: None,
+            made: table.finish()?,
+        })
     }
 
     /// Replies with the next block of the long tables. Returns whether there was one.
@@ -102,24 +110,24 @@ impl Payloads {
     }
 }
 
-/// The patch for the keys of several rows, and the long table; `None` if those keys are many.
+/// The replacements for the keys of several rows, and the long table; `None` if those keys are many.
 fn replace_few(
     task: &Task,
     columns: &[usize],
     shape: &BinsShape,
     view: &mut IndexView,
-) -> Result<Option<(Patch, Stream)>> {
-    let (index, layout) = (view.index, &view.index.layout);
+) -> Result<Option<(Replacements, Stream)>> {
+    let layout = &view.index.layout;
     let most = (view.manifest.summary.keys / 8).min(MOST_REPLACED_KEYS);
     let (mut table, mut repeated) = (LongTable::new(task, view), 0);
-    let mut replacements = Replacements::new(index, shape, columns, view.updates);
+    let mut replacements = Replacements::default();
     let is_wide = |column: usize, width| Some(width) > shape.columns[column].width;
     view.for_each_entry_with_source(&mut |entry, source| {
         repeated += u64::from(entry.values.rows > 1);
         if repeated > most {
             return Ok(());
         }
-        replacements.add(entry);
+        replacements.add(layout, entry, columns);
         let fits = |column: &usize| {
             Width::of(layout, &entry.values, *column).is_some_and(|own| !is_wide(*column, own))
         };
@@ -132,5 +140,5 @@ fn replace_few(
     if repeated > most {
         return Ok(None);
     }
-    Ok(Some((replacements.finish(view.host)?, table.finish()?)))
+    Ok(Some((replacements, table.finish()?)))
 }

@@ -67,7 +67,7 @@ fn deceived(
                 claimed.for_each(|(_, coefficient)| *coefficient = 0);
                 forged.push_row(&row);
             }
-            write_tables(index, store, &shape, 0, range, [forged]).unwrap();
+            write_tables(index, store, &shape, 0, range, [(0, forged)]).unwrap();
         }
     }
     let result = intersect(fixture, keys);

@@ -201,7 +201,8 @@ struct FilterServer {
 
 fn serve(task: &Task, _terms: &Terms, view: &mut IndexView) -> Result<Box<dyn Serve>> {
     let shape = view.manifest.shapes.filter.ok_or_else(|| Error::damaged("it has no filter"))?;
-    let patch = Patch::new(shape, view.updates);
+    let changes = view.manifest.runs.missing_from_filter();
+    let patch = Patch::new(view.index, &mut view.source, shape, &changes, view.host)?;
     Ok(Box::new(FilterServer {
         patch,
         cells: None,

@@ -2,7 +2,7 @@
 
 use ethnum::I256;
 
-use super::shape::{BinsShape, LIMB_BITS, PIECE_BITS};
+use super::shape::{BinsShape, ColumnShape, LIMB_BITS, PIECE_BITS};
 use crate::codec::unpack;
 use crate::crypto::bgv::{MODULUS, SLOTS};
 use crate::crypto::hash::{hash, word};
@@ -108,40 +108,52 @@ impl Item {
         entry: &Entry,
     ) -> impl Iterator<Item = Self> {
         (0..shape.layers).map(move |layer| {
-            let place = Place::of(&entry.tag, shape.encoding, layer);
-            let mut item = Self {
-                bins: place.bins.map(|bin| layer * SLOTS + bin),
-                values: Vec::with_capacity(shape.polynomials()),
-            };
-            item.values.extend(&place.slices[..shape.slices]);
+            let mut item = Self::of_tag(shape, &entry.tag, layer);
             if shape.encoding.holds_values() {
-                item.add_values(index, shape, entry);
+                item.add_values(index, shape, entry, |_| true);
             }
             item
         })
     }
 
-    fn add_values(&mut self, index: &StoredIndex, shape: &BinsShape, entry: &Entry) {
-        let values = &mut self.values;
-        let add_limbs = |values: &mut Vec<u32>, column: Option<usize>, total: I256| {
-            let count = shape.limbs(column).len();
-            let limbs = pads(&entry.tag, column, count).enumerate();
-            values.extend(limbs.map(|(at, pad)| (biased_limb(total, at, count) + pad) % MODULUS));
-        };
-        add_limbs(values, None, entry.values.rows.into());
-        for (column, total) in entry.values.totals.iter().enumerate() {
-            add_limbs(values, Some(column), total.units);
-            let (pieces, width) = (shape.pieces(column), shape.columns[column].width);
+    /// With its slices, and zeros for all other values.
+    pub fn of_tag(shape: &BinsShape, tag: &Tag, layer: usize) -> Self {
+        let (place, mut values) =
+            (Place::of(tag, shape.encoding, layer), vec![0; shape.polynomials()]);
+        values[..shape.slices].copy_from_slice(&place.slices[..shape.slices]);
+        Self { bins: place.bins.map(|bin| layer * SLOTS + bin), values }
+    }
+
+    /// Fills in each total and each payload of which a polynomial `is_wanted`.
+    pub fn add_values(
+        &mut self,
+        index: &StoredIndex,
+        shape: &BinsShape,
+        entry: &Entry,
+        is_wanted: impl Fn(usize) -> bool,
+    ) {
+        let totals = entry.values.totals.iter().enumerate();
+        let totals = totals.map(|(column, total)| (Some(column), total.units));
+        for (column, total) in totals.chain([(None, entry.values.rows.into())]) {
+            let limbs = shape.limbs(column);
+            if limbs.clone().any(&is_wanted) {
+                for (at, pad) in pads(&entry.tag, column, limbs.len()).enumerate() {
+                    let limb = biased_limb(total, at, limbs.len());
+                    self.values[limbs.start + at] = (limb + pad) % MODULUS;
+                }
+            }
+        }
+        for (column, ColumnShape { width, .. }) in shape.columns.iter().enumerate() {
+            let pieces = shape.pieces(column);
             let fits = |width: &Width| {
                 Width::of(&index.layout, &entry.values, column).is_some_and(|own| own <= *width)
             };
-            if let Some(width) = width.filter(fits) {
+            if let Some(width) = width.filter(|_| pieces.clone().any(&is_wanted)).filter(fits) {
                 let sealed = payload::seal(index, entry, column, width);
-                values.extend(
-                    (0..pieces.len()).map(|piece| unpack(&sealed, PIECE_BITS, piece) as u32),
-                );
+                for (piece, value) in self.values[pieces].iter_mut().enumerate() {
+                    *value = unpack(&sealed, PIECE_BITS, piece) as u32;
+                }
             }
-            values.resize(pieces.end, 0);
         }
     }
 }

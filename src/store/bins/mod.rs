@@ -5,6 +5,8 @@
 //! thing that the bins hold of a key. A block is one such polynomial over a range of bins.
 //! The other encodings keep several such layers of bins, each with a part of every tag.
 
+mod edit;
+mod field;
 mod interpolate;
 pub(crate) mod item;
 pub(crate) mod long;
@@ -14,14 +16,14 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use patch::{Edits, Patch, Replacements};
+pub(crate) use patch::{Patch, Remaining, Replacements};
 pub(crate) use shape::BinsShape;
 pub(crate) use table::BinTable;
 
 use super::block::{Part, Sink, Source, clear};
 use super::entries::route_entries;
-use super::entry::Update;
 use super::layout::StoredIndex;
+use super::runs::Layers;
 use super::sorter::{Records, Sorted};
 use crate::crypto::bgv::SLOTS;
 use crate::error::{Error, Result};
@@ -61,15 +63,16 @@ pub(crate) fn read_tables(
     positions.iter().map(table).collect()
 }
 
+/// Writes polynomials of one range, each at its position.
 pub(crate) fn write_tables(
     index: &StoredIndex,
     sink: &mut dyn Sink,
     shape: &BinsShape,
     bundle: usize,
     range: usize,
-    tables: impl IntoIterator<Item = BinTable>,
+    tables: impl IntoIterator<Item = (usize, BinTable)>,
 ) -> Result<()> {
-    tables.into_iter().enumerate().try_for_each(|(position, table)| {
+    tables.into_iter().try_for_each(|(position, table)| {
         index.build.write(
             sink,
             Part::Bins,
@@ -90,21 +93,22 @@ fn level(
     for (range, count) in counts.iter().enumerate() {
         for bundle in *count..shape.bundles {
             let tables = (0..shape.polynomials())
-                .map(|position| BinTable::empty(shape.range_bins, position));
+                .map(|position| (position, BinTable::empty(shape.range_bins, position)));
             write_tables(index, sink, shape, bundle, range, tables)?;
         }
     }
     Ok(())
 }
 
-/// Every stored entry's items, by bin and first slice, and then its long payloads.
+/// Every entry's items, by bin and first slice, and then its long payloads.
 fn sorted_items(
     index: &StoredIndex,
     source: &mut dyn Source,
     shape: &BinsShape,
+    entries: &Layers,
     host: &dyn Host,
 ) -> Result<Sorted> {
-    route_entries(index, source, host, |entry, records| {
+    route_entries(index, source, entries, host, |entry, records| {
         Item::all_of(index, shape, entry).for_each(|item| route(&item, records));
         for (block, record) in long::records(index, shape, entry) {
             records.push(LONG_KEYS | block, &record);
@@ -195,16 +199,17 @@ fn take_range(sorted: &mut Sorted, shape: &BinsShape, range: usize) -> Result<Bi
     Ok(Bins::new(&records, range * shape.range_bins, shape.range_bins))
 }
 
-/// Builds the tables from the stored entries. The shape may gain bundles.
+/// Builds the tables from `entries`. The shape may gain bundles.
 pub(super) fn build(
     index: &StoredIndex,
     sink: &mut dyn Sink,
     shape: &mut BinsShape,
+    entries: &Layers,
     host: &dyn Host,
 ) -> Result<()> {
     clear(sink, Part::Bins, host)?;
     clear(sink, Part::Long, host)?;
-    let mut sorted = sorted_items(index, sink, shape, host)?;
+    let mut sorted = sorted_items(index, sink, shape, entries, host)?;
     write_all(index, sink, shape, &mut sorted, host)
 }
 
@@ -220,7 +225,7 @@ fn write_all(
         let bundles = build_range(&take_range(sorted, shape, range)?, shape, host)?;
         counts.push(bundles.len());
         for (bundle, tables) in bundles.into_iter().enumerate() {
-            write_tables(index, sink, shape, bundle, range, tables)?;
+            write_tables(index, sink, shape, bundle, range, tables.into_iter().enumerate())?;
         }
         let done = (range + 1) * shape.range_bins / shape.layers;
         host.progress(Phase::Bins, done as u64, SLOTS as u64);
@@ -232,60 +237,78 @@ fn write_all(
     })
 }
 
-/// Applies `updates` to the stored tables. The shape may gain bundles.
+/// Applies `changes` to the stored tables. The shape may gain bundles.
 pub(super) fn patch(
     index: &StoredIndex,
     sink: &mut dyn Sink,
     shape: &mut BinsShape,
-    updates: &[Update],
+    changes: &Layers,
     host: &dyn Host,
 ) -> Result<()> {
-    let long = LongPatch::new(index, shape, updates);
-    for number in long.0.keys() {
+    let mut long = LongPatch::new(index, sink, shape, changes, host)?;
+    for number in long.numbers() {
         host.poll()?;
-        let block = long.block(index, sink, *number)?;
-        index.build.write(sink, Part::Long, *number as i64, block)?;
+        let block = long.block(index, sink, number)?;
+        if block != index.build.read(sink, Part::Long, number as i64)? {
+            index.build.write(sink, Part::Long, number as i64, block)?;
+        }
     }
-    let patch = Patch::new(index, shape, updates, host)?;
-    write_patch(index, sink, shape, &patch, host)
+    drop(long);
+    let (one_pass, none) = ([Vec::from_iter(0..shape.polynomials())], Replacements::default());
+    let mut patch = Patch::new(index, sink, shape, &one_pass, changes.clone(), &none, host)?;
+    write_patch(index, sink, shape, &mut patch, host)
 }
 
+/// Writes only the polynomials that change: after updates of one column, those of that column.
 fn write_patch(
     index: &StoredIndex,
     sink: &mut dyn Sink,
     shape: &mut BinsShape,
-    patch: &Patch,
+    patch: &mut Patch,
     host: &dyn Host,
 ) -> Result<()> {
     let positions: Vec<usize> = (0..shape.polynomials()).collect();
     let mut counts = vec![shape.bundles; shape.ranges()];
-    for (range, edits) in patch.edits.iter().enumerate() {
-        let (mut edits, mut bundle) = (edits.clone(), 0);
-        while !edits.is_empty() {
-            host.poll()?;
-            if bundle >= shape.bundles {
-                edits.check_deleted()?;
+    for round in Vec::from_iter(0..shape.ranges()).chunks(host.threads()) {
+        let mut ranges: Vec<_> = round.iter().map(|range| (*range, patch.all_of(*range))).collect();
+        for bundle in 0.. {
+            ranges.retain(|(_, remaining)| !remaining.is_empty());
+            if ranges.is_empty() {
+                break;
             }
-            let mut tables = read_tables(index, sink, shape, bundle, &positions, range)?;
-            let left = patch.apply(shape, &edits, &positions, &mut tables)?;
-            if left.len() < edits.len() {
-                write_tables(index, sink, shape, bundle, range, tables)?;
+            let mut jobs = Vec::new();
+            for (range, remaining) in &mut ranges {
+                if bundle >= shape.bundles {
+                    remaining.check_deleted()?;
+                }
+                counts[*range] = shape.bundles.max(bundle + 1);
+                let stored = read_tables(index, sink, shape, bundle, &positions, *range)?;
+                jobs.push((patch.read(*range, 0)?, remaining, stored));
             }
-            (edits, bundle) = (left, bundle + 1);
+            let changed = parallel(host, jobs, |(edits, remaining, stored)| {
+                let mut tables = stored.clone();
+                edits.apply(shape, bundle, remaining, &mut tables)?;
+                let is_new =
+                    |(at, table): &(usize, _)| bundle >= shape.bundles || *table != stored[*at];
+                Ok(tables.into_iter().enumerate().filter(is_new).collect::<Vec<_>>())
+            })?;
+            for ((range, _), tables) in ranges.iter().zip(changed) {
+                write_tables(index, sink, shape, bundle, *range, tables)?;
+            }
         }
-        counts[range] = counts[range].max(bundle);
     }
     level(index, sink, shape, &counts)
 }
 
-/// Fails unless the stored tables hold exactly the stored entries.
+/// Fails unless the stored tables hold exactly these entries.
 pub(super) fn check(
     index: &StoredIndex,
     source: &mut dyn Source,
     shape: &BinsShape,
+    entries: &Layers,
     host: &dyn Host,
 ) -> Result<()> {
-    let mut sorted = sorted_items(index, source, shape, host)?;
+    let mut sorted = sorted_items(index, source, shape, entries, host)?;
     check_all(index, source, shape, &mut sorted, host)
 }
 

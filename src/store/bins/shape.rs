@@ -21,6 +21,8 @@ const RANGE_BYTES: usize = 6 << 20;
 const LEAST_RANGE_BINS: usize = 16;
 /// Enough for `vbf` at any precision, up to 2^31 keys.
 const MOST_LAYERS: usize = 128;
+/// The width of 256 bytes, which is the most under the default `max_join_bytes`.
+const NARROW: Width = Width(8);
 /// A block of a long table is built to about this size.
 const LONG_BLOCK_BYTES: u64 = 256 << 10;
 
@@ -125,13 +127,22 @@ impl BinsShape {
     }
 
     /// Whether it holds every value, and is still close to what would be chosen now.
-    pub fn fits(&self, summary: &Summary) -> bool {
-        let has_room = summary.keys <= self.planned_keys + self.planned_keys / 8;
+    pub fn fits(&self, layout: &Layout, summary: &Summary) -> bool {
+        let has_room = self.has_room(layout, summary.keys);
         let is_half_used = self.planned_keys <= 2 * (summary.keys + SPARE_KEYS);
         let holds_row_counts = self.row_limbs == 0 || self.row_limbs >= summary.row_limbs.most();
         let mut columns = self.columns.iter().zip(&summary.columns);
         let holds_columns = columns.all(|(column, counts)| column.fits(counts, summary.keys));
         has_room && is_half_used && holds_row_counts && holds_columns
+    }
+
+    /// Its slices were chosen for growth by an eighth. Most do for a quarter, which halves how
+    /// often the bins of a growing table are written.
+    fn has_room(&self, layout: &Layout, keys: u64) -> bool {
+        let bits = layout.false_match_bits.into();
+        let needed = self.encoding.layers_and_slices(bits, fullest_load(keys) as f64);
+        let share = if needed == (self.layers, self.slices) { 4 } else { 8 };
+        keys <= self.planned_keys + self.planned_keys / share
     }
 
     /// Whether all the bundles that a client would take have room for far more roots than the
@@ -202,6 +213,11 @@ impl BinsShape {
         start..start + count
     }
 
+    /// The column to which a polynomial belongs; `None` for the slices and the row count.
+    pub fn column_at(&self, position: usize) -> Option<usize> {
+        (0..self.columns.len()).rfind(|column| self.column_start(*column) <= position)
+    }
+
     /// The polynomials of a column's payload.
     pub fn pieces(&self, column: usize) -> Range<usize> {
         self.limbs(Some(column)).end..self.column_start(column + 1)
@@ -252,6 +268,15 @@ fn long_allowance(keys: u64) -> u64 {
     (keys / 16).max(SLOTS as u64)
 }
 
+/// The payloads that `width` leaves to the long table, as they count against its allowance.
+///
+/// Wide ones count less. Each 20 bits of width add a polynomial to store and a ciphertext to every
+/// reply, which pays only in an index of some 60,000 keys of which most are that wide.
+fn long_count(counts: &ColumnSummary, width: Option<Width>) -> u64 {
+    let (all, wide) = (counts.longer_than(width).0, counts.longer_than(width.max(Some(NARROW))).0);
+    all - wide + wide / 8
+}
+
 impl ColumnShape {
     fn choose(layout: &Layout, summary: &Summary, position: usize) -> Self {
         let counts = &summary.columns[position];
@@ -267,8 +292,8 @@ impl ColumnShape {
 
     /// The least width that leaves few enough payloads to the long table; `None` if that can
     /// take them all.
-    pub fn narrowest_width(counts: &ColumnSummary, keys: u64) -> Option<Width> {
-        let leaves_few = |width| counts.longer_than(width).0 <= long_allowance(keys);
+    fn narrowest_width(counts: &ColumnSummary, keys: u64) -> Option<Width> {
+        let leaves_few = |width| long_count(counts, width) <= long_allowance(keys);
         if leaves_few(None) { None } else { Width::all().find(|width| leaves_few(Some(*width))) }
     }
 
@@ -276,11 +301,11 @@ impl ColumnShape {
     /// and again.
     fn fits(&self, counts: &ColumnSummary, keys: u64) -> bool {
         let holds_totals = self.limbs == 0 || self.limbs >= counts.limbs.most();
-        let (long_keys, long_bytes) = counts.longer_than(self.width);
-        let is_wide_enough = long_keys <= 2 * long_allowance(keys);
+        let (_, long_bytes) = counts.longer_than(self.width);
+        let is_wide_enough = long_count(counts, self.width) <= 2 * long_allowance(keys);
         let has_blocks_enough = long_bytes <= 4 * LONG_BLOCK_BYTES * self.long_blocks as u64;
         let is_width_needed = self.width.is_none_or(|width| {
-            let (left_by_narrower, _) = counts.longer_than(width.0.checked_sub(1).map(Width));
+            let left_by_narrower = long_count(counts, width.0.checked_sub(1).map(Width));
             left_by_narrower > long_allowance(keys) / 2
         });
         holds_totals && is_wide_enough && has_blocks_enough && is_width_needed

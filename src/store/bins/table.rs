@@ -1,13 +1,19 @@
-//! One polynomial of one bundle over a range of bins, and the arithmetic on a single bin.
+//! One polynomial of one bundle over a range of bins, and its value in a single bin.
 //!
 //! A block is one row for each coefficient, lowest first, with no rows of zeros at the
 //! end. A row is the low 16 bits of that coefficient in each bin, then the high 8 bits.
 
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::field::residue;
 use crate::crypto::bgv::MODULUS;
 use crate::error::{Error, Result};
 
+/// The most bins that are read or written at once. With a fixed number, that is vector work.
+const MOST_LANES: usize = 8;
 const WIDE_MODULUS: u64 = MODULUS as u64;
 
+#[derive(Clone, PartialEq)]
 pub(crate) struct BinTable {
     bytes: Vec<u8>,
     bins: usize,
@@ -55,9 +61,14 @@ impl BinTable {
     }
 
     pub fn into_bytes(mut self) -> Vec<u8> {
+        self.trim();
+        self.bytes
+    }
+
+    /// Drops the rows of zeros at the end.
+    pub fn trim(&mut self) {
         let used = self.bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
         self.bytes.truncate(used.next_multiple_of(3 * self.bins));
-        self.bytes
     }
 
     pub fn rows(&self) -> usize {
@@ -73,15 +84,42 @@ impl BinTable {
         }
     }
 
-    #[inline]
-    fn set(&mut self, exponent: usize, bin: usize, value: u32) {
-        let (start, end) = (3 * self.bins * exponent, 3 * self.bins * (exponent + 1));
-        if self.bytes.len() < end {
-            self.bytes.resize(end, 0);
+    /// Fills `numbers` with the coefficients of `count` adjacent bins, row after row.
+    #[inline(always)]
+    pub(super) fn read_bins(&self, first: usize, count: usize, numbers: &mut [f64]) {
+        let rows = self.bytes.chunks_exact(3 * self.bins);
+        for (row, numbers) in rows.zip(numbers.chunks_exact_mut(count)) {
+            let (mut low, mut high) = ([0u16; MOST_LANES], [0u8; MOST_LANES]);
+            cast_slice_mut(&mut low[..count]).copy_from_slice(&row[2 * first..][..2 * count]);
+            high[..count].copy_from_slice(&row[2 * self.bins + first..][..count]);
+            let mut values = [0.0; MOST_LANES];
+            for lane in 0..MOST_LANES {
+                values[lane] =
+                    f64::from(i32::from(u16::from_le(low[lane])) | i32::from(high[lane]) << 16);
+            }
+            numbers.copy_from_slice(&values[..count]);
         }
-        let (row, value) = (&mut self.bytes[start..end], value.to_le_bytes());
-        row[2 * bin..][..2].copy_from_slice(&value[..2]);
-        row[2 * self.bins + bin] = value[2];
+    }
+
+    /// The reverse of [`Self::read_bins`], for reduced numbers. Any further rows become zero.
+    #[inline(always)]
+    pub(super) fn write_bins(&mut self, first: usize, count: usize, numbers: &[f64]) {
+        let used = numbers.iter().rposition(|number| *number != 0.0).map_or(0, |at| at / count + 1);
+        self.bytes.resize(self.bytes.len().max(3 * self.bins * used), 0);
+        let mut given = numbers.chunks_exact(count);
+        for row in self.bytes.chunks_exact_mut(3 * self.bins) {
+            let mut values = [0.0; MOST_LANES];
+            if let Some(numbers) = given.next() {
+                values[..count].copy_from_slice(numbers);
+            }
+            let (mut low, mut high) = ([0u16; MOST_LANES], [0u8; MOST_LANES]);
+            for lane in 0..MOST_LANES {
+                let value = residue(values[lane]);
+                (low[lane], high[lane]) = ((value as u16).to_le(), (value >> 16) as u8);
+            }
+            row[2 * first..][..2 * count].copy_from_slice(cast_slice(&low[..count]));
+            row[2 * self.bins + first..][..count].copy_from_slice(&high[..count]);
+        }
     }
 
     pub(super) fn polynomial(&self, bin: usize) -> Polynomial {
@@ -93,19 +131,13 @@ impl BinTable {
         polynomial.trim();
         polynomial
     }
-
-    pub(super) fn set_polynomial(&mut self, bin: usize, polynomial: &Polynomial) {
-        for exponent in 0..self.rows().max(polynomial.0.len()) {
-            self.set(exponent, bin, polynomial.0.get(exponent).copied().unwrap_or(0));
-        }
-    }
 }
 
 /// Coefficients modulo the plaintext modulus, lowest first; the last is not zero.
 pub(super) struct Polynomial(pub Vec<u32>);
 
-fn multiply_add(a: u32, b: u32, c: u32) -> u32 {
-    ((u64::from(a) * u64::from(b) + u64::from(c)) % WIDE_MODULUS) as u32
+fn multiply(a: u32, b: u32) -> u32 {
+    (u64::from(a) * u64::from(b) % WIDE_MODULUS) as u32
 }
 
 /// The powers of `x` below `count`.
@@ -113,9 +145,9 @@ pub(super) fn powers(x: u32, count: usize) -> Vec<u32> {
     let mut powers = vec![1];
     // Doubling keeps the multiplications independent of each other.
     while powers.len() < count {
-        let (known, step) = (powers.len(), multiply_add(powers[powers.len() - 1], x, 0));
+        let (known, step) = (powers.len(), multiply(powers[powers.len() - 1], x));
         powers.extend_from_within(..known.min(count - known));
-        powers[known..].iter_mut().for_each(|power| *power = multiply_add(*power, step, 0));
+        powers[known..].iter_mut().for_each(|power| *power = multiply(*power, step));
     }
     powers
 }
@@ -130,35 +162,5 @@ impl Polynomial {
     pub fn at(&self, powers: &[u32]) -> u32 {
         let products = self.0.iter().zip(powers).map(|(a, b)| u64::from(*a) * u64::from(*b));
         (products.sum::<u64>() % WIDE_MODULUS) as u32
-    }
-
-    /// `self += factor · other`.
-    pub fn add_multiple(&mut self, factor: u32, other: &Self) {
-        self.0.resize(self.0.len().max(other.0.len()), 0);
-        self.0
-            .iter_mut()
-            .zip(&other.0)
-            .for_each(|(own, other)| *own = multiply_add(factor, *other, *own));
-        self.trim();
-    }
-
-    /// `self *= x - root`.
-    pub fn add_root(&mut self, root: u32) {
-        let mut below = 0;
-        self.0.push(0);
-        for coefficient in &mut self.0 {
-            let product = multiply_add(*coefficient, MODULUS - root, below);
-            below = std::mem::replace(coefficient, product);
-        }
-    }
-
-    /// `self /= x - root`, which must divide it.
-    pub fn remove_root(&mut self, root: u32) {
-        let mut carry = 0;
-        for coefficient in self.0.iter_mut().rev() {
-            let next = multiply_add(carry, root, *coefficient);
-            *coefficient = std::mem::replace(&mut carry, next);
-        }
-        self.trim();
     }
 }

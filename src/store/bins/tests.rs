@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::patch::Action;
+use super::edit::Action;
 use super::*;
 use crate::crypto::bgv::MODULUS;
 use crate::crypto::random::Generator;
@@ -37,6 +37,16 @@ fn sorted(numbers: &[u8], shape: &BinsShape, host: &ProcessHost) -> Sorted {
     sorter.finish(host).unwrap()
 }
 
+fn patch_of(shape: &BinsShape, items: &[(Action, Item)], host: &ProcessHost) -> Patch {
+    let passes = [Vec::from_iter(0..shape.polynomials())];
+    let (mut patch, mut ranges) = (Patch::empty(&passes), vec![Vec::new(); shape.ranges()]);
+    for (action, item) in items {
+        patch::file(&mut ranges, shape, &passes, &[*action], item);
+    }
+    patch.append(&ranges, host).unwrap();
+    patch
+}
+
 proptest! {
     #![proptest_config(Config { cases: 24, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() })]
 
@@ -57,16 +67,18 @@ proptest! {
             let (old, new) = (&sets[set.saturating_sub(1)], &sets[set]);
             let action = |number| if new.contains(number) { Action::Insert } else { Action::Delete };
             let changed = old.symmetric_difference(new).map(|number| (action(number), item(*number, &shape)));
-            let patch = Patch::of_items(&shape, changed.collect());
-            write_patch(&index, &mut store, &mut shape, &patch, &host).unwrap();
+            let replaced = old.intersection(new).step_by(3).filter(|_| bin_encoding.holds_values());
+            let replaced = replaced.map(|number| (Action::Replace, item(*number, &shape)));
+            let mut patch = patch_of(&shape, &changed.chain(replaced).collect::<Vec<_>>(), &host);
+            write_patch(&index, &mut store, &mut shape, &mut patch, &host).unwrap();
             prop_assert!(check_all(&index, &mut store, &shape, &mut sorted(&listed(set), &shape, &host), &host).is_ok());
             for extra in [200].iter().chain(new.first()) {
                 let one_more = [listed(set), vec![*extra]].concat();
                 prop_assert!(check_all(&index, &mut store, &shape, &mut sorted(&one_more, &shape, &host), &host).is_err());
             }
         }
-        let stranger = Patch::of_items(&shape, vec![(Action::Delete, item(201, &shape))]);
-        prop_assert!(write_patch(&index, &mut store, &mut shape, &stranger, &host).is_err());
+        let mut stranger = patch_of(&shape, &[(Action::Delete, item(201, &shape))], &host);
+        prop_assert!(write_patch(&index, &mut store, &mut shape, &mut stranger, &host).is_err());
     }
 }
 
@@ -83,7 +95,11 @@ fn every_encoding_has_slices_enough_for_false_match_bits() {
             let shape = BinsShape::choose(&layout, &summary);
             // The most keys that it is kept for, each with a chance to pass for the stranger.
             summary.keys += keys / 8;
-            assert!(shape.fits(&summary));
+            assert!(shape.fits(&layout, &summary));
+            let grown = Summary { keys: (keys + 1024) * 5 / 4, ..summary.clone() };
+            if shape.fits(&layout, &grown) {
+                summary = grown;
+            }
             let mut crowded = shape.clone();
             crowded.bundles *= 2;
             let is_served = keys <= 1 << 28;

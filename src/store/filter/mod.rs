@@ -13,9 +13,10 @@ pub(crate) use shard::{Fingerprint, Shard};
 use sketch::Sketch;
 
 use super::block::{Part, Sink, Source, clear};
-use super::entries::route_entries;
-use super::entry::Update;
+use super::effect::Presence;
+use super::entries::{Batch, map_batches, route_entries};
 use super::layout::StoredIndex;
+use super::runs::Layers;
 use super::sorter::Sorted;
 use crate::codec::{Reader, Writer};
 use crate::crypto::hash::word;
@@ -84,14 +85,15 @@ impl FilterShape {
     }
 }
 
-/// Every stored entry's fingerprint, in order.
+/// Every entry's fingerprint, in order.
 fn sorted_fingerprints(
     index: &StoredIndex,
     source: &mut dyn Source,
     shape: FilterShape,
+    entries: &Layers,
     host: &dyn Host,
 ) -> Result<Sorted> {
-    route_entries(index, source, host, |entry, records| {
+    route_entries(index, source, entries, host, |entry, records| {
         let Fingerprint { bucket, bits } = Fingerprint::of(&entry.tag, shape);
         let top_bits = (bits << (64 - shape.fingerprint_bits)) >> 32;
         records.push((u64::from(bucket) << 32) | top_bits, &bits.to_be_bytes());
@@ -140,23 +142,25 @@ pub(super) fn build(
     index: &StoredIndex,
     sink: &mut dyn Sink,
     shape: FilterShape,
+    entries: &Layers,
     host: &dyn Host,
 ) -> Result<()> {
     clear(sink, Part::Filter, host)?;
-    let sorted = sorted_fingerprints(index, sink, shape, host)?;
+    let sorted = sorted_fingerprints(index, sink, shape, entries, host)?;
     derive(sorted, shape, host, &mut |part, number, body| {
         index.build.write(sink, part, number, body)
     })
 }
 
-/// Fails unless the stored filter is exactly what the stored entries give.
+/// Fails unless the stored filter is exactly what these entries give.
 pub(super) fn check(
     index: &StoredIndex,
     source: &mut dyn Source,
     shape: FilterShape,
+    entries: &Layers,
     host: &dyn Host,
 ) -> Result<()> {
-    let sorted = sorted_fingerprints(index, source, shape, host)?;
+    let sorted = sorted_fingerprints(index, source, shape, entries, host)?;
     derive(sorted, shape, host, &mut |part, number, body| {
         if index.build.read(source, part, number)? == body { Ok(()) } else { Err(disagrees()) }
     })
@@ -170,10 +174,10 @@ pub(super) fn patch(
     index: &StoredIndex,
     sink: &mut dyn Sink,
     shape: FilterShape,
-    updates: &[Update],
+    changes: &Layers,
     host: &dyn Host,
 ) -> Result<()> {
-    let patch = Patch::new(shape, updates);
+    let patch = Patch::new(index, sink, shape, changes, host)?;
     if patch.shards.is_empty() {
         return Ok(());
     }
@@ -186,26 +190,42 @@ pub(super) fn patch(
     index.build.write(sink, Part::Sketch, 0, sketch.to_bytes())
 }
 
-/// The net change in the copies of each fingerprint, by shard.
+/// By shard and in order: the fingerprints of keys that came, with 1, and that went, with -1.
 pub(crate) struct Patch {
     pub shape: FilterShape,
-    shards: BTreeMap<usize, BTreeMap<Fingerprint, isize>>,
+    shards: BTreeMap<usize, Vec<(Fingerprint, isize)>>,
+}
+
+/// The net change in the copies of each fingerprint.
+fn net(changes: &[(Fingerprint, isize)]) -> impl Iterator<Item = (Fingerprint, isize)> {
+    let same = changes.chunk_by(|a, b| a.0 == b.0);
+    same.map(|same| (same[0].0, same.iter().map(|(_, change)| change).sum()))
 }
 
 impl Patch {
-    pub fn new(shape: FilterShape, updates: &[Update]) -> Self {
-        let mut shards: BTreeMap<_, BTreeMap<_, _>> = BTreeMap::new();
-        for update in updates {
-            let (entry, change) = match (&update.old, &update.new) {
-                (Some(old), None) => (old, -1),
-                (None, Some(new)) => (new, 1),
-                _ => continue,
-            };
-            let fingerprint = Fingerprint::of(&entry.tag, shape);
-            *shards.entry(fingerprint.shard(shape)).or_default().entry(fingerprint).or_default() +=
-                change;
-        }
-        Self { shape, shards }
+    pub fn new(
+        index: &StoredIndex,
+        source: &mut dyn Source,
+        shape: FilterShape,
+        changes: &Layers,
+        host: &dyn Host,
+    ) -> Result<Self> {
+        let work = |batch: &Batch| {
+            let moved = batch.iter().filter(|change| change.effect.is_turnover()).map(|change| {
+                let sign = if change.effect.after() == Presence::Absent { -1 } else { 1 };
+                (Fingerprint::of(&change.tag(), shape), sign)
+            });
+            Ok(moved.collect::<Vec<_>>())
+        };
+        let mut shards: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        map_batches(index, source, changes, host, work, |moved, _| {
+            for (fingerprint, sign) in moved {
+                shards.entry(fingerprint.shard(shape)).or_default().push((fingerprint, sign));
+            }
+            Ok(())
+        })?;
+        shards.values_mut().for_each(|changes| changes.sort_unstable());
+        Ok(Self { shape, shards })
     }
 
     fn stored(&self, index: &StoredIndex, source: &mut dyn Source, number: usize) -> Result<Shard> {
@@ -225,12 +245,12 @@ impl Patch {
         let mut shard = self.stored(index, source, number)?;
         let Some(changes) = self.shards.get(&number) else { return Ok(shard) };
         let mut added = Vec::new();
-        for (fingerprint, change) in changes {
+        for (fingerprint, change) in net(changes) {
             // Two keys may share a fingerprint, so a deletion takes out one copy.
-            if !(*change..0).all(|_| shard.remove(*fingerprint)) {
+            if !(change..0).all(|_| shard.remove(fingerprint)) {
                 return Err(disagrees());
             }
-            added.extend((0..*change).map(|_| *fingerprint));
+            added.extend((0..change).map(|_| fingerprint));
         }
         added.extend(shard.fingerprints());
         added.sort_unstable();
@@ -251,12 +271,11 @@ impl Patch {
         for (number, changes) in &self.shards {
             host.poll()?;
             let shard = self.stored(index, source, *number)?;
-            for (fingerprint, change) in changes {
-                let copies = shard.copies(*fingerprint) as isize;
-                if (copies == 0) != (copies + change == 0) {
-                    sketch.toggle_all(&[*fingerprint]);
-                }
-            }
+            let toggled = net(changes).filter_map(|(fingerprint, change)| {
+                let copies = shard.copies(fingerprint) as isize;
+                ((copies == 0) != (copies + change == 0)).then_some(fingerprint)
+            });
+            sketch.toggle_all(&toggled.collect::<Vec<_>>());
         }
         Ok(sketch)
     }
