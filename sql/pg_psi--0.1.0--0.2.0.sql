@@ -299,3 +299,7 @@ LEFT JOIN (pg_index i JOIN pg_class c ON c.oid = i.indexrelid)
         AND f.is_dropped IS NOT TRUE
 WHERE pg_has_role(coalesce(t.relowner, a.owner::oid), 'USAGE') OR pg_has_role(a.role::oid, 'USAGE')
     OR psi.is_monitoring();
+
+-- So that a long log of one index costs the others nothing. It holds up every indexed table's
+-- writers until the commit, and so comes after the rebuilds.
+CREATE INDEX log_index ON psi.log (index);

@@ -21,7 +21,8 @@ pub struct Schema {
 #[derive(Clone, Copy)]
 pub struct TableId {
     table: Oid,
-    primary_key: Option<Oid>,
+    /// The index through which it is searched.
+    index: Option<Oid>,
 }
 
 impl Schema {
@@ -74,7 +75,8 @@ impl Schema {
     }
 
     pub fn log(self) -> TableId {
-        self.table("log", None)
+        // Its index comes with the update from 0.1.0.
+        TableId { index: catalog::relation_in(self.oid, "log_index"), ..self.table("log", None) }
     }
 
     pub fn leaves(self) -> TableId {
@@ -96,7 +98,7 @@ impl Schema {
 
     /// `None` until the extension is updated from 0.1.0.
     pub fn bases(self) -> Option<TableId> {
-        catalog::relation_in(self.oid, "bases").map(|table| TableId { table, primary_key: None })
+        catalog::relation_in(self.oid, "bases").map(|table| TableId { table, index: None })
     }
 
     /// Likewise.
@@ -114,7 +116,7 @@ impl Schema {
         let find = |name| {
             catalog::relation_in(self.oid, name).unwrap_or_else(|| panic!("psi.{name} is missing"))
         };
-        TableId { table: find(name), primary_key: primary_key.map(find) }
+        TableId { table: find(name), index: primary_key.map(find) }
     }
 }
 
@@ -138,7 +140,12 @@ impl TableId {
         self.open(Lock::RowExclusive)
     }
 
+    /// For inserting only, which needs no index that a `REINDEX` could have replaced since.
+    pub fn append(self) -> DirectTable {
+        DirectTable::open(self.table, None, Lock::RowExclusive)
+    }
+
     pub fn open(self, lock: Lock) -> DirectTable {
-        DirectTable::open(self.table, self.primary_key, lock)
+        DirectTable::open(self.table, self.index, lock)
     }
 }

@@ -219,7 +219,7 @@ def test_merges_are_spaced_out_while_an_old_snapshot_pins_much(db: Database) -> 
     with db.connect() as old:
         old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM t")
         while db.value("SELECT pg_table_size('psi.blocks')") < 300 << 20:
-            db.sql("UPDATE t SET a = a + 1 WHERE k >= -20; SELECT psi.merge('members')")
+            db.sql("UPDATE t SET k = -k WHERE abs(k) <= 20; SELECT psi.merge('members')")
         before = merges()
         db.sql(insertion(THRESHOLD + 100))
         time.sleep(0.3)

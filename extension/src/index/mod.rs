@@ -1,5 +1,6 @@
 //! An open psi index, and the conditions under which a snapshot of its storage is right.
 
+pub mod backlog;
 pub mod basis;
 pub mod changes;
 pub mod coverage;
@@ -182,6 +183,12 @@ impl OpenIndex {
             {
                 Err(too_old().with_hint("Commit the build first, or use READ COMMITTED."))
             }
+            // The storage was filled again under the same secret, when a type changed.
+            Some(seen)
+                if build(&Snapshot::latest()).is_some_and(|now| now.built_by != seen.built_by) =>
+            {
+                Err(too_old().with_hint("Retry the transaction."))
+            }
             Some(_) => self.check_leaves(snapshot),
             None if build(&Snapshot::latest()).is_some() => {
                 Err(too_old().with_hint("Retry the transaction."))
@@ -256,6 +263,9 @@ impl OpenIndex {
         let index = self.metadata()?.index;
         if let Some(defect) = self.defect(&index) {
             return Err(self.needs_reindex(defect));
+        }
+        if backlog::is_forgotten(&self.relation) {
+            backlog::launch_merge(self.oid());
         }
         self.require_settled().map(|()| index)
     }

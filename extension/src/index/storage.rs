@@ -19,6 +19,7 @@ mod builds {
     pub const BUILD: i16 = 2;
     pub const BUILT_BY: i16 = 3;
     pub const MERGES: i16 = 4;
+    pub const BUILT_AT: i16 = 5;
 }
 
 mod blocks {
@@ -94,6 +95,17 @@ pub fn forget_build(schema: Schema, index: Oid) {
     session::next_command();
 }
 
+/// Whether the log holds at least so many changes, of which it reads no more.
+pub fn has_logged(schema: Schema, index: Oid, snapshot: &Snapshot, changes: u64) -> bool {
+    let mut count = 0;
+    schema.log().read().visit_while(snapshot, &[of(index)], |row| {
+        let sealed = row.value(log::CHANGES);
+        count += store::open_log_row(sealed.bytes()).and_then(store::count_changes).unwrap_or(0);
+        count < changes
+    });
+    count >= changes
+}
+
 pub fn append_to_log(log: &DirectTable, index: Oid, changes: &[u8]) {
     log.insert(&[Some(index.into()), Some(store::seal_log_row(changes)[..].into())]);
 }
@@ -158,14 +170,23 @@ impl<'a> Storage<'a> {
         (self.has_unseen_writes, self.greatest) = (true, Some(HashMap::new()));
     }
 
-    pub fn record_build(&mut self, build: BuildId) {
+    /// When that build began to be used, which is now unless it is the recorded one.
+    pub fn secret_drawn_at(&self, build: BuildId) -> i64 {
+        let recorded = self.builds.last(self.snapshot, &[of(self.index)], |row| {
+            let is_same = row.value(builds::BUILD).bytes() == build.0;
+            row.get_if_added(builds::BUILT_AT).filter(|_| is_same).map(Value::timestamp)
+        });
+        recorded.flatten().unwrap_or_else(session::now)
+    }
+
+    pub fn record_build(&mut self, build: BuildId, secret_drawn_at: i64) {
         let built_by = session::assign_transaction_id();
         let row: [Value; _] = [
             self.index.into(),
             build.0[..].into(),
             built_by.into(),
             0_i64.into(),
-            session::now().into(),
+            secret_drawn_at.into(),
         ];
         // The time has no column until the extension has been updated.
         self.builds.insert(&row.map(Some)[..row.len().min(self.builds.column_count())]);

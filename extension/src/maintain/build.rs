@@ -106,14 +106,28 @@ pub fn fill(
     sources: &[Source],
     snapshot: &Snapshot,
 ) -> Result<RowCounts> {
+    let metadata = Metadata { index: StoredIndex::generate(layout), scale };
+    let (counts, keys) = fill_under(schema, index, &metadata.index, sources, snapshot)?;
+    let hint = merge::first_hint(&metadata.index.layout, keys);
+    metapage::create(index, &metadata.encode(), hint);
+    Ok(counts)
+}
+
+/// [`fill`] under a secret that the caller keeps. It also returns the number of keys.
+pub fn fill_under(
+    schema: Schema,
+    index: &Relation,
+    stored: &StoredIndex,
+    sources: &[Source],
+    snapshot: &Snapshot,
+) -> Result<(RowCounts, u64)> {
     // Before any row is read, so that a function that is replaced meanwhile shows as changed.
     let basis = Basis::of(index.oid());
-    let metadata = Metadata { index: StoredIndex::generate(layout), scale };
-    let mut builder = Builder::new(&metadata.index, &Work::Build);
+    let mut builder = Builder::new(stored, &Work::Build);
     let sizes: Vec<u64> = sources.iter().map(|source| source.block_count()).collect();
     Progress::BlocksTotal.report(sizes.iter().sum());
     let (mut scanned, mut done) = (0, 0);
-    let layout = &metadata.index.layout;
+    let layout = &stored.layout;
     let survey = Rc::new(RefCell::new(Survey::new(&layout.key)));
     for (source, blocks) in sources.iter().zip(sizes) {
         let mut reported = 0;
@@ -130,13 +144,13 @@ pub fn fill(
     }
 
     let mut storage = Storage::for_writing(schema, index.oid(), snapshot);
+    let secret_drawn_at = storage.secret_drawn_at(stored.build);
     storage.clear();
     let summary = builder.finish(&mut storage)?;
-    storage.record_build(metadata.index.build);
+    storage.record_build(stored.build, secret_drawn_at);
     basis.replace_recorded(schema, index.oid());
-    metapage::create(index, &metadata.encode(), merge::first_hint(summary.keys));
     warn_of_doubts(index, &survey.borrow());
-    Ok(RowCounts { scanned, indexed: summary.rows })
+    Ok((RowCounts { scanned, indexed: summary.rows }, summary.keys))
 }
 
 /// Keys that are mostly unreadable never fail a build, which may be part of a restore.

@@ -40,7 +40,7 @@ pub fn log_change(call: &Call) -> Result<Option<Value>> {
         changes.clear();
         let count = encoder.encode(old, new, &mut changes);
         if count > 0 {
-            storage::append_to_log(&logger.log.write(), *index, &changes);
+            storage::append_to_log(&logger.log.append(), *index, &changes);
             merge::count_changes(*index, count);
         }
     }

@@ -3,16 +3,16 @@
 use std::cell::RefCell;
 
 use pgpsi_core::host::Host;
-use pgpsi_core::store::{self, StoredIndex};
+use pgpsi_core::store::{self, Depth, Layout, StoredIndex};
 use pgpsi_core::{Error, ErrorKind, Result};
 
 use crate::host::Work;
-use crate::index::OpenIndex;
 use crate::index::storage::{self, Storage};
+use crate::index::{OpenIndex, backlog};
 use crate::pg::attempt::attempt;
 use crate::pg::hooks::Stage;
 use crate::pg::{
-    Call, Lock, MergeHint, Oid, Relation, Snapshot, Value, call, catalog, metapage, session, worker,
+    Call, Lock, MergeHint, Oid, Relation, Snapshot, Value, call, catalog, metapage, session,
 };
 use crate::schema::Schema;
 
@@ -47,7 +47,7 @@ pub fn merge_now(call: &Call) -> Result<Option<Value>> {
     }
     // A nested write may have logged the removal of a row whose insertion is still to be logged.
     open.require_settled()?;
-    with_count_taken(&open, || merge(&open, &index, &Work::Maintenance))?;
+    with_count_taken(&open, || merge(&open, &index, Depth::Whole, &Work::Maintenance))?;
     Ok(Some(Value::void()))
 }
 
@@ -61,7 +61,7 @@ pub fn merge_if_sound(index: Oid, host: &dyn Host) -> Result<Merged> {
         if open.storage_defect(&index).is_some() {
             Ok(Merged::default())
         } else {
-            merge(&open, &index, host)
+            merge(&open, &index, Depth::Due, host)
         }
     })
 }
@@ -74,8 +74,8 @@ pub fn failure(index: Oid, cause: &Error) -> Error {
 }
 
 /// The hint for an index of that many keys whose log is empty.
-pub fn first_hint(keys: u64) -> MergeHint {
-    MergeHint { threshold: (keys / 100).clamp(1024, 1 << 16), ..MergeHint::default() }
+pub fn first_hint(layout: &Layout, keys: u64) -> MergeHint {
+    MergeHint { threshold: store::merge_threshold(layout, keys), ..MergeHint::default() }
 }
 
 pub fn is_due(index: Oid) -> bool {
@@ -100,14 +100,10 @@ pub fn transaction_ending(stage: Stage) -> Result<()> {
         }
         // Nothing of ours runs at COMMIT PREPARED, so preparing gets earlier changes merged.
         Stage::Committed | Stage::Abandoned => {
-            DUE.take().into_iter().for_each(|index| _ = launch(index));
+            DUE.take().into_iter().for_each(|index| _ = backlog::launch_merge(index));
             Ok(())
         }
     }
-}
-
-fn launch(index: Oid) -> bool {
-    worker::launch(c"psi merge", index)
 }
 
 /// An index is due whenever its count passes a multiple of the threshold. So if no worker could
@@ -119,11 +115,16 @@ fn add_to_hint(index: Oid, count: u64) -> Result<()> {
         (before / threshold, hint.changes / threshold)
     };
     // The lock is already held, unless a savepoint took it away along with the changes.
-    let multiples = open_if_free(index).and_then(|index| metapage::update_hint(&index, add));
+    let Some(relation) = open_if_free(index) else { return Ok(()) };
+    let multiples = metapage::update_hint(&relation, add);
     let Some((before, after)) = multiples.filter(|(before, after)| before < after) else {
+        if backlog::is_forgotten(&relation) {
+            DUE.with_borrow_mut(|due| due.push(index));
+        }
         return Ok(());
     };
-    if before > 0 && after >= OVERDUE && !launch(index) && merge_in_commit(index)? {
+    drop(relation);
+    if before > 0 && after >= OVERDUE && !backlog::launch_merge(index) && merge_in_commit(index)? {
         return Ok(());
     }
     DUE.with_borrow_mut(|due| due.push(index));
@@ -165,7 +166,7 @@ fn with_count_taken(open: &OpenIndex, merge: impl FnOnce() -> Result<Merged>) ->
 }
 
 /// The caller holds the storage's write lock.
-fn merge(open: &OpenIndex, index: &StoredIndex, host: &dyn Host) -> Result<Merged> {
+fn merge(open: &OpenIndex, index: &StoredIndex, depth: Depth, host: &dyn Host) -> Result<Merged> {
     // Under REPEATABLE READ, later queries of this transaction see these blocks beside its own
     // snapshot's, so the merge must work from that snapshot too.
     storage::hold(open.schema);
@@ -181,15 +182,16 @@ fn merge(open: &OpenIndex, index: &StoredIndex, host: &dyn Host) -> Result<Merge
         return Err(Error::new(ErrorKind::Changed, message).with_hint("Retry the transaction."));
     }
     let mut storage = Storage::for_writing(open.schema, open.oid(), &snapshot);
-    if !storage.has_pending() {
+    let has_pending = storage.has_pending();
+    let keys = store::merge(index, &mut storage, depth, host)?.keys;
+    if !has_pending && storage.written_bytes() == 0 {
         return Ok(Merged::default());
     }
-    let keys = store::merge(index, &mut storage, store::Depth::Whole, host)?.keys;
     storage.record_merge(host)?;
-    Ok(schedule_next(open, keys, storage.written_bytes()))
+    Ok(schedule_next(open, store::merge_threshold(&index.layout, keys), storage.written_bytes()))
 }
 
-fn schedule_next(open: &OpenIndex, keys: u64, replaced_bytes: u64) -> Merged {
+fn schedule_next(open: &OpenIndex, threshold: u64, replaced_bytes: u64) -> Merged {
     let oldest = metapage::read_hint(&open.relation).map_or(0, |hint| hint.oldest_merge);
     let blocks = Relation::open(open.schema.blocks().oid(), Lock::AccessShare);
     let frees_space = blocks.is_some_and(|blocks| blocks.is_past_every_snapshot(oldest));
@@ -200,7 +202,7 @@ fn schedule_next(open: &OpenIndex, keys: u64, replaced_bytes: u64) -> Merged {
             false => (oldest, hint.pinned_bytes.saturating_add(replaced_bytes)),
         };
         let spacing = (1 + hint.pinned_bytes / PINNED_STEP_BYTES).min(MOST_SPACING);
-        hint.threshold = spacing * first_hint(keys).threshold;
+        hint.threshold = spacing * threshold;
     });
     Merged { frees_space }
 }

@@ -37,7 +37,9 @@ pub enum Note {
     Type(Oid),
     /// A partition that has had a psi index built.
     IndexedPartition(Oid),
-    /// Likewise, by `ALTER TABLE`, whose rewrite hides the rows from older snapshots.
+    /// A partitioned index that the running `REINDEX` is to rebuild at its end.
+    Reindexed(Oid),
+    /// A partition that has had one built by `ALTER TABLE`, whose rewrite hides the rows from older snapshots.
     RewrittenPartition(Oid),
     /// A partitioned index that is about to lose a partition.
     Shrinking(Oid),

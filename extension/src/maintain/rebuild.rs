@@ -2,11 +2,14 @@
 
 use pgpsi_core::{Condition, ErrorKind, Result};
 
+use super::build::{self, Source};
 use super::partitions::{self, Rebuild};
+use super::triggers;
 use crate::index::basis::Basis;
-use crate::index::{OpenIndex, coverage, storage};
+use crate::index::{Metadata, OpenIndex, coverage, storage};
+use crate::pg::access_method::Progress;
 use crate::pg::attempt::attempt;
-use crate::pg::{Call, Lock, Oid, Relation, Value, call, catalog, inheritance};
+use crate::pg::{Call, Lock, Oid, Relation, Snapshot, Value, call, catalog, inheritance, session};
 use crate::schema::Schema;
 
 /// Rebuilds an index, plain or partitioned, while its table's writers wait.
@@ -43,6 +46,33 @@ pub fn rebuild_or_suspend(schema: Schema, index: Oid) -> Result<()> {
         }
         outcome => outcome,
     }
+}
+
+/// Fills a plain index's storage afresh, after a change in how its rows are logged.
+///
+/// `REINDEX` would lock the index, for which the table's readers wait as they plan. This keeps the
+/// index's file, and with it the options and the secret, so only writers wait.
+pub fn refill(schema: Schema, index: Oid) -> Result<()> {
+    let Some(table) = catalog::table_of_index(index) else { return Ok(()) };
+    Lock::ShareRowExclusive.acquire(table);
+    let Some(open) = OpenIndex::lock(schema, index) else { return Ok(()) };
+    let Some(Metadata { index: stored, .. }) = open.metadata().ok().filter(|metadata| {
+        open.relation.is_valid() && metadata.index.layout.key.rules_are_current()
+    }) else {
+        drop(open);
+        Relation::reindex(index);
+        return Ok(());
+    };
+    open.require_settled()?;
+    triggers::attach(schema, &open.table);
+    storage::write_lock(index).acquire();
+    storage::hold(schema);
+    session::next_command();
+    let snapshot = Snapshot::latest();
+    let sources = Source::all(&open, &snapshot);
+    Progress::of_build(&open.table, &open.relation, || {
+        build::fill_under(schema, &open.relation, &stored, &sources, &snapshot).map(drop)
+    })
 }
 
 /// For the script that upgrades from 0.1.0, which recorded no basis.

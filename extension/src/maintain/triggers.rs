@@ -6,32 +6,43 @@ use super::notes;
 use crate::index::leaves::{Leaves, root_of};
 use crate::index::storage;
 use crate::pg::trigger::{self, Event};
-use crate::pg::{Lock, Oid, Relation, Snapshot, session};
+use crate::pg::{Lock, Oid, Relation, Snapshot, queueing, session};
 use crate::schema::Schema;
 
 /// Makes sure that the table has its triggers, and that they fire. An index that has had to do
 /// without one may have missed writes, and is rebuilt.
 pub fn attach(schema: Schema, table: &Relation) {
-    for (function, event) in schema.triggers() {
-        let is_needed = match event {
-            Event::Write => !table.is_partitioned(),
-            _ => table.is_partitioned() || table.is_partition(),
-        };
-        let find = || trigger::find(table, function, event);
-        let fires = || find().is_some_and(|trigger| trigger.fires_always);
-        if !is_needed || fires() {
-            continue;
-        }
+    if !missing(schema, table).is_empty() {
         Lock::ShareRowExclusive.acquire(table.oid());
-        if fires() {
-            continue;
-        }
+    }
+    for (function, event) in missing(schema, table) {
         distrust(schema, table, event);
-        match find() {
+        match trigger::find(table, function, event) {
             Some(trigger) => notes::unnoted(|| trigger.enable_always(table)),
             None => trigger::create(table, function, event),
         }
     }
+}
+
+/// [`attach`] for `CREATE INDEX CONCURRENTLY`, which promises not to hold writers up.
+pub fn attach_concurrently(schema: Schema, table: &Relation) -> Result<()> {
+    if !missing(schema, table).is_empty() {
+        queueing::acquire_politely(Lock::ShareRowExclusive, table.oid())?;
+    }
+    attach(schema, table);
+    Ok(())
+}
+
+/// The triggers that the table needs, and that are absent or do not fire.
+fn missing(schema: Schema, table: &Relation) -> Vec<(Oid, Event)> {
+    let is_missing = |&(function, event): &(Oid, Event)| {
+        let is_needed = match event {
+            Event::Write => !table.is_partitioned(),
+            _ => table.is_partitioned() || table.is_partition(),
+        };
+        is_needed && !trigger::find(table, function, event).is_some_and(|it| it.fires_always)
+    };
+    schema.triggers().into_iter().filter(is_missing).collect()
 }
 
 /// Removes the triggers from a table that has no psi index.

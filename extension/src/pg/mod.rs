@@ -32,6 +32,7 @@ pub mod metarow;
 pub mod order;
 pub mod planner;
 pub mod projection;
+pub mod queueing;
 pub mod reach;
 pub mod relation;
 pub mod roles;

@@ -61,7 +61,10 @@ pub fn before(call: &Call) -> Result<Option<Value>> {
             for table in tables.into_iter().filter_map(|table| Relation::open(table, lock)) {
                 definition::check_table(&table)?;
                 coverage::check_new_index(&table)?;
-                triggers::attach(schema, &table);
+                match concurrently {
+                    true => triggers::attach_concurrently(schema, &table)?,
+                    false => triggers::attach(schema, &table),
+                }
                 note(Note::Table(table.oid()));
             }
         }
@@ -182,7 +185,8 @@ pub fn transaction_ending(stage: Stage) -> Result<()> {
             leave_triggers_disabled();
             settle()?;
         }
-        // Only a concurrent drop is still noted, and it goes on in the next transaction.
+        // Only a concurrent drop or a `REINDEX` of partitions is still noted, and it goes on
+        // in the next transaction.
         Stage::Committed => {}
         Stage::Abandoned => drop(NOTES.take()),
     }

@@ -9,7 +9,7 @@ use crate::index::leaves::{Leaves, root_of};
 use crate::index::{OpenIndex, coverage, repack, storage};
 use crate::maintain::notes::{DroppedIndex, NOTES, Note, note};
 use crate::maintain::partitions::{self, Rebuild, statements};
-use crate::maintain::triggers;
+use crate::maintain::{rebuild, triggers};
 use crate::pg::statement::Statement;
 use crate::pg::{Lock, Oid, Relation, Snapshot, catalog, inheritance, metapage, session};
 use crate::schema::Schema;
@@ -78,10 +78,17 @@ pub fn settle() -> Result<()> {
             Note::Table(table) => release_table(schema, table),
             Note::Type(ty) => retyped.push(ty),
             Note::IndexedPartition(table) => {
-                for index in statements::due_for_reindex(schema, table) {
-                    stale.add(index, Rebuild::Always);
-                }
+                statements::due_for_reindex(schema, table)
+                    .into_iter()
+                    .map(Note::Reindexed)
+                    .for_each(note);
             }
+            // Until its last transaction it holds a partition's locks. That partition's users would
+            // wait for the whole rebuild, and its writers could deadlock with it.
+            Note::Reindexed(index) => match Statement::running_reindex() {
+                Some(_) => note(Note::Reindexed(index)),
+                None => stale.add(index, Rebuild::Always),
+            },
             Note::RewrittenPartition(table) => {
                 for index in partitions::covering(schema, table) {
                     Leaves { schema, index }.renew(table);
@@ -90,7 +97,7 @@ pub fn settle() -> Result<()> {
             Note::Shrinking(index) => stale.add(index, Rebuild::IfNeeded),
         }
     }
-    rebuild_for_types(schema, &retyped, &mut stale);
+    rebuild_for_types(schema, &retyped, &mut stale)?;
     let mut stale = stale.0.into_iter().filter(|&(index, _)| schema.is_psi_index(index.into()));
     stale.try_for_each(|(index, rebuild)| partitions::refresh(schema, index.into(), rebuild))
 }
@@ -264,9 +271,9 @@ fn sweep_storage(schema: Schema, dropped: Oid) {
 }
 
 /// The stored text of an INCLUDE value must be what deleting its row would log.
-fn rebuild_for_types(schema: Schema, types: &[Oid], stale: &mut Stale) {
+fn rebuild_for_types(schema: Schema, types: &[Oid], stale: &mut Stale) -> Result<()> {
     if types.is_empty() {
-        return;
+        return Ok(());
     }
     for index in storage::built_indexes(schema) {
         let columns = catalog::column_types(index);
@@ -277,7 +284,8 @@ fn rebuild_for_types(schema: Schema, types: &[Oid], stale: &mut Stale) {
             Some(info) if info.is_partitioned || info.is_partition => {
                 stale.add(index, Rebuild::WithoutWriters);
             }
-            _ => Relation::reindex(index),
+            _ => rebuild::refill(schema, index)?,
         }
     }
+    Ok(())
 }

@@ -154,8 +154,9 @@ fn enrol(leaves: Leaves) -> Result<()> {
     triggers::attach(leaves.schema, &open.table);
     storage::write_lock(leaves.index).acquire();
     clear(leaves.schema, leaves.index);
+    let hint = merge::first_hint(&layout, 0);
     let metadata = Metadata { index: StoredIndex::generate(layout), scale };
-    metapage::create(&open.relation, &metadata.encode(), merge::first_hint(0));
+    metapage::create(&open.relation, &metadata.encode(), hint);
     Ok(())
 }
 
@@ -193,7 +194,7 @@ fn log_rows(leaves: Leaves, source: Source, sign: Sign) -> Result<()> {
     // An index whose layout cannot be read answers nothing, and must not stop DDL meanwhile.
     let Ok(Some(metadata)) = Metadata::of_partitioned(leaves.index) else { return Ok(()) };
     session::next_command();
-    let (log, mut batch, mut count) = (leaves.schema.log().write(), Vec::new(), 0);
+    let (log, mut batch, mut count) = (leaves.schema.log().append(), Vec::new(), 0);
     source.scan(&metadata.index.layout, sign, &Snapshot::latest(), |_, change| {
         batch.extend_from_slice(change);
         count += u64::from(!change.is_empty());

@@ -16,7 +16,7 @@ use crate::pg::{Lock, Oid, Relation, Snapshot, catalog, inheritance, session};
 use crate::schema::Schema;
 
 thread_local! {
-    /// When the latest `REINDEX` began, and the partitioned indexes that it has rebuilt.
+    /// When the latest `REINDEX` began, and the partitioned indexes that it has reached.
     static REINDEXED: RefCell<(i64, Vec<Oid>)> = const { RefCell::new((0, Vec::new())) };
 }
 
@@ -81,7 +81,7 @@ pub fn set_options(schema: Schema, index: &RelationName, changes: OptionChanges)
 /// The partitioned indexes to rebuild, now that an index of that partition has been built.
 ///
 /// PostgreSQL turns `REINDEX` of a partitioned index or table into a transaction for each
-/// partition. The first of them rebuilds the whole.
+/// partition. Each index is returned for the first of them.
 pub fn due_for_reindex(schema: Schema, partition: Oid) -> Vec<Oid> {
     let Some(statement) = Statement::running_reindex() else { return Vec::new() };
     let mut indexes = covering(schema, partition);
