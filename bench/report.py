@@ -56,6 +56,12 @@ class Report:
         ratio, target = f"{share:.0%} of it", f"<= {at_most_mb:g} MB"
         self._row(name, megabytes(count), beside, ratio, target, share <= 1)
 
+    def at_most(
+        self, name: str, value: str, beside: str, ratio: float, target: str, holds: bool
+    ) -> None:
+        """A figure beside another, with a target of its own."""
+        self._row(name, value, beside, f"{ratio:.2f}x of it", f"<= {target}", holds)
+
     def number(self, name: str, count: int, at_most: int) -> None:
         self._row(name, str(count), "", "", f"<= {at_most}", count <= at_most)
 

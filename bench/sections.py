@@ -16,6 +16,7 @@ from .profile import profile_section
 from .report import kilobytes, megabytes, seconds
 from .scale import scale_section
 from .vole import vole_large_section, vole_section
+from .writes import upkeep_section
 
 SINGLE_ROWS = 20_000
 
@@ -192,6 +193,7 @@ def writes_section(bench: Bench) -> None:
 SECTIONS: dict[str, tuple[str, Callable[[Bench], None]]] = {
     "filter": ("filter: one download, then cached queries", filter_section),
     "writes": ("Writing through the index", writes_section),
+    "upkeep": ("WAL, storage and queries under steady writes", upkeep_section),
     "bins": ("bins: no download", bins_section),
     "small": ("A few keys, with the filter cached", small_section),
     "join": ("bins: join, 16 bytes a key", join_section),
