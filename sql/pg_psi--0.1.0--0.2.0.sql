@@ -146,11 +146,14 @@ ALTER TABLE psi.rights
     -- By places in the INCLUDE list, and "*".
     ADD bounds jsonb,
     ADD capacity bigint,
+    -- Whether the columns were left to their default, and so under epsilon follow the bounds.
+    ADD has_default_columns boolean,
     ADD CONSTRAINT epsilon_is_whole CHECK (
         num_nulls(epsilon_millionths, epsilon_per_month_millionths, bounds, capacity) IN (0, 4)
     );
 
 -- Epsilon is charged to the table, whichever index was asked: those rows have an empty index_name.
+-- A row that was charged at infinity says that a query found the index past the grant's capacity.
 ALTER TABLE psi.charges ADD epsilon_millionths bigint;
 
 DROP FUNCTION psi.grant;
@@ -264,8 +267,9 @@ SELECT c.oid::regclass AS index, n.nspname AS schema, c.relname AS name, r.rolna
         SELECT g.epsilon_per_month_millionths - least(
             coalesce(sum(spent.epsilon_millionths), 0), g.epsilon_per_month_millionths)::bigint
         FROM psi.charges spent
-        WHERE spent.indexed_table::oid = g.indexed_table::oid AND spent.index_name = ''
-            AND spent.role::oid = g.role::oid
+        WHERE spent.index_name = '' AND spent.role::oid = g.role::oid
+            AND coalesce(pg_partition_root(spent.indexed_table::oid)::oid, spent.indexed_table::oid)
+                = coalesce(pg_partition_root(i.indrelid)::oid, i.indrelid)
             AND spent.charged_at > statement_timestamp() - interval '720 hours'
     ) / 1e6::float8 AS epsilon_left,
     (

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar, overload
 import psycopg
 
 from . import _frames, _native, _rows, _values
-from ._errors import InvalidArgument, SkippedKeysWarning
+from ._errors import InvalidArgument, NoisyAnswerWarning, SkippedKeysWarning
 from ._link import Link
 from ._noisy import NoisyCount, NoisySum
 
@@ -279,6 +279,8 @@ class Index:
             )
         for message in answer.skipped:
             warnings.warn(message, SkippedKeysWarning, stacklevel=3)
+        if answer.noise is not None:
+            warnings.warn(answer.noise, NoisyAnswerWarning, stacklevel=3)
         for message in answer.warnings:
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         return answer

@@ -87,6 +87,10 @@ class SkippedKeysWarning(UserWarning):
     """Some keys could not be normalised under the index's rule, and so matched nothing."""
 
 
+class NoisyAnswerWarning(UserWarning):
+    """The grant has `epsilon`, so the answer has noise in it."""
+
+
 _BY_SQLSTATE: dict[str, type[Error]] = {
     **{kind.sqlstate: kind for kind in Error.__subclasses__() if kind is not BudgetExceeded},
     InvalidKey.sqlstate: InvalidKey,

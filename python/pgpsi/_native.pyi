@@ -64,6 +64,7 @@ class Answer:
     columns: list[tuple[str, str]]
     rows: list[list[str | None]]
     totals: list[tuple[str, str | None]]
+    noise: str | None
     skipped: list[str]
     warnings: list[str]
     cost: tuple[str, int, int, int]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use pgpsi_core::key::{GivenKeys, Survey};
 use pgpsi_core::protocol::Protocol;
-use pgpsi_core::query::{Aggregate, Epsilon, Figure, Intersect, Join, QueryKind};
+use pgpsi_core::query::{Aggregate, Epsilon, Figure, Intersect, Join, QueryKind, noise_notice};
 use pgpsi_core::{Decimal, Error, ErrorKind, Result};
 use pgpsi_driver::{IndexHandle, Row};
 use pyo3::prelude::*;
@@ -37,6 +37,8 @@ pub struct Answer {
     rows: Vec<Row>,
     /// The count or each sum, and its margin if it has noise.
     totals: Vec<(String, Option<String>)>,
+    /// The warning that they have noise.
+    noise: Option<String>,
     /// Warnings of keys that could not be read.
     skipped: Vec<String>,
     warnings: Vec<String>,
@@ -152,7 +154,9 @@ impl Question {
                 let text = |figure: &Figure| {
                     (figure.value.to_string(), figure.margin.map(|margin| margin.to_string()))
                 };
+                let measures = question.measures.clone();
                 let figures = index.ask(question.spending(self.epsilon), keys)?;
+                answer.noise = noise_notice(&measures, &figures, "±").as_ref().map(in_full);
                 answer.totals = figures.iter().map(text).collect();
             }
         }

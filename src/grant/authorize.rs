@@ -4,7 +4,9 @@ use super::Description;
 use crate::error::{Error, ErrorKind, Result};
 use crate::names::listed;
 use crate::protocol::Protocol;
-use crate::query::{MAX_KEYS, Measure, QueryKind, Task, WEIGHT_STEP_BITS, Wanted, too_wide};
+use crate::query::{
+    Epsilon, MAX_KEYS, Measure, QueryKind, Task, WEIGHT_STEP_BITS, Wanted, too_wide,
+};
 
 impl Description {
     /// Finds the columns. Any weights are taken to be of the least width, and any `epsilon` to be
@@ -25,7 +27,14 @@ impl Description {
         let (kind, measures) = (task.kind(), task.wanted.measures());
         if let Some(kind) = task.wanted.kinds().find(|kind| !self.rights.queries.contains(kind)) {
             let allowed = format!("The grant allows: {}.", listed(&self.rights.queries));
-            return Err(self.denied(kind.to_string()).with_detail(allowed));
+            let refusal = self.denied(kind.to_string()).with_detail(allowed);
+            if self.rights.privacy.is_none() || matches!(kind, QueryKind::Count | QueryKind::Sum) {
+                return Err(refusal);
+            }
+            return Err(refusal.with_hint(
+                "A grant with epsilon gives only counts and sums. In SQL, ask for count(DISTINCT \
+                 key), count(*) or sum(column) WHERE key IN (...), and for an average divide them.",
+            ));
         }
         if task.keys > MAX_KEYS {
             return Err(Error::new(ErrorKind::Limit, "too many keys in one query")
@@ -109,9 +118,10 @@ impl Description {
             (Some(_), None) => return Err(self.denied("an exact answer".into())),
             (None, Some(_)) => return Err(Error::malformed("the grant has no epsilon to spend")),
         };
-        if epsilon > privacy.epsilon {
-            let most = format!("The grant allows a query at most {}.", privacy.epsilon);
-            return Err(self.denied(format!("epsilon {epsilon}")).with_detail(most));
+        if epsilon > privacy.epsilon || epsilon.millionths() < privacy.least_epsilon() {
+            let (least, most) = (Epsilon::f64_of(privacy.least_epsilon()), privacy.epsilon);
+            let range = format!("The grant allows a query at least {least} and at most {most}.");
+            return Err(self.denied(format!("epsilon {epsilon}")).with_detail(range));
         }
         let wanted = task.named(&self.index)?;
         for measure in wanted.measures() {

@@ -10,7 +10,7 @@ mod suggest;
 mod ticket;
 
 pub use description::{Budget, Description};
-pub use privacy::{ColumnBounds, Privacy, require_capacity};
+pub use privacy::{ColumnBounds, Privacy, past_capacity, require_capacity};
 pub use request::Request;
 pub use rights::Rights;
 pub use suggest::{default_capacity, suggest_bounds};

@@ -32,7 +32,7 @@ pub struct ColumnBounds {
 }
 
 impl Privacy {
-    pub const MOST_CAPACITY: u64 = 1 << 40;
+    pub const MOST_CAPACITY: u64 = 1 << 32;
 
     /// Refuses one that contradicts itself.
     pub(super) fn validate(&self) -> Result<()> {
@@ -47,6 +47,12 @@ impl Privacy {
             return Err(invalid(format!("capacity must be from 1 to {}", Self::MOST_CAPACITY)));
         }
         Ok(())
+    }
+
+    /// The least that a query may spend. Each has its own tiny chance of showing more than epsilon
+    /// says, and this limits their number.
+    pub(super) fn least_epsilon(&self) -> u64 {
+        self.epsilon.millionths().div_ceil(1000)
     }
 
     /// Fails unless all the bounds suit their columns.
@@ -119,14 +125,15 @@ impl Privacy {
 
 /// Refuses an index that has outgrown a grant's capacity, and does not say by how much.
 pub fn require_capacity(keys: u64, capacity: u64) -> Result<()> {
-    if keys <= capacity {
-        return Ok(());
-    }
-    Err(Error::new(ErrorKind::Limit, "the index has more keys than the grant's capacity")
+    if keys <= capacity { Ok(()) } else { Err(past_capacity(capacity)) }
+}
+
+pub fn past_capacity(capacity: u64) -> Error {
+    Error::new(ErrorKind::Limit, "the index has more keys than the grant's capacity")
         .with_detail(format!(
             "Replies under epsilon are padded to the capacity, which is {capacity}."
         ))
-        .with_hint("The table's owner can raise capacity with psi.alter_grant."))
+        .with_hint("The table's owner can raise capacity with psi.alter_grant.")
 }
 
 impl ColumnBounds {
@@ -170,7 +177,9 @@ impl ColumnBounds {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::grant::Description;
+    use crate::grant::{Description, Request};
+    use crate::protocol::Protocol;
+    use crate::query::{QueryKind, Wanted};
     use crate::run::testing::Fixture;
 
     fn granted(keys: std::ops::Range<i64>) -> Description {
@@ -187,5 +196,29 @@ mod tests {
         let description = granted(0..3);
         assert_eq!(Description::decode(&description.encode()).unwrap(), description);
         assert_eq!(granted(7..400).encode(), description.encode());
+    }
+
+    #[test]
+    fn the_server_refuses_a_request_for_more_epsilon_or_for_no_noise() {
+        let description = granted(0..3);
+        let outcome = |millionths: Option<u64>, column: &str, protocol| {
+            let wanted = Wanted::of_kind(QueryKind::Sum, &[column]).unwrap();
+            let mut task = description.task(&wanted, 10).unwrap();
+            task.epsilon = millionths.map(|given| Epsilon::from_millionths(given).unwrap());
+            let request = Request::decode(&Request::new(&description, task, protocol).encode());
+            request.unwrap().authorize(&description).map_err(|error| error.kind())
+        };
+        for allowed in [1000, 1_000_000] {
+            assert_eq!(outcome(Some(allowed), "value", Protocol::Vole), Ok(()));
+        }
+        for refused in [
+            outcome(Some(1_000_001), "value", Protocol::Vole),
+            outcome(Some(999), "value", Protocol::Vole),
+            outcome(None, "value", Protocol::Vole),
+            outcome(Some(1000), "*", Protocol::Vole),
+            outcome(Some(1000), "value", Protocol::Shares),
+        ] {
+            assert_eq!(refused, Err(ErrorKind::Denied));
+        }
     }
 }

@@ -164,9 +164,13 @@ impl Aggregation {
     }
 }
 
-/// Gives the margins of an answer that has noise.
+/// Gives the margins of an answer that has noise. The figures go with them, since they have been
+/// paid for, and the statement may yet fail at a later query for which the budget is too small.
 pub fn tell_of_noise(measures: &[Measure], figures: &[Figure]) {
-    noise_notice(measures, figures, encoding::plus_minus()).inspect(call::notice);
+    let Some(notice) = noise_notice(measures, figures, encoding::plus_minus()) else { return };
+    let values: Vec<_> = figures.iter().map(|figure| figure.value.to_string()).collect();
+    let detail = format!("It is {}. {}", values.join(", "), notice.detail().unwrap_or_default());
+    call::notice(&notice.with_detail(detail));
 }
 
 fn distinct<'a>(measures: impl IntoIterator<Item = &'a Measure>) -> Vec<Measure> {

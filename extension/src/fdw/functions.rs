@@ -6,9 +6,7 @@ use std::rc::Rc;
 
 use pgpsi_core::Result;
 use pgpsi_core::protocol::Protocol;
-use pgpsi_core::query::{
-    Aggregate, Figure, IndexInfo, Intersect, Join, Joined, Measure, QueryKind,
-};
+use pgpsi_core::query::{Aggregate, Figure, IndexInfo, Intersect, Join, Joined, QueryKind};
 use pgpsi_core::run::{Loopback, Plan, Question, Server};
 
 use super::aggregate::tell_of_noise;
@@ -80,16 +78,12 @@ pub fn join(call: &Call) -> Result<Vec<Row>> {
 
 /// `psi.count`
 pub fn count(call: &Call) -> Result<Option<Value>> {
-    let figures = &early_or(call, ask_count)?.answer;
-    tell_of_noise(&[Measure::Keys], figures);
-    Ok(Some(figures[0].count().into()))
+    Ok(Some(early_or(call, ask_count)?.answer[0].count().into()))
 }
 
 /// `psi.sum`
 pub fn sum(call: &Call) -> Result<Option<Value>> {
-    let figures = &early_or(call, ask_sum)?.answer;
-    tell_of_noise(&[Measure::named(&call.required(2, "value")?.text())], figures);
-    Ok(Some(Value::numeric(&figures[0].value.to_string())))
+    Ok(Some(Value::numeric(&early_or(call, ask_sum)?.answer[0].value.to_string())))
 }
 
 /// Where the function of that kind has its server, which only the protocol follows.
@@ -133,14 +127,24 @@ fn ask_join(call: &Call, padding: Option<Padding>) -> Result<Answered<Joined>> {
 }
 
 fn ask_count(call: &Call, padding: Option<Padding>) -> Result<Answered<Vec<Figure>>> {
-    ask(call, QueryKind::Count, &Aggregate::count().spending(settings::epsilon()?), padding)
+    ask_totals(call, QueryKind::Count, Aggregate::count(), padding)
 }
 
 fn ask_sum(call: &Call, padding: Option<Padding>) -> Result<Answered<Vec<Figure>>> {
     let column = call.required(2, "value")?.text().into_owned();
     let weights = call.argument(WEIGHTS).map(keys::weights).transpose()?;
-    let question = Aggregate::sum(&[column], weights).spending(settings::epsilon()?);
-    ask(call, QueryKind::Sum, &question, padding)
+    ask_totals(call, QueryKind::Sum, Aggregate::sum(&[column], weights), padding)
+}
+
+fn ask_totals(
+    call: &Call,
+    function: QueryKind,
+    question: Aggregate,
+    padding: Option<Padding>,
+) -> Result<Answered<Vec<Figure>>> {
+    let question = question.spending(settings::epsilon()?);
+    ask(call, function, &question, padding)
+        .inspect(|answered| tell_of_noise(&question.measures, &answered.answer))
 }
 
 fn ask<Q: Question>(

@@ -389,7 +389,8 @@ impl Scan {
         let Description { index, rights, .. } = &remote.description;
         let question = question(table, columns, *interest, rights);
         let only_counts = question == Wanted::Rows(Vec::new());
-        if !only_counts || rights.queries.contains(&QueryKind::Join) {
+        // Under epsilon, the refusal of the question has the better hint.
+        if !only_counts || rights.queries.contains(&QueryKind::Join) || rights.privacy.is_some() {
             return Ok(question);
         }
         let message = format!("permission denied for join on index {}", index.name);

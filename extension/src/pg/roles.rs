@@ -13,11 +13,14 @@ pub fn is_member(role: Oid, group: Oid) -> bool {
     unsafe { pg_sys::is_member_of_role_nosuper(role, group) }
 }
 
+pub fn all() -> Vec<Oid> {
+    let all = DirectTable::open(pg_sys::AuthIdRelationId, None, Lock::AccessShare);
+    all.collect(&Snapshot::latest(), &[], |row| row.value(1).oid())
+}
+
 /// The role and all that [`is_member`] of it, with the role first.
 pub fn members(group: Oid) -> Vec<Oid> {
-    let all = DirectTable::open(pg_sys::AuthIdRelationId, None, Lock::AccessShare);
-    let all = all.collect(&Snapshot::latest(), &[], |row| row.value(1).oid());
-    let others = all.into_iter().filter(|role| *role != group && is_member(*role, group));
+    let others = all().into_iter().filter(|role| *role != group && is_member(*role, group));
     [group].into_iter().chain(others).collect()
 }
 

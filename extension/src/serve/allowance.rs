@@ -2,16 +2,14 @@
 
 use std::time::Instant;
 
-use pgpsi_core::grant::{
-    Description, Lineage, Nonce, Request, Rights, no_primary, require_capacity,
-};
+use pgpsi_core::grant::{Description, Lineage, Nonce, Request, Rights, no_primary, past_capacity};
 use pgpsi_core::query::Wanted;
 use pgpsi_core::{Condition, Error, ErrorKind, Result};
 
 use super::access::{Ready, Target};
 use super::audit::{self, Parties};
 use super::grants::{Access, Grant};
-use super::{budget, confinement, deadline, exclusive};
+use super::{budget, capacity, confinement, deadline, exclusive};
 use crate::index::OpenIndex;
 use crate::pg::session;
 use crate::schema::Schema;
@@ -37,6 +35,8 @@ enum Payment {
     AwaitingTicket(Nonce, Instant),
     /// The primary has charged and audited it, since that time.
     ByTicket(Instant),
+    /// The index has outgrown this capacity, so the query was audited and not charged.
+    PastCapacity(u64),
 }
 
 impl Allowance {
@@ -47,11 +47,12 @@ impl Allowance {
         let access = admit(&target, &ready)?;
         let description = target.describe(&ready, access.rights.clone(), &ready.snapshot)?;
         request.authorize(&description)?;
-        // The protocol checks this again, but by then the query has been paid for.
-        if let Some(privacy) = &access.rights.privacy {
-            require_capacity(ready.count_keys()?, privacy.capacity)?;
-        }
         let paying = access.paying(&request).cloned();
+        if let Some((grant, privacy)) = paying.as_ref().zip(access.rights.privacy.as_ref())
+            && capacity::is_closed(ready.open.schema, &target, grant.role)
+        {
+            return Err(past_capacity(privacy.capacity));
+        }
         let has_budget = paying.as_ref().is_some_and(|grant| grant.rights.has_budget());
         let payment = match (of_standby, session::is_on_standby()) {
             (Some(_), true) => {
@@ -74,10 +75,10 @@ impl Allowance {
 
     /// Charges and audits, in a transaction that is about to commit. No statement of the
     /// partner's can come between, to hold the budget's lock or to weaken the commit.
-    pub fn pay(&self) -> Result<()> {
+    pub fn pay(mut self) -> Result<Self> {
         match self.payment {
             Payment::Here | Payment::ForStandby(_) => {}
-            Payment::ByTicket(_) => return Ok(()),
+            Payment::ByTicket(_) | Payment::PastCapacity(_) => return Ok(self),
             Payment::AwaitingTicket(..) => {
                 let name = format!("\"{}\"", self.target.name);
                 return Err(no_primary(&name, "the client has brought no ticket from it"));
@@ -86,10 +87,25 @@ impl Allowance {
         let schema = Schema::get()?;
         audit::record(schema, &self.parties, &self.target, &self.request, &self.wanted);
         if let Some(grant) = self.paying.as_ref().filter(|grant| grant.rights.has_budget()) {
-            budget::charge(schema, &self.target, grant, &self.request)?;
+            let passed = self.passed_capacity(schema, grant)?;
+            budget::lock(&self.target)?;
+            if let Some(passed) = passed {
+                capacity::close(schema, &self.target, grant.role);
+                self.payment = Payment::PastCapacity(passed);
+            } else {
+                budget::charge(schema, &self.target, grant, &self.request)?;
+            }
         }
         session::commit_durably();
-        Ok(())
+        Ok(self)
+    }
+
+    /// The grant's capacity, if the index has more keys. They are counted only for a query that
+    /// could be paid for, since even the time that this takes tells something.
+    fn passed_capacity(&self, schema: Schema, grant: &Grant) -> Result<Option<u64>> {
+        let Some(privacy) = &grant.rights.privacy else { return Ok(None) };
+        budget::require_enough(schema, &self.target, grant, &self.request)?;
+        Ok((self.target.lock()?.count_keys()? > privacy.capacity).then_some(privacy.capacity))
     }
 
     /// `None` unless it awaits a ticket.
@@ -102,6 +118,9 @@ impl Allowance {
 
     /// The ticket that has been paid for.
     pub fn into_ticket(self) -> Result<[u8; 32]> {
+        if let Payment::PastCapacity(capacity) = self.payment {
+            return Err(past_capacity(capacity));
+        }
         let Payment::ForStandby(nonce) = &self.payment else {
             return Err(Condition::NotReady.error("the psi query was not opened for a standby"));
         };
@@ -126,6 +145,7 @@ impl Allowance {
     pub fn describe(&self, ready: &Ready) -> Result<Description> {
         match self.payment {
             Payment::Here => {}
+            Payment::PastCapacity(capacity) => return Err(past_capacity(capacity)),
             Payment::ByTicket(drawn) => deadline::require_fresh(&self.target, drawn)?,
             Payment::ForStandby(_) | Payment::AwaitingTicket(..) => {
                 return Err(Condition::NotReady.error("the psi query was opened for a standby"));

@@ -13,10 +13,10 @@ use super::access::Target;
 use super::grants::{self, Access, Grant, WHOLE_TABLE};
 use crate::pg::relation::{Activity, ActivityLock};
 use crate::pg::table::{Row, Where};
-use crate::pg::{Snapshot, Value, session};
+use crate::pg::{Oid, Snapshot, Value, catalog, inheritance, session};
 use crate::schema::Schema;
 
-const CHARGED_AT: i16 = 4;
+pub const CHARGED_AT: i16 = 4;
 const KEYS: i16 = 5;
 const EPSILON: i16 = 6;
 
@@ -39,10 +39,8 @@ struct Account<'a> {
     grant: &'a Grant,
 }
 
-/// Takes what a request costs from each of the grant's budgets, or fails.
-///
 /// Other charges wait until the transaction ends, so call it only when that is about to commit.
-pub fn charge(schema: Schema, target: &Target, grant: &Grant, request: &Request) -> Result<()> {
+pub fn lock(target: &Target) -> Result<()> {
     let Target { table, name, .. } = target;
     ActivityLock { relation: *table, activity: Activity::Charging }.acquire();
     // Waiting here, with the table locked, could deadlock with the owner's next statement.
@@ -54,9 +52,29 @@ pub fn charge(schema: Schema, target: &Target, grant: &Grant, request: &Request)
         let message = format!("an index on the table of \"{name}\" is being renamed");
         return Err(Error::new(ErrorKind::Changed, message).with_hint("Run the query again."));
     }
-    // If either budget turns out too small, the abort undoes all changes.
-    let accounts = [Unit::Keys, Unit::Epsilon].map(|unit| Account::of(unit, target, grant));
-    accounts.iter().flatten().try_for_each(|account| account.charge(schema, request))
+    Ok(())
+}
+
+/// Takes what a request costs from each of the grant's budgets, or fails. It needs [`lock`].
+pub fn charge(schema: Schema, target: &Target, grant: &Grant, request: &Request) -> Result<()> {
+    require_enough(schema, target, grant, request)?;
+    Account::all(target, grant).try_for_each(|account| account.record(schema, request))
+}
+
+pub fn require_enough(
+    schema: Schema,
+    target: &Target,
+    grant: &Grant,
+    request: &Request,
+) -> Result<()> {
+    Account::all(target, grant).try_for_each(|account| {
+        let (unit, left) = (account.unit, account.left(schema));
+        if unit.cost(request) > left {
+            Err(unit.exhausted(&target.name, request, left))
+        } else {
+            Ok(())
+        }
+    })
 }
 
 /// What a partner is told of its budgets. Of several grants, it hears of the least that is left.
@@ -74,6 +92,10 @@ pub fn describe(schema: Schema, target: &Target, access: &Access) -> Budget {
 }
 
 impl<'a> Account<'a> {
+    fn all(target: &'a Target, grant: &'a Grant) -> impl Iterator<Item = Self> {
+        [Unit::Keys, Unit::Epsilon].into_iter().filter_map(|unit| Self::of(unit, target, grant))
+    }
+
     /// `None` if the grant has no such budget.
     fn of(unit: Unit, target: &'a Target, grant: &'a Grant) -> Option<Self> {
         let Rights { keys_per_day, privacy, .. } = &grant.rights;
@@ -85,32 +107,29 @@ impl<'a> Account<'a> {
     }
 
     fn left(&self, schema: Schema) -> u64 {
-        let now = session::now();
-        let spent = |row: &Row| self.still_spent(row, now);
-        let spent = schema.charges().read().collect(&Snapshot::latest(), &self.rows(), spent);
-        spent.into_iter().flatten().fold(self.limit, u64::saturating_sub)
+        let (charges, snapshot, now) =
+            (schema.charges().read(), Snapshot::latest(), session::now());
+        let spent = self.counted_tables(&snapshot).into_iter().flat_map(|table| {
+            charges.collect(&snapshot, &self.rows(table), |row| self.still_spent(row, now))
+        });
+        spent.flatten().fold(self.limit, u64::saturating_sub)
     }
 
-    fn charge(&self, schema: Schema, request: &Request) -> Result<()> {
+    fn record(&self, schema: Schema, request: &Request) -> Result<()> {
         let (now, cost) = (session::now(), self.unit.cost(request));
         let minute = (now.div_euclid(MINUTE_MICROSECONDS) + 1) * MINUTE_MICROSECONDS;
-        let (charges, mut left, mut is_recorded) =
-            (schema.charges().write(), self.limit, cost == 0);
-        charges.for_each(&Snapshot::latest(), &self.rows(), |row| {
+        let (charges, mut is_recorded) = (schema.charges().write(), cost == 0);
+        charges.for_each(&Snapshot::latest(), &self.rows(self.target.table), |row| {
             let Some(spent) = self.still_spent(row, now) else {
                 row.delete();
                 return Ok(());
             };
-            left = left.saturating_sub(spent);
             if row.value(CHARGED_AT).timestamp() == minute && !is_recorded {
                 row.set(self.unit.column(), (spent as i64).saturating_add_unsigned(cost).into());
                 is_recorded = true;
             }
             Ok(())
         })?;
-        if cost > left {
-            return Err(self.unit.exhausted(&self.target.name, request, left));
-        }
         if !is_recorded {
             let (table, role) = (self.target.table.into(), self.grant.role.into());
             let mut row = vec![table, Value::name(self.index_name()), role, minute.into()];
@@ -127,8 +146,21 @@ impl<'a> Account<'a> {
         is_recent.then(|| row.get(self.unit.column()).map_or(0, Value::integer) as u64)
     }
 
-    fn rows(&self) -> [Where; 3] {
-        grants::of_role(self.target.table, self.index_name(), self.grant.role)
+    /// The epsilon that was spent anywhere in a tree of partitions counts in all of it.
+    fn counted_tables(&self, snapshot: &Snapshot) -> Vec<Oid> {
+        let table = self.target.table;
+        let is_partition = catalog::relation(table).is_some_and(|table| table.is_partition);
+        match self.unit {
+            Unit::Keys => vec![table],
+            Unit::Epsilon if is_partition => {
+                inheritance::tree(inheritance::root(table, snapshot), snapshot)
+            }
+            Unit::Epsilon => inheritance::tree(table, snapshot),
+        }
+    }
+
+    fn rows(&self, table: Oid) -> [Where; 3] {
+        grants::of_role(table, self.index_name(), self.grant.role)
     }
 
     fn index_name(&self) -> &str {

@@ -81,8 +81,12 @@ fn beside_epsilon(schema: Schema, table: Oid, is_wanted: impl Fn(Oid) -> bool) -
     if any_epsilon(&grants) { grants } else { Vec::new() }
 }
 
-/// A grant with `epsilon` that the role holds, and another; `None` stands for owning a table.
+/// A grant with `epsilon` that the role holds, and another; `None` stands for the owner's rights,
+/// which a member of a superuser can take too. A superuser itself is nobody's partner.
 fn conflict(grants: &[Listed], role: Oid) -> Option<(&Listed, Option<&Listed>)> {
+    if session::is_superuser(role) {
+        return None;
+    }
     let mut held: Vec<_> =
         grants.iter().filter(|grant| roles::is_member(role, grant.role)).collect();
     let noisy = held.remove(held.iter().position(|grant| grant.has_epsilon)?);
@@ -91,6 +95,9 @@ fn conflict(grants: &[Listed], role: Oid) -> Option<(&Listed, Option<&Listed>)> 
         let snapshot = Snapshot::latest();
         let root = inheritance::root(noisy.index.table, &snapshot);
         inheritance::tree(root, &snapshot).into_iter().any(owns)
+            || roles::all()
+                .into_iter()
+                .any(|other| roles::is_member(role, other) && session::is_superuser(other))
     };
     (!held.is_empty() || owns_any()).then(|| (noisy, held.first().copied()))
 }

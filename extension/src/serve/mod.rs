@@ -8,6 +8,7 @@ pub mod access;
 pub mod allowance;
 pub mod audit;
 pub mod budget;
+mod capacity;
 pub mod confinement;
 pub mod deadline;
 mod exclusive;
@@ -136,10 +137,7 @@ pub fn exchange(call: &Call) -> Result<Option<Value>> {
 
 pub fn transaction_ending(stage: Stage) -> Result<()> {
     QUERY.set(match (QUERY.take(), stage) {
-        (Query::Opened(allowance), Stage::BeforeCommit) => {
-            allowance.pay()?;
-            Query::Paid(allowance)
-        }
+        (Query::Opened(allowance), Stage::BeforeCommit) => Query::Paid(Box::new(allowance.pay()?)),
         (Query::Paid(allowance), Stage::Committed) => Query::Armed {
             allowance,
             statement_start: session::statement_start(),

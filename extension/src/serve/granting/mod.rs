@@ -7,7 +7,7 @@ use pgpsi_core::{Condition, Error, ErrorKind, Result};
 
 use super::access::Target;
 use super::grants::{self, Grant, TABLE, change_lock, choices, not_negative, of_role, role_of};
-use super::{exclusive, mark};
+use super::{capacity, exclusive, mark};
 use crate::index::OpenIndex;
 use crate::pg::table::Where;
 use crate::pg::{Call, Oid, Snapshot, Value, call, catalog, session};
@@ -77,17 +77,13 @@ pub fn alter_grant(call: &Call) -> Result<Option<Value>> {
     if let Some(given) = call.argument(EXACT) {
         *exact = given.boolean();
     }
-    let earlier_privacy = earlier.rights.privacy.as_ref();
     let has_default_columns = match names_list(COLUMNS) {
         true => call.argument(COLUMNS).is_none(),
-        false => {
-            let of_bounds = earlier_privacy.map(|privacy| privacy.bounded(&slot.included));
-            earlier.rights.columns == *of_bounds.as_ref().unwrap_or(&slot.included)
-        }
+        false => earlier.has_default_columns,
     };
     let draft = Draft {
         rights,
-        noise: NoiseArguments::of_alter_grant(call, earlier_privacy)?,
+        noise: NoiseArguments::of_alter_grant(call, earlier.rights.privacy.as_ref())?,
         has_default_columns,
         predates_exact: earlier.predates_exact && call.argument(EXACT).is_none(),
     };
@@ -158,7 +154,8 @@ impl Slot {
     fn store(&self, draft: Draft, earlier: Option<Grant>) -> Result<Option<Value>> {
         let Draft { mut rights, noise, has_default_columns, mut predates_exact } = draft;
         let (schema, table) = (self.open.schema, self.open.table.oid());
-        let noise = noise.complete(&Target { table, name: self.index_name.clone() })?;
+        let target = Target { table, name: self.index_name.clone() };
+        let noise = noise.complete(&target)?;
         rights.privacy = noise.as_ref().map(|(privacy, _)| privacy.clone());
         if let Some((privacy, _)) = &noise {
             if has_default_columns {
@@ -174,9 +171,11 @@ impl Slot {
 
         let was_for_confined = earlier.as_ref().is_some_and(|grant| grant.is_for_confined);
         let is_for_confined = was_for_confined || mark::is_marked(self.role);
-        let grant = Grant { role: self.role, rights, is_for_confined, predates_exact };
+        let grant =
+            Grant { role: self.role, rights, is_for_confined, predates_exact, has_default_columns };
         grants::insert(schema, table, &self.index_name, &self.included, &grant);
         session::next_command();
+        capacity::reopen(schema, &target, self.role);
         exclusive::require_for_members(schema, table, self.role)?;
 
         self.advise(&grant.rights, earlier.as_ref().map(|grant| &grant.rights));

@@ -31,6 +31,7 @@ pub const EPSILON: i16 = 11;
 const EPSILON_PER_MONTH: i16 = 12;
 const BOUNDS: i16 = 13;
 const CAPACITY: i16 = 14;
+const DEFAULT_COLUMNS: i16 = 15;
 
 /// In place of an index's name, in the charges that are a whole table's.
 pub const WHOLE_TABLE: &str = "";
@@ -45,6 +46,8 @@ pub struct Grant {
     pub is_for_confined: bool,
     /// It is from before `exact`, and so is exact only as far as it has to be.
     pub predates_exact: bool,
+    /// Whether `columns` was NULL. Under `epsilon` they then follow the bounds.
+    pub has_default_columns: bool,
 }
 
 /// All that the current user may ask of an index.
@@ -200,7 +203,15 @@ pub fn read(row: &Row, included: &[String]) -> Result<Grant> {
     };
     rights.exact = exact.unwrap_or(rights.needing_exact().is_some());
     let is_for_confined = row.get_if_added(CONFINED).is_some_and(Value::boolean);
-    Ok(Grant { role: role_of(row), rights, is_for_confined, predates_exact: exact.is_none() })
+    let has_default_columns =
+        row.get_if_added(DEFAULT_COLUMNS).map_or(rights.columns == included, Value::boolean);
+    Ok(Grant {
+        role: role_of(row),
+        rights,
+        is_for_confined,
+        predates_exact: exact.is_none(),
+        has_default_columns,
+    })
 }
 
 fn read_privacy(row: &Row, included: &[String]) -> Result<Option<Privacy>> {
@@ -215,7 +226,7 @@ fn read_privacy(row: &Row, included: &[String]) -> Result<Option<Privacy>> {
 }
 
 pub fn insert(schema: Schema, table: Oid, index: &str, included: &[String], grant: &Grant) {
-    let Grant { role, rights, is_for_confined, predates_exact } = grant;
+    let Grant { role, rights, is_for_confined, predates_exact, has_default_columns } = grant;
     let Rights { queries, columns, protocols, min_count, keys_per_day, exact, privacy } = rights;
     let places = (1..).zip(included).filter(|(_, name)| columns.contains(name));
     let amount = |epsilon: Epsilon| Value::from(epsilon.millionths() as i64);
@@ -235,6 +246,7 @@ pub fn insert(schema: Schema, table: Oid, index: &str, included: &[String], gran
         privacy.map(|privacy| amount(privacy.epsilon_per_month)),
         privacy.map(|privacy| bounds::stored(&privacy.bounds, included)),
         privacy.map(|privacy| (privacy.capacity as i64).into()),
+        Some((*has_default_columns).into()),
     ]);
 }
 
