@@ -29,6 +29,34 @@ fn one_connection_serves_many_queries_each_at_its_own_snapshot() {
 
 #[test]
 #[ignore = "needs a server"]
+fn answers_under_epsilon_come_with_their_margins() {
+    let database = Database::create("noisy", SHOP);
+    database.sql(
+        r#"SELECT psi.confine('noisy_partner');
+        SELECT psi.grant('members', 'noisy_partner', '{count,sum}', epsilon => 1000,
+            bounds => '{"spend": [0, 10]}')"#,
+    );
+    let mut client = database.client();
+    let mut members = client.index("members").unwrap();
+    assert_eq!((members.epsilon(), members.epsilon_left()), (Some(1000.0), Some(10_000.0)));
+    assert_eq!(Vec::from_iter(members.bounds()), [("spend", 0.into(), 10.into())]);
+    let sum = members.sum(&[1, 2], &["spend"]).unwrap()[0].to_f64();
+    assert!((sum - 10.30).abs() < 0.5, "{sum}");
+    assert_eq!(members.warnings()[0].message(), "the answer has noise: spend ± 0.03");
+
+    let mut members = members.with_epsilon(Some(1.0));
+    for _ in 0..10 {
+        let (count, figure) = (members.count(&[9]).unwrap(), members.figures()[0]);
+        assert_eq!(count as f64, figure.value.to_f64().max(0.0));
+        assert_eq!(figure.margin, Some(3.into()));
+    }
+    let mut members = members.with_epsilon(Some(1000.1));
+    assert_eq!(members.count(&[1]).unwrap_err().kind(), ErrorKind::Denied);
+    assert_eq!(members.figures(), []);
+}
+
+#[test]
+#[ignore = "needs a server"]
 fn composite_keys_are_tuples() {
     let setup =
         "CREATE TABLE t AS SELECT 'a' AS x, 1 AS y; CREATE INDEX members ON t USING psi (x, y)";

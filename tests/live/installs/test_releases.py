@@ -242,6 +242,22 @@ def test_each_side_is_told_that_the_older_one_must_upgrade(written: Written, old
     assert ledger(old) == written.ledger
 
 
+def test_a_releases_grant_can_be_given_epsilon(old: Database) -> None:
+    agency = f"{old.name}_agency"
+    update(old)
+    old.sql("SELECT psi.create_partner(%s)", agency, user="postgres")
+    old.sql(
+        "UPDATE psi.rights SET role = %s WHERE role = 'stranger'::regrole", agency, user="postgres"
+    )
+    old.sql("SELECT psi.alter_grant('plain_idx', %s, min_count => 0, epsilon => 1000)", agency)
+    outcome = old.pgpsi("count plain_idx", "k2@x.org\nabsent\n", PGUSER=agency)
+    assert outcome.answer == "1\n"
+    assert "count ± 0" in outcome.stderr
+    assert old.sql("SELECT exact, epsilon_left FROM psi.grants WHERE role = %s", agency) == [
+        (False, 9000)
+    ]
+
+
 def test_its_dump_restores(written: Written, create_database: Callable[..., Database]) -> None:
     db = create_database(extension=False)
     restore(written.dump, db)
