@@ -31,7 +31,7 @@ PARTS = {
     "masks and pieces": r"protocol::vole",
     "transfers and circuit": r"crypto::(ot|mpc)|aes::|papers::ot|protocol::shares",
     "sorting and placing": r"sort|binary_heap|placement|masks::|fetch_all|run::plan",
-    "file, keys and hashes": r"csv_core|pgpsi::|pgpsi_core::key|memchr|encoding_rs|blake2b|crypto::hash",
+    "file, keys and hashes": r"csv_core|pgpsi(_core::key)?::|memchr|blake2b|crypto::hash",
     "PostgreSQL and storage": r"^postgres |crc32fast|pgpsi_core::store|pg_psi::",
     "copies and allocation": r"^libc\.",
     "other": r"",

@@ -9,10 +9,10 @@ use std::borrow::Cow;
 use pgpsi_core::grant::Description;
 use pgpsi_core::key::{GivenKeys, KeyType};
 use pgpsi_core::query::{
-    Aggregate, Epsilon, IndexInfo, Intersect, Join, QueryKind, Wanted, noise_notice,
+    Aggregate, Epsilon, IndexInfo, Intersect, Join, QueryKind, Wanted, WeightList, noise_notice,
 };
 use pgpsi_core::run::{Question, Watch};
-use pgpsi_core::{Decimal, Error, ErrorKind, Result};
+use pgpsi_core::{Error, ErrorKind, Result};
 
 use crate::answer::{Appended, Found, Kept, Match, Printer, first_match};
 use crate::arguments::{OtherIndex, Query};
@@ -238,7 +238,7 @@ fn ask_each<Q: Question>(
     server: &mut Server,
     indexes: &[Description],
     keys: Vec<Keys>,
-    question: impl Fn(usize, Vec<Option<Decimal>>) -> Q,
+    question: impl Fn(usize, WeightList) -> Q,
 ) -> Result<Vec<(Places, Q::Answer)>> {
     let mut received = Vec::new();
     for (number, (index, Keys { sorted, weights, places })) in indexes.iter().zip(keys).enumerate()

@@ -133,7 +133,7 @@ impl SampleIndex {
                 rows.eq(matches.map(|key| vec![Some(key.to_string().into_bytes())]))
             }
             Wanted::Totals { measures, is_weighted } => {
-                let weights = is_weighted.then(|| vec![Some(1.into()); ASKED.len()]);
+                let weights = is_weighted.then(|| ASKED.iter().map(|_| Some(1.into())).collect());
                 let total: i64 = matches.map(|key| if kind.is_sum() { key } else { 1 }).sum();
                 self.run(&Aggregate { measures, weights, epsilon: None }, protocol, cache, tap)?
                     == [Figure::exact(Decimal::from(total))]

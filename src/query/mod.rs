@@ -21,4 +21,5 @@ pub(crate) use rows::FoundRows;
 pub use rows::{Joined, JoinedRow, RowGroups, RowValues};
 pub(crate) use task::Terms;
 pub use task::{MAX_KEYS, Task};
-pub(crate) use weights::{WEIGHT_STEP_BITS, Weights, too_wide};
+pub use weights::WeightList;
+pub(crate) use weights::{WEIGHT_STEP_BITS, Weights, WholeNumbers, too_wide};

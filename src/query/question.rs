@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Epsilon, QueryKind};
+use super::{Epsilon, QueryKind, WeightList};
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::Decimal;
 use crate::names::listed;
@@ -22,8 +22,8 @@ pub struct Join {
 #[derive(Clone, Debug)]
 pub struct Aggregate {
     pub measures: Vec<Measure>,
-    /// One for each given key, by which its rows are multiplied. NULL counts as 0.
-    pub weights: Option<Vec<Option<Decimal>>>,
+    /// One for each given key, by which its rows are multiplied.
+    pub weights: Option<WeightList>,
     /// What to spend under a grant with `epsilon`, if not all that it allows a query. An exact
     /// grant has no use for it.
     pub epsilon: Option<Epsilon>,
@@ -66,7 +66,7 @@ impl Aggregate {
     /// Of the columns as users name them; see [`Measure::named`].
     pub fn sum(columns: &[impl AsRef<str>], weights: Option<Vec<Option<Decimal>>>) -> Self {
         let measures = columns.iter().map(|name| Measure::named(name.as_ref())).collect();
-        Self { weights, ..Self::of(measures) }
+        Self { weights: weights.map(WeightList::from_iter), ..Self::of(measures) }
     }
 
     #[must_use]

@@ -56,10 +56,27 @@ pub(crate) struct FoundRows {
 struct Room(usize);
 
 impl Joined {
+    const FETCHED_TOGETHER: usize = 256;
+
     /// The server's rows for the key that was given at this position.
     #[inline]
     pub fn rows(&self, position: usize) -> impl ExactSizeIterator<Item = RowValues<'_>> {
+        if position.is_multiple_of(Self::FETCHED_TOGETHER) {
+            self.fetch_from(position);
+        }
         self.groups.rows(self.group_of[position] as usize)
+    }
+
+    /// Brings the next keys' groups into the processor's cache. They lie in the order of the
+    /// digests, and a caller who goes through the keys would wait for memory twice at each.
+    fn fetch_from(&self, position: usize) {
+        let RowGroups { bytes, starts, .. } = &self.groups;
+        let groups = self.group_of[position..].iter().take(Self::FETCHED_TOGETHER);
+        let ends = groups.map(|group| {
+            let end = starts.get(*group as usize + 1).map_or(bytes.len(), |next| *next);
+            bytes[starts[*group as usize]] ^ bytes[end - 1]
+        });
+        std::hint::black_box(ends.fold(0, |all, byte| all ^ byte));
     }
 
     /// A copy of [`Self::rows`] for each given key.

@@ -1,14 +1,15 @@
 //! The client's side of a query, from the keys as they were given to the answer.
 
+use std::borrow::Cow;
 use std::marker::PhantomData;
 
 use super::planner::Cached;
 use crate::error::Result;
 use crate::grant::{Description, Request};
 use crate::host::Host;
-use crate::key::{Decimal, DistinctKeys, GivenKeys, SortedKeys};
+use crate::key::{DistinctKeys, GivenKeys, SortedKeys};
 use crate::protocol::{Ask, Asks, Cache, ClientSide, Finish, Protocol};
-use crate::query::{Epsilon, IndexInfo, Task, Terms, Wanted, Weights};
+use crate::query::{Epsilon, IndexInfo, Task, Terms, Wanted, WeightList, Weights};
 use crate::wire::{Channel, Link};
 
 /// Something that can be asked, and the type of its answer.
@@ -19,7 +20,7 @@ pub trait Question {
     fn wanted(&self) -> Wanted;
 
     /// One for each given key, if it has any.
-    fn weights(&self) -> Option<&[Option<Decimal>]> {
+    fn weights(&self) -> Option<Cow<'_, WeightList>> {
         None
     }
 
@@ -76,7 +77,7 @@ impl<'a, Q: Question> Plan<'a, Q> {
         task.epsilon = task.epsilon.map(|most| question.epsilon().unwrap_or(most));
         let mut weights = Weights::default();
         if let Some(given) = question.weights() {
-            weights = Weights::new(given, &positions, distinct.len())?;
+            weights = Weights::new(&given, &positions, distinct.len())?;
             task.weight_bits = weights.bits();
         }
         let cached = Cached::load(description, &task, protocol, cache);

@@ -1,10 +1,14 @@
 //! For each question, how what a protocol finds becomes its answer.
 
+use std::borrow::Cow;
+
 use super::{Exchange, Question, Received};
 use crate::error::{Error, Result};
 use crate::key::Decimal;
 use crate::protocol::NoisyTotal;
-use crate::query::{Aggregate, Epsilon, Figure, Intersect, Join, Joined, Measure, Wanted};
+use crate::query::{
+    Aggregate, Epsilon, Figure, Intersect, Join, Joined, Measure, Wanted, WeightList,
+};
 
 impl Question for Intersect {
     /// For each given key, whether it matches.
@@ -45,8 +49,8 @@ impl Question for Aggregate {
         Wanted::Totals { measures: self.measures.clone(), is_weighted: self.weights.is_some() }
     }
 
-    fn weights(&self) -> Option<&[Option<Decimal>]> {
-        self.weights.as_deref()
+    fn weights(&self) -> Option<Cow<'_, WeightList>> {
+        self.weights.as_ref().map(Cow::Borrowed)
     }
 
     fn epsilon(&self) -> Option<Epsilon> {

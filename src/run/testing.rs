@@ -130,7 +130,7 @@ impl Fixture {
             task: &request.task,
             terms: description.terms(),
             keys: &DistinctKeys::as_given(keys),
-            weights: &[],
+            weights: &Default::default(),
             link: Link::new(&mut recorder, request.id),
             host: &self.host,
             cache: None,

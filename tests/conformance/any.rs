@@ -1,6 +1,10 @@
 //! A question of any kind, so that one test can go through them all.
 
-use pgpsi_core::query::{Aggregate, Figure, Intersect, Join, Joined, QueryKind, Wanted};
+use std::borrow::Cow;
+
+use pgpsi_core::query::{
+    Aggregate, Figure, Intersect, Join, Joined, QueryKind, Wanted, WeightList,
+};
 use pgpsi_core::run::{self, Exchange, Received};
 use pgpsi_core::{Decimal, Result};
 
@@ -37,8 +41,9 @@ impl run::Question for Question {
         Wanted::of_kind(self.kind, &self.columns).unwrap()
     }
 
-    fn weights(&self) -> Option<&[Option<Decimal>]> {
-        (self.kind == QueryKind::WeightedSum).then_some(&self.weights)
+    fn weights(&self) -> Option<Cow<'_, WeightList>> {
+        (self.kind == QueryKind::WeightedSum)
+            .then(|| Cow::Owned(self.weights.iter().copied().collect()))
     }
 
     fn exchange(exchange: Exchange) -> Result<Received<Answer>> {

@@ -6,6 +6,7 @@ use pgpsi_core::host::ProcessHost;
 use pgpsi_core::key::{
     CanonicalKey, GivenKeys, KeyColumn, KeyList, KeySchema, KeyType, Rule, SortedKeys, Survey,
 };
+use pgpsi_core::query::WeightList;
 use pgpsi_core::{Decimal, Error, ErrorKind, Result};
 
 use super::csv::DELIMITERS;
@@ -27,7 +28,7 @@ const INVISIBLE: [char; 8] =
 pub struct Keys {
     pub sorted: SortedKeys,
     /// One for each key, if they were asked for.
-    pub weights: Vec<Option<Decimal>>,
+    pub weights: WeightList,
     pub places: Places,
 }
 
@@ -145,14 +146,15 @@ impl Places {
 
 impl KeyReader<'_> {
     fn read(&mut self, table: &mut InputTable) -> Result<Keys> {
-        let (host, mut weights, mut places) = (ProcessHost::new(1), Vec::new(), Places::default());
+        let (host, mut weights, mut places) =
+            (ProcessHost::new(1), WeightList::default(), Places::default());
         let mut found = Gathered { list: KeyList::new(&host), in_row: 0, of_row: Vec::new() };
         progress::begin("reading", table.size());
         table.rows(&mut |row| {
             self.find_keys(row, &mut found)?;
             let count = found.end_row()?;
             if let Some(weight) = self.weight(row, count > 0)? {
-                weights.extend(std::iter::repeat_n(weight, count.max(1)));
+                (0..count.max(1)).for_each(|_| weights.push(weight));
             }
             (1..count).for_each(|_| places.further.push(places.rows));
             places.rows += 1;

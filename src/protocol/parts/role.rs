@@ -9,7 +9,7 @@ use crate::codec::{Reader, Writer};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::key::DistinctKeys;
-use crate::query::{FoundRows, IndexInfo, QueryKind, Task, Terms};
+use crate::query::{FoundRows, IndexInfo, QueryKind, Task, Terms, WholeNumbers};
 use crate::store::{IndexView, Store};
 use crate::wire::Link;
 
@@ -105,7 +105,7 @@ pub(crate) struct ClientSide<'a> {
     /// As many as the request says.
     pub keys: &'a DistinctKeys,
     /// One for each key in a weighted sum, and otherwise none.
-    pub weights: &'a [I256],
+    pub weights: &'a WholeNumbers,
     pub link: Link<'a>,
     pub host: &'a dyn Host,
     pub cache: Option<&'a dyn Cache>,

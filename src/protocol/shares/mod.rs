@@ -110,7 +110,7 @@ fn gather(
     let (mut group, mut expected): (Vec<Inputs>, Vec<Option<Vec<u32>>>) = Default::default();
     let mut read = |batch: &Batch, bundle: usize, position: usize, mut slots: Vec<u32>| {
         if batch.number == group.len() {
-            let weight = |(key, _): (usize, Place)| weights.get(key).copied();
+            let weight = |(key, _): (usize, Place)| weights.get(key);
             let weights =
                 batch.owners.iter().map(|owner| owner.and_then(weight).unwrap_or_default());
             group.push(Inputs { slots: Vec::new(), weights: weights.collect() });

@@ -137,7 +137,7 @@ fn scatter(client: &ClientSide, salt: [u8; 16], binning: Binning) -> Result<Scat
         (Scatter::new(salt, binning.slices, word_bits), client.weights.iter());
     for first in (0..client.keys.len()).step_by(STEP) {
         for key in client.keys.read(first..client.keys.len().min(first + STEP))? {
-            let (high, low) = weights.next().copied().unwrap_or_default().as_u256().into_words();
+            let (high, low) = weights.next().unwrap_or_default().as_u256().into_words();
             scatter.push(key, &[low, high][..word_bits.len()], client.host)?;
         }
     }

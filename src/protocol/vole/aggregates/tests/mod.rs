@@ -148,7 +148,7 @@ impl Owner {
             task: &request.task,
             terms: description.terms(),
             keys: &DistinctKeys::as_given(keys),
-            weights: &[],
+            weights: &Default::default(),
             link: Link::new(&mut channel, request.id),
             host: &host,
             cache: None,
