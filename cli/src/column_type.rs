@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 use std::fmt::{self, Display};
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
 use ethnum::I256;
 use parquet::basic::TimeUnit;
 use pgpsi_core::Decimal;
@@ -126,7 +126,7 @@ impl ColumnType {
                 push(&decimal(I256::from_be_bytes(wide), scale)?);
             }
             (Self::Date, Stored::Whole(days)) => {
-                push(&NaiveDate::from_epoch_days(days.try_into().ok()?)?);
+                push_date(NaiveDate::from_epoch_days(days.try_into().ok()?)?, record);
             }
             (Self::Time(unit), Stored::Whole(ticks)) => push(&instant(ticks, unit)?.time()),
             (Self::Timestamp { unit, is_utc }, Stored::Whole(ticks)) => {
@@ -169,6 +169,17 @@ impl ColumnType {
             }
         })
     }
+}
+
+/// As it prints, and several times as quickly for a year of four digits.
+fn push_date(date: NaiveDate, record: &mut Record) {
+    let Ok(year @ ..10_000) = u32::try_from(date.year()) else {
+        return record.push_shown(&date, Kind::Date);
+    };
+    let [[a, b], [c, d], [e, f], [g, h]] = [year / 100, year % 100, date.month(), date.day()]
+        .map(|pair| [b'0' + (pair / 10) as u8, b'0' + (pair % 10) as u8]);
+    let text = [a, b, c, d, b'-', e, f, b'-', g, h];
+    record.push(str::from_utf8(&text).expect("it is ASCII"), Kind::Date);
 }
 
 /// A date, perhaps with a time of day, and without a zone.
@@ -215,4 +226,18 @@ impl Display for Hex<'_> {
 fn unhex(digits: &str) -> Option<Vec<u8>> {
     let byte = |at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok();
     (0..digits.len()).step_by(2).map(byte).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_date_of_any_year_prints_as_the_library_prints_it() {
+        for days in (-800_000..3_100_000).step_by(97) {
+            let mut record = Record::default();
+            ColumnType::Date.print(Stored::Whole(days.into()), &mut record).unwrap();
+            assert_eq!(record.field(0).text, NaiveDate::from_epoch_days(days).unwrap().to_string());
+        }
+    }
 }

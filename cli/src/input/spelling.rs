@@ -166,6 +166,7 @@ impl Speller {
     }
 
     /// Whether a key looks like a long identifier that a spreadsheet has rounded.
+    #[inline]
     fn is_shortened(&self, text: &str) -> bool {
         let least = match self.key_type {
             Some(KeyType::Integer) if has_any(text, *b"eE") => 0,
