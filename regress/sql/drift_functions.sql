@@ -36,11 +36,11 @@ CREATE INDEX by_inner_operator ON t USING psi (key) WHERE operated(consent);
 CREATE INDEX by_cast ON t USING psi (key) WHERE converted(consent);
 CREATE INDEX partitioned ON p USING psi (key) WHERE quoted(consent);
 CREATE INDEX unrelated ON t USING psi (key) WHERE apart(consent);
-CREATE TABLE last_builds AS SELECT index, build FROM psi.builds;
+CREATE TABLE last_builds AS SELECT index, build, built_by FROM psi.builds;
 CREATE FUNCTION review() RETURNS TABLE (matches text, rebuilt boolean, indexes name[]) AS $$
     WITH rebuilt AS (
-        UPDATE last_builds l SET build = b.build FROM psi.builds b
-        WHERE b.index = l.index AND b.build <> l.build RETURNING l.index
+        UPDATE last_builds l SET build = b.build, built_by = b.built_by FROM psi.builds b
+        WHERE b.index = l.index AND (b.build, b.built_by) <> (l.build, l.built_by) RETURNING l.index
     )
     SELECT test.agrees(index, test.letters()), index::oid IN (TABLE rebuilt),
         array_agg(name ORDER BY name)
@@ -103,7 +103,7 @@ CREATE FUNCTION label(anyenum) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT $1
 CREATE INDEX printed ON t USING psi (label(tier));
 CREATE INDEX included ON t USING psi (key) INCLUDE (tier);
 INSERT INTO t VALUES ('a', 'a');
-INSERT INTO last_builds SELECT index, build FROM psi.builds;
+INSERT INTO last_builds SELECT index, build, built_by FROM psi.builds;
 ALTER TYPE tier ADD VALUE 'b';
 INSERT INTO t VALUES ('b', 'b');
 :check

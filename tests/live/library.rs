@@ -122,19 +122,19 @@ fn a_lost_connection_fails_every_later_query() {
 #[test]
 #[ignore = "needs a server"]
 fn the_owners_temp_file_limit_is_no_used_up_budget() {
-    let setup = "CREATE TABLE t AS SELECT generate_series(1, 100) AS k;
-        CREATE INDEX members ON t USING psi (k);
+    let setup = "CREATE TABLE t AS SELECT generate_series(1, 100) AS k, '' AS note;
+        CREATE INDEX members ON t USING psi (k) INCLUDE (note);
         ALTER ROLE spill_partner SET temp_file_limit = 0";
     let database = Database::create("spill", setup);
     database.sql(
         "SELECT psi.grant('members', 'spill_partner', '{intersect,count}', keys_per_day => 3)",
     );
-    // This keeps other merges off, so a query merges the new rows in a file of its own.
+    // This keeps other merges off, so a query sorts the new rows in a file of its own.
     let mut owner = Libpq::connect("dbname=spill", wait_in_poll).unwrap();
     for sql in ["BEGIN", "SELECT psi.merge('members')"] {
         owner.send(Statement { sql, parameters: &[] }).and_then(|()| owner.receive()).unwrap();
     }
-    database.sql("INSERT INTO t SELECT generate_series(101, 5000)");
+    database.sql("INSERT INTO t SELECT generate_series(101, 140), repeat('x', 1000000)");
     let mut client = database.client();
     let mut members = client.index("members").unwrap();
     for (keys, kind) in [(&[1][..], ErrorKind::Server), (&[1, 2, 3, 4], ErrorKind::Exhausted)] {

@@ -144,13 +144,13 @@ def test_time_out_and_lost_backend_have_their_exceptions(
 
 
 def test_owners_temp_file_limit_is_no_used_up_budget(db: Database) -> None:
-    db.offer_keys(range(100))
+    db.offer("k text, note text", [], "(k) INCLUDE (note)", "intersect")
     db.sql(f"ALTER DATABASE {db.name} SET temp_file_limit = 0", user="postgres")
     db.sql("SELECT psi.grant('members', 'partner', '{intersect,count}', keys_per_day => 10)")
     with db.connect("partner") as connection, db.connect() as owner:
-        # This keeps other merges off, so a query merges the new rows in a file of its own.
+        # This keeps other merges off, so a query sorts the new rows in a file of its own.
         owner.execute("BEGIN; SELECT psi.merge('members')")
-        db.insert([key] for key in range(100, 5000))
+        db.sql("INSERT INTO t SELECT generate_series(1, 40), repeat('x', 1000000)")
         members = members_over(connection)
         with pytest.raises(pgpsi.Error, match="temp_file_limit") as caught:
             members.count(["1"])
