@@ -80,6 +80,9 @@ def create(db: Database) -> None:
         db.sql(f"""INSERT INTO {name} (k, v) SELECT k, k FROM generate_series(0, {table.keys}, 3) k;
             CREATE INDEX ON {name} (id); CREATE INDEX ON {name} (k);
             CREATE INDEX {name}_keys ON {name} USING psi (k) INCLUDE (v) WITH ({table.options})""")
+        if table is PLAIN:
+            # Keys that never change, so that a merge leaves runs and the bins fall behind.
+            db.sql("INSERT INTO plain (k, v) SELECT -k, k FROM generate_series(1, 8000) k")
         grant = "SELECT psi.grant(%s, 'partner', %s, protocols => %s, keys_per_day => NULL)"
         db.sql(grant, f"{name}_keys", list(QUERIES), list(PROTOCOLS))
 
