@@ -10,6 +10,9 @@ pub(crate) mod papers;
 pub(crate) mod parts;
 mod registry;
 mod shares;
+#[cfg(test)]
+#[expect(dead_code, reason = "the example of CONTRIBUTING.md, which is in no registry")]
+mod toy;
 mod vole;
 
 pub use parts::cache::{Cache, MemoryCache, Saved};
