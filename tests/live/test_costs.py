@@ -1,8 +1,11 @@
 """What an index costs its owner: WAL, waiting, and work that one index makes for another."""
 
+import itertools
+import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from psycopg import errors
@@ -101,13 +104,36 @@ def test_a_concurrent_build_takes_turns_with_writers_that_overlap(db: Database) 
     assert_sound(db)
 
 
-def test_a_concurrent_build_heeds_its_own_lock_timeout(db: Database) -> None:
+def test_a_concurrent_build_heeds_lock_timeout_on_a_table_that_is_never_free(db: Database) -> None:
     db.sql("CREATE TABLE t (k bigint)")
-    with db.connect() as writer, db.connect() as builder:
-        writer.execute("BEGIN; INSERT INTO t VALUES (1)")
-        builder.execute("SET lock_timeout = '20ms'")
-        with pytest.raises(errors.LockNotAvailable):
-            builder.execute("CREATE INDEX CONCURRENTLY ON t USING psi (k)")
+    with ThreadPoolExecutor(1) as pool, db.connect() as first, db.connect() as second:
+        first.execute("BEGIN; INSERT INTO t VALUES (1)")
+        with db.connect() as builder:
+            builder.execute("SET lock_timeout = '700ms'")
+            building = pool.submit(builder.execute, "CREATE INDEX CONCURRENTLY ON t USING psi (k)")
+            # No single wait is that long: each writer ends soon after the next has begun.
+            for older, newer in itertools.cycle([(first, second), (second, first)]):
+                newer.execute("BEGIN; INSERT INTO t VALUES (1)")
+                older.execute("COMMIT")
+                time.sleep(0.1)
+                if building.done():
+                    break
+            with pytest.raises(errors.LockNotAvailable):
+                building.result()
+
+
+def test_new_sessions_do_not_retry_a_merge_that_has_failed(db: Database) -> None:
+    def failures() -> int:
+        return Path(os.environ["PSI_LOG"]).read_text().count('could not merge index "broken"')
+
+    db.sql("CREATE TABLE t (k bigint); CREATE INDEX broken ON t USING psi (k)")
+    db.sql("UPDATE psi.blocks SET data = data || 'x' WHERE part = 0", user="postgres")
+    db.sql("INSERT INTO t SELECT generate_series(1, 1100)")
+    wait_until(failures, "the merge has failed")
+    for _ in range(5):
+        db.sql("INSERT INTO t VALUES (1)")
+        time.sleep(0.05)
+    assert failures() == 1
 
 
 def test_a_query_reads_nothing_of_another_indexs_log(db: Database) -> None:
@@ -183,3 +209,14 @@ def test_writers_do_not_deadlock_with_a_partitioned_reindex(
         for writer in writers:
             writer.result()
     assert_sound(db)
+
+
+def test_statement_timeout_stops_the_rebuild_of_a_partitioned_index(db: Database) -> None:
+    db.sql("CREATE TABLE t (k bigint) PARTITION BY RANGE (k)")
+    db.sql("CREATE TABLE leaf PARTITION OF t DEFAULT; CREATE INDEX members ON t USING psi (k)")
+    with db.connect() as merger, db.connect() as builder:
+        # Only the rebuild of the whole waits for a merge.
+        merger.execute("BEGIN; SELECT psi.merge('members')")
+        builder.execute("SET statement_timeout = '500ms'; SET lock_timeout = '20s'")
+        with pytest.raises(errors.QueryCanceled, match="statement timeout"):
+            builder.execute("REINDEX INDEX members")

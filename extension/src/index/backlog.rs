@@ -19,7 +19,8 @@ pub fn launch_merge(index: Oid) -> bool {
     worker::launch(c"psi merge", index)
 }
 
-/// On this backend's first use of an index: whether its log is due, and nobody is merging it.
+/// On this backend's first use of an index: whether its log is due, and no merge of it is running
+/// or has failed since the server was started.
 pub fn is_forgotten(index: &Relation) -> bool {
     let oid = index.oid();
     if SEEN.with_borrow(|seen| seen.contains(&oid)) || session::is_on_standby() {
@@ -27,10 +28,12 @@ pub fn is_forgotten(index: &Relation) -> bool {
     }
     SEEN.with_borrow_mut(|seen| seen.push(oid));
     let Some((schema, hint)) = Schema::find().zip(metapage::read_hint(index)) else { return false };
+    if hint.tried_since == session::server_start() {
+        return false;
+    }
     // Reading the log would conflict with every other serializable writer.
-    let is_due = match session::is_serializable() {
-        true => hint.changes >= hint.threshold,
-        false => storage::has_logged(schema, oid, &Snapshot::latest(), hint.threshold),
-    };
-    is_due && storage::write_lock(oid).is_free()
+    match session::is_serializable() {
+        true => hint.changes >= hint.threshold.into(),
+        false => storage::has_logged(schema, oid, &Snapshot::latest(), hint.threshold.into()),
+    }
 }

@@ -75,12 +75,13 @@ pub fn failure(index: Oid, cause: &Error) -> Error {
 
 /// The hint for an index of that many keys whose log is empty.
 pub fn first_hint(layout: &Layout, keys: u64) -> MergeHint {
-    MergeHint { threshold: store::merge_threshold(layout, keys), ..MergeHint::default() }
+    MergeHint { threshold: store::merge_threshold(layout, keys) as u32, ..MergeHint::default() }
 }
 
 pub fn is_due(index: Oid) -> bool {
-    let due =
-        |index: Relation| metapage::read_hint(&index).map(|hint| hint.changes >= hint.threshold);
+    let due = |index: Relation| {
+        metapage::read_hint(&index).map(|hint| hint.changes >= hint.threshold.into())
+    };
     open_if_free(index).and_then(due).unwrap_or(false)
 }
 
@@ -110,7 +111,7 @@ pub fn transaction_ending(stage: Stage) -> Result<()> {
 /// be had at one, the next tries again.
 fn add_to_hint(index: Oid, count: u64) -> Result<()> {
     let add = |hint: &mut MergeHint| {
-        let (before, threshold) = (hint.changes, hint.threshold.max(1));
+        let (before, threshold) = (hint.changes, u64::from(hint.threshold.max(1)));
         hint.changes = before.saturating_add(count);
         (before / threshold, hint.changes / threshold)
     };
@@ -155,11 +156,15 @@ fn open_if_free(index: Oid) -> Option<Relation> {
 /// Counts afresh from the start of `merge`. The count goes back only if trying again can help,
 /// so a damaged index is tried once for each threshold of changes.
 fn with_count_taken(open: &OpenIndex, merge: impl FnOnce() -> Result<Merged>) -> Result<Merged> {
-    let taken = metapage::update_hint(&open.relation, |hint| std::mem::take(&mut hint.changes));
+    let taken = metapage::update_hint(&open.relation, |hint| {
+        hint.tried_since = session::server_start();
+        std::mem::take(&mut hint.changes)
+    });
     merge().inspect_err(|error| {
         if matches!(error.kind(), ErrorKind::Canceled | ErrorKind::Changed) {
             metapage::update_hint(&open.relation, |hint| {
                 hint.changes = hint.changes.saturating_add(taken.unwrap_or(0));
+                hint.tried_since = 0;
             });
         }
     })
@@ -184,6 +189,7 @@ fn merge(open: &OpenIndex, index: &StoredIndex, depth: Depth, host: &dyn Host) -
     let mut storage = Storage::for_writing(open.schema, open.oid(), &snapshot);
     let has_pending = storage.has_pending();
     let keys = store::merge(index, &mut storage, depth, host)?.keys;
+    metapage::update_hint(&open.relation, |hint| hint.tried_since = 0);
     if !has_pending && storage.written_bytes() == 0 {
         return Ok(Merged::default());
     }
@@ -202,7 +208,7 @@ fn schedule_next(open: &OpenIndex, threshold: u64, replaced_bytes: u64) -> Merge
             false => (oldest, hint.pinned_bytes.saturating_add(replaced_bytes)),
         };
         let spacing = (1 + hint.pinned_bytes / PINNED_STEP_BYTES).min(MOST_SPACING);
-        hint.threshold = spacing * threshold;
+        hint.threshold = (spacing * threshold) as u32;
     });
     Merged { frees_space }
 }

@@ -69,15 +69,6 @@ impl ActivityLock {
         self.request(pg_sys::ExclusiveLock, true, false)
     }
 
-    /// Whether no other backend holds it at this moment.
-    pub fn is_free(self) -> bool {
-        let is_free = self.try_acquire_for_session();
-        if is_free {
-            self.release_for_session();
-        }
-        is_free
-    }
-
     pub fn release_for_session(self) {
         // SAFETY: releasing a lock that is not held only warns.
         unsafe { pg_sys::LockRelease(&self.tag(), pg_sys::ExclusiveLock as i32, true) };

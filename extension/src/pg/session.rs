@@ -6,6 +6,8 @@ use pgrx::pg_sys::{self, Oid};
 
 unsafe extern "C" {
     safe fn psi_client_is_local_or_encrypted() -> bool;
+    safe fn psi_resume_statement_timeout() -> bool;
+    safe fn psi_stop_statement_timeout();
 }
 
 pub fn user() -> Oid {
@@ -191,6 +193,23 @@ pub fn now() -> i64 {
 pub fn statement_start() -> i64 {
     // SAFETY: reads the session's state.
     unsafe { pg_sys::GetCurrentStatementStartTimestamp() }
+}
+
+/// Runs `work` under `statement_timeout` even in a commit. An error stops the timer by itself.
+pub fn under_statement_timeout<T>(work: impl FnOnce() -> T) -> T {
+    let is_resumed = psi_resume_statement_timeout();
+    let result = work();
+    if is_resumed {
+        psi_stop_statement_timeout();
+        check_for_interrupts();
+    }
+    result
+}
+
+/// When the server was started, in milliseconds that wrap round; never 0.
+pub fn server_start() -> u32 {
+    // SAFETY: set once, by the postmaster.
+    ((unsafe { pg_sys::PgStartTime } / 1000) as u32).max(1)
 }
 
 /// The [`statement_start`] of the statement that began this transaction.

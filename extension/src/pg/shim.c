@@ -7,8 +7,12 @@
 #include "access/table.h"
 #include "access/tableam.h"
 #include "access/toast_internals.h"
+#include "access/xact.h"
 #include "fmgr.h"
+#include "storage/proc.h"
 #include "utils/guc_tables.h"
+#include "utils/timeout.h"
+#include "utils/timestamp.h"
 
 // Only Rust can export a symbol from the library, so it forwards the real name to this one.
 #define Pg_magic_func psi_module_magic
@@ -51,6 +55,20 @@ bool psi_setting_is_given(const char *name) {
 #else
     return GetConfigOption(name, true, false) != NULL;
 #endif
+}
+
+// PostgreSQL stops statement_timeout before a statement's last commit. This lets it run on, and
+// returns whether it had to.
+bool psi_resume_statement_timeout(void) {
+    if (StatementTimeout <= 0 || get_timeout_active(STATEMENT_TIMEOUT))
+        return false;
+    enable_timeout_at(STATEMENT_TIMEOUT, TimestampTzPlusMilliseconds(
+                                             GetCurrentStatementStartTimestamp(), StatementTimeout));
+    return true;
+}
+
+void psi_stop_statement_timeout(void) {
+    disable_timeout(STATEMENT_TIMEOUT, true);
 }
 
 // Copies the contents of a varlena that is stored out of line and uncompressed to just after the

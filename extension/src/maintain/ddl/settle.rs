@@ -99,7 +99,13 @@ pub fn settle() -> Result<()> {
     }
     rebuild_for_types(schema, &retyped, &mut stale)?;
     let mut stale = stale.0.into_iter().filter(|&(index, _)| schema.is_psi_index(index.into()));
-    stale.try_for_each(|(index, rebuild)| partitions::refresh(schema, index.into(), rebuild))
+    let mut refresh = || {
+        stale.try_for_each(|(index, rebuild)| partitions::refresh(schema, index.into(), rebuild))
+    };
+    match notes.iter().any(|note| matches!(note, Note::Reindexed(_))) {
+        true => session::under_statement_timeout(refresh),
+        false => refresh(),
+    }
 }
 
 /// Takes an index's grants and audit records along to its new name.
