@@ -4,7 +4,6 @@ pub(crate) mod bgv;
 mod decryption;
 pub(crate) mod defence;
 pub(crate) mod elgamal;
-#[allow(dead_code)]
 pub(crate) mod gf128;
 #[cfg(target_arch = "x86_64")]
 mod gls_lanes;
@@ -12,14 +11,12 @@ pub(crate) mod group;
 pub(crate) mod hash;
 pub(crate) mod mpc;
 pub(crate) mod noise;
-#[allow(dead_code)]
 pub(crate) mod okvs;
 pub(crate) mod ot;
 pub(crate) mod random;
 pub(crate) mod ring;
 mod scalar;
 pub(crate) mod seal;
-#[allow(dead_code)]
 pub(crate) mod silent;
 pub(crate) mod tag;
 

@@ -37,7 +37,8 @@ struct Equation {
 
 fn failure() -> Error {
     Error::new(ErrorKind::Internal, "could not encode the keys")
-        .with_detail("This happens by chance in fewer than one query in a million million.")
+        .with_detail("This happens by chance, to fewer than one table in a million million.")
+        .with_hint("Run the query again.")
 }
 
 impl Encoder {

@@ -16,7 +16,7 @@ pub(crate) use self::encoder::Encoder;
 use self::size::Size;
 pub(crate) use self::size::most_in_a_part;
 use super::gf128::Register;
-use super::hash::scale;
+use super::hash::{hash, scale};
 use super::ot::Cipher;
 use crate::codec::{Reader, Writer};
 use crate::error::Result;
@@ -45,10 +45,14 @@ impl Okvs {
     }
 
     /// Whoever encodes draws the seed, so that the other side cannot grind out a failure.
+    ///
+    /// The seed is hashed. A cheater who could pick the cipher's key would pick that of the hash
+    /// that gives the keys their values. A key's cells would then spell out most of its value, and
+    /// leave so few bits to fit that a cell could serve several keys.
     pub fn new(capacity: usize, seed: [u8; 16]) -> Self {
         let size = Size::new(capacity);
         assert!(size.clusters <= 1 << 16, "a table has at most 2^31 keys");
-        Self { size, cipher: Cipher::new(seed) }
+        Self { size, cipher: Cipher::new(hash("psi/v2/okvs-seed", &[&seed])) }
     }
 
     pub fn cells(&self) -> usize {

@@ -93,6 +93,17 @@ fn cells_of_any_width_decode_to_the_low_bits() {
     }
 }
 
+/// How many standard deviations a normal variable passes with this probability.
+fn deviations(probability: f64) -> f64 {
+    let (mut tail, step) = (0.0, 1e-3);
+    let mut points = (0..12_000).rev().map(|at| f64::from(at) * step);
+    let reached = points.find(|point| {
+        tail += step * (-point * point / 2.0).exp() / std::f64::consts::TAU.sqrt();
+        tail >= probability
+    });
+    reached.expect("a probability below a half")
+}
+
 /// Tables that are sized for rates of failure that can be seen.
 #[test]
 fn peeling_fails_less_often_than_the_bound_that_sets_the_size() {
@@ -107,6 +118,14 @@ fn peeling_fails_less_often_than_the_bound_that_sets_the_size() {
             failures
         });
         assert!(failures[0] > failures[2], "the failures can be seen, and fall");
+        if trials >= 8000 {
+            // The rates fall more slowly than the bound at first. But they follow a normal tail in
+            // the spare cells (Dembo and Montanari, 2008), which must pass the bound where it counts.
+            let [first, .., last] = failures.map(|count| deviations(count as f64 / trials as f64));
+            let extrapolated = first + (last - first) / 6.0 * 42.0;
+            println!("{keys} keys, sized for 2^-42: {extrapolated:.1} standard deviations");
+            assert!(extrapolated > deviations(2f64.powi(-42)));
+        }
     }
 }
 

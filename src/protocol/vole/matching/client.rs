@@ -3,11 +3,12 @@
 //! It asks for trees two rounds of slices ahead, and for pieces without waiting, so that it
 //! encodes one round while the server masks the last. What it sends follows from its keys, its
 //! own coins and the sizes: never from `c`, which a server can spoil, nor from a match.
+//! It fills every slice and piece with random keys, so that it takes as long over each.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::hashes::{Hashes, Outputs, item};
+use super::hashes::{Hashes, Outputs, item, pad};
 use super::payloads::{Columns, Harvest};
 use super::piece::{Piece, uneven};
 use super::{Geometry, TableShape, step, threads};
@@ -26,8 +27,8 @@ const MOST_SERVER_KEYS: usize = 1 << 40;
 const WINDOW_BYTES: usize = 32 << 20;
 const WINDOW: usize = 32;
 
-/// Takes a piece, the outputs of the client's keys in its range, and where those keys start.
-type EachPiece<'a> = &'a mut dyn FnMut(&Piece, Outputs, usize) -> Result<()>;
+/// Takes a piece, the padded outputs of the client's keys in its range, and those keys' positions.
+type EachPiece<'a> = &'a mut dyn FnMut(&Piece, Outputs, Range<usize>) -> Result<()>;
 
 /// A query whose generator has been set up.
 pub(super) struct Session {
@@ -73,10 +74,9 @@ pub(crate) fn intersect(mut client: ClientSide) -> Result<Finish<Vec<bool>>> {
         return Ok(Box::new(|| Ok(Vec::new())));
     };
     let mut matches = vec![false; client.keys.len()];
-    let deferred = session.run(&mut client, &mut |piece, outputs, first_key| {
-        for (is_match, mask) in matches[first_key..].iter_mut().zip(outputs.masks()) {
-            *is_match = piece.find(mask) > 0;
-        }
+    let deferred = session.run(&mut client, &mut |piece, outputs, keys| {
+        let found = search(piece, &outputs, keys.len());
+        matches[keys].iter_mut().zip(found).for_each(|(is_match, found)| *is_match = found > 0);
         Ok(())
     })?;
     Ok(deferred.before(|| Ok(matches)))
@@ -87,9 +87,9 @@ pub(crate) fn join(mut client: ClientSide) -> Result<Finish<FoundRows>> {
     let Some(session) = Session::start(&mut client)? else { return Ok(Box::new(|| Ok(rows))) };
     let has_long_table = session.geometry.columns.has_long_table;
     let mut harvest = Harvest::new(session.geometry.columns.clone());
-    let deferred = session.run(&mut client, &mut |piece, outputs, first_key| {
-        let found: Vec<_> = outputs.masks().into_iter().map(|mask| piece.find(mask)).collect();
-        harvest.keep(piece, outputs, first_key, &found, host)
+    let deferred = session.run(&mut client, &mut |piece, outputs, keys| {
+        let found = search(piece, &outputs, keys.len());
+        harvest.keep(piece, outputs, keys.start, &found, host)
     })?;
     if has_long_table {
         let replies = client.link.exchange(&[step::LONG], |reply| reply.count(1 << 24))?;
@@ -100,17 +100,30 @@ pub(crate) fn join(mut client: ClientSide) -> Result<Finish<FoundRows>> {
     Ok(deferred.before(|| harvest.open(rows)))
 }
 
+/// [`Piece::find`] of every output. Those after the first `keys` are padding, and never match.
+fn search(piece: &Piece, outputs: &Outputs, keys: usize) -> Vec<u32> {
+    let mut found: Vec<_> = outputs.masks().into_iter().map(|mask| piece.find(mask)).collect();
+    found[keys..].fill(0);
+    found
+}
+
 impl Session {
     /// `None` for a query without keys.
     pub fn start(client: &mut ClientSide) -> Result<Option<Self>> {
-        let (task, bits) = (client.task, client.index.layout.false_match_bits);
+        let (task, layout) = (client.task, &client.index.layout);
         let Some(tables) = TableShape::new(task) else { return Ok(None) };
         let (mut greeting, mut transfers) = (Writer::new(), Writer::new());
         let setup = SilentClientSetup::start(tables.transfers(), &mut greeting);
         let session = client.link.exchange(&greeting.0, |reply| {
             let keys = reply.count(MOST_SERVER_KEYS)? as u64;
             let hashes = Hashes::new([reply.array()?, reply.array()?]);
-            let geometry = Geometry::new(task, tables, keys, bits, Columns::decode(task, reply)?);
+            let geometry = Geometry::new(
+                task,
+                tables,
+                keys,
+                layout.false_match_bits,
+                Columns::decode(task, layout, reply)?,
+            );
             Ok(Self { generator: setup.finish(reply, &mut transfers)?, geometry, hashes })
         })?;
         client.link.send_only(&transfers.0)?;
@@ -118,7 +131,7 @@ impl Session {
     }
 
     /// Sends every slice, and gives `each` every piece.
-    fn run<'a>(self, client: &'a mut ClientSide, each: EachPiece<'a>) -> Result<DeferredError> {
+    pub fn run<'a>(self, client: &'a mut ClientSide, each: EachPiece<'a>) -> Result<DeferredError> {
         let (slices, round) = (self.geometry.tables.slices.count(), threads(client.host));
         let mut pipeline = Pipeline {
             client,
@@ -167,7 +180,9 @@ impl Pipeline<'_, '_> {
         let start = |number: usize| keys.partition_point(|key| slices.of(key) < number);
         let jobs = numbers.map(|number| {
             let range = start(number)?..start(number + 1)?;
-            let items = items_at(self.client, range.clone())?;
+            let mut items = Vec::with_capacity(slices.capacity());
+            read_items(self.client, range.clone(), &mut items)?;
+            pad(&mut items, slices.capacity());
             Ok((self.seeds.pop_front().expect("its trees have come"), range, items))
         });
         let (jobs, hashes) = (jobs.collect::<Result<Vec<_>>>()?, &self.session.hashes);
@@ -205,12 +220,18 @@ impl Pipeline<'_, '_> {
         let is_covered = |key: &Digest| geometry.pieces.of(key) <= number;
         let keys = self.next_key..self.client.keys.partition_point(is_covered)?;
         let within = keys.start - own.keys.start..keys.end - own.keys.start;
-        let (items, values) = (own.items[within.clone()].to_vec(), own.values[within].to_vec());
+        let length = geometry.client_keys_in_a_piece();
+        let [items, values] = [&own.items, &own.values].map(|words| {
+            let mut part = Vec::with_capacity(length);
+            part.extend_from_slice(&words[within.clone()]);
+            pad(&mut part, length);
+            part
+        });
         let outputs = hashes.outputs(number, items, values);
         let each = &mut self.each;
         self.client
             .link
-            .receive(|reply| each(&geometry.piece.read(reply)?, outputs, keys.start))?;
+            .receive(|reply| each(&geometry.piece.read(reply)?, outputs, keys.clone()))?;
         (self.next_piece, self.next_key) = (number + 1, keys.end);
         if self.next_piece.is_multiple_of(geometry.pieces_per_slice()) {
             self.sent.pop_front();
@@ -219,14 +240,13 @@ impl Pipeline<'_, '_> {
     }
 }
 
-/// The items of the keys at these positions, which it reads a few at a time.
-fn items_at(client: &ClientSide, keys: Range<usize>) -> Result<Vec<u128>> {
+/// Adds the items of the keys at these positions, which it reads a few at a time.
+fn read_items(client: &ClientSide, keys: Range<usize>, items: &mut Vec<u128>) -> Result<()> {
     const STEP: usize = 4096;
-    let mut items = Vec::with_capacity(keys.len());
     for start in keys.clone().step_by(STEP) {
         items.extend(client.keys.read(start..keys.end.min(start + STEP))?.iter().map(item));
     }
-    Ok(items)
+    Ok(())
 }
 
 /// The message with `P + a`, each item's value, and whether `P` encodes the items.

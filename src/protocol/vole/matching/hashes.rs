@@ -4,6 +4,7 @@
 //! together.
 
 use crate::crypto::ot::Cipher;
+use crate::crypto::random::random;
 use crate::crypto::tag::Tag;
 use crate::key::Digest;
 
@@ -18,6 +19,13 @@ const FIRST_PAD: u128 = 3;
 #[inline]
 pub(super) fn item(key: &Digest) -> u128 {
     u128::from_le_bytes(*key.0.last_chunk().expect("32 bytes"))
+}
+
+/// Adds random words, until there are at least `length`.
+pub(super) fn pad(words: &mut Vec<u128>, length: usize) {
+    let start = words.len();
+    words.resize(length.max(start), 0);
+    Cipher::new(random()).stream(0, &mut words[start..]);
 }
 
 pub(super) struct Hashes {

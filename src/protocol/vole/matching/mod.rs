@@ -65,6 +65,7 @@ fn threads(host: &dyn Host) -> usize {
 /// The sizes of what the client sends, which follow from its number of keys alone.
 #[derive(Clone, Copy)]
 struct TableShape {
+    keys: u64,
     slices: Slices,
     /// In the table of each slice.
     cells: usize,
@@ -75,7 +76,7 @@ impl TableShape {
     fn new(task: &Task) -> Option<Self> {
         let count = task.keys.div_ceil(SLICE_KEYS) as usize;
         let slices = (count > 0).then(|| Slices::new(task.keys, count))?;
-        Some(Self { slices, cells: Okvs::cells_for(slices.capacity()) })
+        Some(Self { keys: task.keys, slices, cells: Okvs::cells_for(slices.capacity()) })
     }
 
     /// All that the query draws from the generator.
@@ -102,6 +103,11 @@ impl Geometry {
         let bits = if task.kind() == QueryKind::Join { bits.max(LEAST_JOIN_BITS) } else { bits };
         let piece = PieceShape::new(pieces.capacity(), bits, task.keys, payload_bytes);
         Self { tables, pieces, piece, columns }
+    }
+
+    /// The client works on so many keys for every piece, or its time would show how many it has.
+    fn client_keys_in_a_piece(&self) -> usize {
+        Slices::new(self.tables.keys, self.pieces.count()).capacity()
     }
 
     fn pieces_per_slice(&self) -> usize {

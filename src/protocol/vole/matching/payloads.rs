@@ -18,7 +18,7 @@ use crate::store::bins::long::{locator, read_record};
 use crate::store::encoded::EncodedEntry;
 use crate::store::entry::{JoinValue, join_value};
 use crate::store::payload::{self, ROW_COUNT, Width};
-use crate::store::{Source, StoredIndex, Summary};
+use crate::store::{Layout, Source, StoredIndex, Summary};
 
 /// A column's width holds all but one key in so many.
 const LONG_SHARE: u64 = 16;
@@ -70,9 +70,11 @@ impl Columns {
         greeting.bool(self.has_long_table);
     }
 
-    pub fn decode(task: &Task, greeting: &mut Reader) -> Result<Self> {
+    pub fn decode(task: &Task, layout: &Layout, greeting: &mut Reader) -> Result<Self> {
         let widths: Vec<_> =
             task.payloads().map(|_| Width::decode(greeting)).collect::<Result<_>>()?;
+        let is_possible = widths.iter().all(|width| width.is_possible(layout));
+        greeting.require(is_possible, "a column is wider than the index allows")?;
         let has_long_table = greeting.bool()?;
         greeting.require(!has_long_table || !widths.is_empty(), "a long table without columns")?;
         Ok(Self { numbers: task.payloads().collect(), widths, has_long_table })
@@ -170,7 +172,7 @@ impl Harvest {
         Self { columns, spool: Spool::default(), pieces: 0, long_bytes: 0 }
     }
 
-    /// `found` has what [`Piece::find`] gave for each of the keys from `first_key` on.
+    /// `found` has what [`Piece::find`] gave for the keys from `first_key` on, and for padding.
     pub fn keep(
         &mut self,
         piece: &Piece,

@@ -4,13 +4,12 @@ use std::collections::VecDeque;
 
 use zeroize::Zeroizing;
 
-use super::hashes::{Hashes, item};
+use super::hashes::{Hashes, item, pad};
 use super::payloads::{Columns, LongContent};
 use super::{Geometry, MOST_THREADS, TableShape, step, threads};
 use crate::codec::{Reader, Writer};
 use crate::crypto::gf128::add_multiples;
 use crate::crypto::okvs::{Decoder, Okvs};
-use crate::crypto::ot::Cipher;
 use crate::crypto::random::random;
 use crate::crypto::silent::{ServerSeed, SilentServer, SilentServerSetup};
 use crate::error::Result;
@@ -223,14 +222,12 @@ impl Masker<'_> {
         Ok(PieceKeys { number, items, payloads })
     }
 
-    /// The padding is keys with random values and blank payloads, which go the way of all others.
+    /// The padding is random keys with blank payloads, which go the way of all others.
     fn piece(&self, keys: PieceKeys) -> Result<Vec<u8>> {
         let (PieceKeys { number, mut items, mut payloads }, shape) = (keys, self.geometry.piece);
-        let (mut values, keys) = (self.values(&items), items.len());
-        let records = shape.padded(keys)?;
-        items.resize(records, 0);
-        values.resize(records, 0);
-        Cipher::new(random()).stream(0, &mut values[keys..]);
+        let records = shape.padded(items.len())?;
+        pad(&mut items, records);
+        let values = self.values(&items);
         payloads.0.resize(records * shape.payload_bytes, 0);
         let outputs = self.hashes.outputs(number, items, values);
         outputs.add_pads(&mut payloads.0, shape.payload_bytes);

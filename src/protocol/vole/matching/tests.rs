@@ -101,6 +101,44 @@ fn the_size_of_every_message_follows_from_the_numbers_of_keys() {
     assert_eq!(lengths(&one.received), lengths(&other.received));
 }
 
+/// A server can time each piece, and can make pieces so small that many have no key of the client's.
+#[test]
+fn the_client_works_on_as_many_keys_for_every_piece() {
+    let (mut fixture, mut seen) = (fixture(0..1000), Vec::new());
+    let play = |mut client: ClientSide| {
+        Session::start(&mut client)?.unwrap().run(&mut client, &mut |_, outputs, keys| {
+            seen.push((outputs.masks().len(), keys.len()));
+            Ok(())
+        })
+    };
+    fixture.with_client(Protocol::Vole, Intersect, &[], &sorted(0..135_001).0, play).0.unwrap();
+    assert!(seen.len() == 2 && seen[0].0 == seen[1].0 && seen[0].1 != seen[1].1, "{seen:?}");
+}
+
+#[test]
+fn a_column_wider_than_the_index_allows_is_refused() {
+    let description = fixture(0..0).description();
+    let task = description.task(&Wanted::Rows(vec!["value".into()]), 1).unwrap();
+    let layout = &description.index.layout;
+    let decodes = |width| Columns::decode(&task, layout, &mut Reader::message(&[width, 0])).is_ok();
+    assert_eq!([4, 14].map(decodes), [true, false]);
+}
+
+/// If the seed were the cipher's key, this table would get 87 bits of every key's value right, and
+/// the other 41 could be fitted for several keys a cell.
+#[test]
+fn a_client_that_takes_the_salt_for_its_seed_still_has_128_bits_to_fit() {
+    let (salt, third) = ([[3; 16], [4; 16]], 8192);
+    let capacity = (19_000..).find(|keys| Okvs::cells_for(*keys) == 3 * third + 48).unwrap();
+    let sparse = (1..=3).flat_map(|part| (0..third as u128).map(move |at| at << (64 - 13 * part)));
+    let table: Vec<_> = sparse.chain((64..112).map(|bit| 1 << bit)).collect();
+    let (items, decoder) = (Vec::from_iter(digests(0..200).iter().map(item)), Decoder::new(&table));
+    let footprints = Okvs::new(capacity, salt[0]).footprints(&items);
+    let targets = hashes::Hashes::new(salt).targets(&items);
+    let wrong = footprints.iter().zip(targets).map(|(cells, target)| decoder.get(cells) ^ target);
+    assert_eq!(wrong.fold(0, |bits, wrong| bits | wrong), u128::MAX);
+}
+
 #[test]
 fn the_table_is_masked_and_the_salt_is_fresh() {
     let (mut fixture, mut salts) = (fixture(0..1), BTreeSet::new());
