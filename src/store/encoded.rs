@@ -66,7 +66,6 @@ impl<'a> EncodedEntry<'a> {
 
     /// The join forms of the key's row, if it has just one and the entry holds that.
     #[inline]
-    #[cfg_attr(not(test), allow(dead_code))]
     pub fn single_row(self) -> Option<&'a [u8]> {
         let mut reader = self.counts();
         if reader.varint().ok()? != 1 || !self.layout.joins() {

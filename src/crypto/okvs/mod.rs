@@ -107,16 +107,24 @@ impl DenseSums {
     }
 
     #[inline(always)]
-    fn decode(&self, cells: &[u128], footprint: &Footprint) -> Register {
+    fn sum(&self, footprint: &Footprint) -> Register {
         let mut sum = Register::new(0);
         for byte in 0..DENSE_BYTES {
             sum = sum ^ Register::new(self.0[byte][usize::from(footprint.dense[byte])]);
         }
-        for part in 0..3 {
-            sum = sum ^ Register::new(cells[footprint.sparse[part] as usize]);
-        }
         sum
     }
+
+    #[inline(always)]
+    fn decode(&self, cells: &[u128], footprint: &Footprint) -> Register {
+        self.sum(footprint) ^ sparse_sum(cells, footprint)
+    }
+}
+
+#[inline(always)]
+fn sparse_sum(cells: &[u128], footprint: &Footprint) -> Register {
+    let cell = |part: usize| Register::new(cells[footprint.sparse[part] as usize]);
+    cell(0) ^ cell(1) ^ cell(2)
 }
 
 /// Reads values from a table.
@@ -133,6 +141,23 @@ impl<'a> Decoder<'a> {
     #[inline(always)]
     pub fn get(&self, footprint: &Footprint) -> u128 {
         self.dense.decode(self.cells, footprint).word()
+    }
+
+    /// Adds each footprint's value to `values`.
+    #[inline(never)]
+    pub fn get_all(&self, footprints: &[Footprint], values: &mut Vec<u128>) {
+        let start = values.len();
+        values.resize(start + footprints.len(), 0);
+        // Each run's sparse cells are read in a loop of their own, which is short enough for the
+        // processor to wait on many misses of the cache at once.
+        for (values, footprints) in values[start..].chunks_mut(256).zip(footprints.chunks(256)) {
+            for (value, footprint) in values.iter_mut().zip(footprints) {
+                *value = sparse_sum(self.cells, footprint).word();
+            }
+            for (value, footprint) in values.iter_mut().zip(footprints) {
+                *value = (Register::new(*value) ^ self.dense.sum(footprint)).word();
+            }
+        }
     }
 }
 

@@ -22,7 +22,9 @@ fn assert_decodes(encoder: &Encoder, rows: &[Footprint]) {
     Cipher::new([9; 16]).stream(0, &mut values);
     let cells = encoder.encode(&values);
     let decoder = Decoder::new(&cells);
-    assert!(rows.iter().map(|row| decoder.get(row)).eq(values));
+    let mut all_at_once = Vec::new();
+    decoder.get_all(rows, &mut all_at_once);
+    assert!(all_at_once == values && rows.iter().map(|row| decoder.get(row)).eq(values));
 }
 
 #[test]

@@ -259,7 +259,8 @@ fn encode(
     let seed = random();
     let okvs = Okvs::new(capacity, seed);
     let (footprints, decoder) = (okvs.footprints(items), Decoder::new(&c));
-    let values = footprints.iter().map(|footprint| decoder.get(footprint)).collect();
+    let mut values = Vec::new();
+    decoder.get_all(&footprints, &mut values);
     drop(c);
     let encoder =
         if items.len() <= capacity { okvs.encoder(&footprints) } else { Err(uneven("query")) };

@@ -239,7 +239,7 @@ impl Masker<'_> {
         let mut values = Vec::with_capacity(items.len());
         for items in items.chunks(STEP) {
             let (start, footprints) = (values.len(), self.key.okvs.footprints(items));
-            values.extend(footprints.iter().map(|footprint| self.decoder.get(footprint)));
+            self.decoder.get_all(&footprints, &mut values);
             add_multiples(&mut values[start..], *self.key.delta, &self.hashes.targets(items));
         }
         values
