@@ -53,7 +53,7 @@ def test_key_past_the_limit_fails_only_its_own_joins_until_it_is_cut(db: Databas
     assert db.sql("SELECT * FROM psi.verify('members')") == []
 
 
-@pytest.mark.parametrize("protocol", ["bins", "ot"])
+@pytest.mark.parametrize("protocol", ["bins", "ot", "vole"])
 def test_ungranted_column_does_not_show_in_the_order_of_rows(db: Database, protocol: str) -> None:
     rows = [("a", number % 7, 0) for number in range(30)]
     db.offer("k text, shown int, hidden float", rows, "(k) INCLUDE (shown, hidden)", "join")

@@ -71,8 +71,9 @@ def test_real_queries_and_long_keys_fit_under_it_too(db: Database) -> None:
     for protocol in ("filter", "bins", "shares"):
         asked = lines([*range(990, 12_000), long_key, long_key[1:]])
         assert db.pgpsi(f"count members --protocol {protocol}", asked).answer == "11\n"
-    outcome = db.pgpsi("intersect members --protocol ot", lines(range(999, 200_000)))
-    assert outcome.answer == "999\n"
+    for protocol in ("ot", "vole"):
+        outcome = db.pgpsi(f"intersect members --protocol {protocol}", lines(range(999, 200_000)))
+        assert outcome.answer == "999\n"
 
 
 @pytest.mark.parametrize(("setting", "configured"), SETTINGS.items())

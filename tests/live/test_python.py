@@ -35,7 +35,7 @@ def index(db: Database) -> Iterator[Open]:
         yield open_index
 
 
-@pytest.mark.parametrize("protocol", ["auto", "filter", "bins", "shares", "pepsi", "ot"])
+@pytest.mark.parametrize("protocol", ["auto", "filter", "bins", "shares", "pepsi", "ot", "vole"])
 def test_answers_are_those_of_plain_sql(db: Database, index: Open, protocol: str) -> None:
     draw = random.Random(7)
     rows = [(draw.randrange(200), Decimal(draw.randrange(-999, 9999)) / 100) for _ in range(300)]

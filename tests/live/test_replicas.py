@@ -47,7 +47,7 @@ def test_a_standby_follows_writes_merges_and_rebuilds(pair: tuple[Server, Server
         catch_up(primary, standby)
         plain = primary.db.plain_intersect(ASKED)
         assert standby.db.pgpsi("intersect members", lines(ASKED)).answer == plain
-    for protocol in ("filter", "bins", "pepsi", "ot"):
+    for protocol in ("filter", "bins", "pepsi", "ot", "vole"):
         outcome = standby.db.pgpsi(f"intersect members --protocol {protocol}", lines(ASKED))
         assert outcome.answer == plain
     assert standby.db.pgpsi("count members --protocol shares", lines(ASKED)).answer == "4\n"
