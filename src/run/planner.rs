@@ -21,7 +21,7 @@ pub struct Choice {
 }
 
 /// The protocols that may answer for so many distinct keys: those that `auto` may pick and then
-/// the others, each best first. Those that charge for more keys than were asked come last.
+/// the others, each best first.
 pub fn choices(
     description: &Description,
     wanted: &Wanted,
@@ -158,16 +158,24 @@ impl<'a> Cached<'a> {
         if choices.is_empty() {
             refusal?;
         }
-        let price = |choice: &Choice| match &self.savings {
-            Some(saved) if self.protocol == Some(choice.protocol) => choice.seconds - saved.seconds,
-            _ => choice.seconds,
+        let price = |choice: &Choice| {
+            let saved = self.savings.as_ref().filter(|_| self.protocol == Some(choice.protocol));
+            choice.seconds - saved.map_or(0.0, |saved| saved.seconds)
+                + surcharge(description, task, choice.protocol)
         };
         choices.sort_by(|a, b| price(a).total_cmp(&price(b)));
-        let overcharges = |protocol: Protocol| (protocol.spec().charge)(task) > task.keys;
-        choices.sort_by_key(|Choice { protocol, .. }| {
-            (!protocol.is_automatic(), overcharges(*protocol))
-        });
+        choices.sort_by_key(|choice| !choice.protocol.is_automatic());
         Ok(choices)
+    }
+}
+
+/// The seconds that are added to the price of a protocol that charges for more keys than were asked.
+fn surcharge(description: &Description, task: &Task, protocol: Protocol) -> f64 {
+    const SECONDS: f64 = 5.0;
+    match (protocol.spec().charge)(task) {
+        charge if charge <= task.keys => 0.0,
+        charge if description.budget.keys_left.is_some_and(|left| charge > left) => f64::INFINITY,
+        _ => SECONDS,
     }
 }
 
@@ -221,7 +229,7 @@ mod tests {
     }
 
     #[test]
-    fn auto_takes_no_protocol_that_charges_for_more_keys_while_another_can_answer() {
+    fn auto_pays_for_more_keys_than_it_asks_about_only_to_save_seconds() {
         let mut description = Fixture::new(0..10).description();
         let pick = |description: &Description, keys| {
             choose(description, &Wanted::Rows(vec!["value".into()]), keys, None, None).unwrap()
@@ -232,6 +240,12 @@ mod tests {
         );
         description.rights.protocols = Some(vec![Protocol::Ot, Protocol::Vole]);
         assert_eq!(pick(&description, 500), Protocol::Vole);
+
+        let mut description = enlarged(&mut Fixture::new(0..0));
+        description.rights.protocols = Some(vec![Protocol::Pepsi, Protocol::Vole]);
+        assert_eq!(pick(&description, 100), Protocol::Vole);
+        description.budget.keys_left = Some(100);
+        assert_eq!(pick(&description, 100), Protocol::Pepsi);
     }
 
     #[test]
