@@ -287,6 +287,11 @@ def test_examples_of_the_help_run(host: str, tmp_path: Path) -> None:
     phones = """CREATE INDEX phones ON customers USING psi (phone) INCLUDE (tier);
                 SELECT psi.grant('phones', 'partner', '{intersect,join}')"""
     reader.follow(Example(language="sql", code=phones))
+    sales = """CREATE TABLE purchases AS SELECT email, spend FROM customers;
+               CREATE INDEX sales ON purchases USING psi (email) INCLUDE (spend);
+               SELECT psi.grant('sales', 'partner', '{count}', epsilon => 1)"""
+    reader.follow(Example(language="sql", code=sales))
+    (reader.folder / "exposures.csv").write_text(LEADS_FILE)
     header, *rows = LEADS_FILE.splitlines()
     with_phones = [f"{header},phone,mobile", *(f"{row},+14155550103," for row in rows)]
     (reader.folder / "leads.csv").write_text("\n".join(with_phones))
