@@ -8,7 +8,7 @@ SELECT test.error('SELECT psi.' || call) FROM (VALUES
     ($$count(NULL, '{a}')$$), ($$count('i', ARRAY[1])$$), ($$count('i', ARRAY[('a', 'b')])$$),
     ($$count('i', '{a}', protocol => 'rot13')$$), ($$count('i', '{a}', server => 'acme')$$),
     ($$sum('i', '{a}', 'nothing')$$), ($$sum('i', '{a}', NULL)$$),
-    ($$sum('i', '{a}', 'amount', protocol => 'filter')$$), ($$sum('i', '{a}', 'amount', '{2}')$$),
+    ($$sum('i', '{a}', 'amount', protocol => 'filter')$$), ($$sum('i', '{a}', 'amount', '{2}', protocol => 'shares')$$),
     ($$join('i', '{a}', '{nothing}')$$), ($$merge('t')$$), ($$verify(1)$$), ($$exchange('')$$)
 ) tried (call);
 
