@@ -54,7 +54,10 @@ pub(crate) const REQUEST: Decoder = Decoder {
     refusal: ErrorKind::Malformed,
     decode: |input| {
         let request = Request::decode(input).map_err(as_malformed)?;
-        assert_eq!(Request::decode(&request.encode())?, request);
+        // All but the fingerprint, which also covers the optional fields that were ignored.
+        let again = Request::decode(&request.encode())?;
+        assert_eq!((again.protocol, &again.task), (request.protocol, &request.task));
+        assert_eq!(again.encode(), request.encode());
         if request.authorize(&DESCRIBED).is_ok() {
             assert_eq!(request.task.named(&DESCRIBED.index)?.kind(), request.task.kind());
         }
