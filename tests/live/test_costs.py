@@ -190,11 +190,17 @@ def test_writers_do_not_deadlock_with_a_partitioned_reindex(
     db.sql("CREATE INDEX members ON t USING psi (k) WITH (store = 'filter')")
     db.sql(f"ALTER DATABASE {db.name} SET deadlock_timeout = '50ms'", user="postgres")
     done = threading.Event()
+    insert = "INSERT INTO t SELECT k FROM (SELECT (random() * 1e9)::bigint AS k"
+    insert += " FROM generate_series(1, 4)) drawn"
+    if concurrently:
+        # PostgreSQL first locks the partitions' indexes in order. A writer that takes them in
+        # another order can deadlock with that, whatever the kind of index.
+        insert += " ORDER BY satisfies_hash_partition('t'::regclass, 2, 1, k)"
 
     def write() -> None:
         with db.connect() as writer:
             while not done.is_set():
-                writer.execute("INSERT INTO t SELECT random() * 1e9 FROM generate_series(1, 4)")
+                writer.execute(insert)
 
     with ThreadPoolExecutor(2) as pool:
         writers = [pool.submit(write) for _ in range(2)]
