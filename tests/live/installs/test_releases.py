@@ -235,7 +235,8 @@ def test_new_binaries_and_the_update_keep_answers_budgets_and_writes(
 
 def test_each_side_is_told_that_the_older_one_must_upgrade(written: Written, old: Database) -> None:
     for question in ("intersect", "count", "sum --columns v", "join --columns note"):
-        outcome = old.pgpsi(f"{question} plain_idx", "k2@x.org\n", "PSI_OLD_COMMAND")
+        role = "stranger" if question == "count" else "partner"
+        outcome = old.pgpsi(f"{question} plain_idx", "k2@x.org\n", "PSI_OLD_COMMAND", PGUSER=role)
         assert "Upgrade the client" in outcome.error, question
     with binaries_of(written.release, old):
         assert "Upgrade the server" in old.pgpsi("count plain_idx", "k2@x.org\n").error
