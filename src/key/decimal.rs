@@ -15,6 +15,7 @@ const MAX_DIGITS: i64 = 70;
 /// It prints as PostgreSQL prints a `numeric`. Two are equal if their values are.
 ///
 /// ```
+/// # use pgpsi_core as pgpsi;
 /// use pgpsi::Decimal;
 ///
 /// let price: Decimal = "19.90".parse()?;

@@ -16,7 +16,7 @@ pub struct Task {
     pub keys: u64,
     /// The width of a weighted sum's weights, and otherwise 0.
     pub(crate) weight_bits: u32,
-    /// What it spends on all its measures together, if its [`Terms`] have noise.
+    /// What it spends on all its measures together, if the grant has noise.
     pub epsilon: Option<Epsilon>,
 }
 

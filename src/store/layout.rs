@@ -179,7 +179,7 @@ impl Layout {
 }
 
 impl SumType {
-    /// With [`Self::ROW_BITS`] and a sign, this fills 254 bits.
+    /// With `ROW_BITS` and a sign, this fills 254 bits.
     pub const MAX_DIGITS: u8 = 64;
     /// A table has fewer than 2^40 rows.
     pub(crate) const ROW_BITS: u32 = 40;
