@@ -62,14 +62,13 @@ bool psi_setting_is_given(const char *name) {
 bool psi_resume_statement_timeout(void) {
     if (StatementTimeout <= 0 || get_timeout_active(STATEMENT_TIMEOUT))
         return false;
-    enable_timeout_at(STATEMENT_TIMEOUT, TimestampTzPlusMilliseconds(
-                                             GetCurrentStatementStartTimestamp(), StatementTimeout));
+    enable_timeout_at(
+        STATEMENT_TIMEOUT,
+        TimestampTzPlusMilliseconds(GetCurrentStatementStartTimestamp(), StatementTimeout));
     return true;
 }
 
-void psi_stop_statement_timeout(void) {
-    disable_timeout(STATEMENT_TIMEOUT, true);
-}
+void psi_stop_statement_timeout(void) { disable_timeout(STATEMENT_TIMEOUT, true); }
 
 // Copies the contents of a varlena that is stored out of line and uncompressed to just after the
 // header of `result`, which is left alone. Returns false for any other varlena.
