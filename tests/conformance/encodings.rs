@@ -111,9 +111,13 @@ fn what_needs_values_in_the_bins_is_refused_and_never_chosen() {
 
         let queries = vec![Count];
         table.rights = Rights { queries, protocols: None, min_count: 1, ..table.rights };
-        let error =
-            choices(&table.description().unwrap(), &question(Count).wanted(), 2, None).unwrap_err();
-        assert!(error.message().contains("bin_encoding"));
+        let offered = |table: &mut Table| {
+            choices(&table.description().unwrap(), &question(Count).wanted(), 2, None)
+        };
+        let protocols = offered(&mut table).unwrap().into_iter().map(|choice| choice.protocol);
+        assert_eq!(Vec::from_iter(protocols), [Protocol::Vole]);
+        table.rights.protocols = Some(vec![Protocol::Shares]);
+        assert!(offered(&mut table).unwrap_err().message().contains("bin_encoding"));
     }
 }
 

@@ -247,9 +247,10 @@ fn record() {
     let folder = folder().join(env!("CARGO_PKG_VERSION"));
     fs::create_dir_all(&folder).unwrap();
     let other_curve = [Protocol::Filter, Protocol::Bloom, Protocol::Dh];
+    let with_weights = [Protocol::Shares, Protocol::Vole];
     let samples = [
         Sample::record("default", &Protocol::ALL, &UNWEIGHTED, |_| {}),
-        Sample::record("weighted_sum", &[Protocol::Shares], &[QueryKind::WeightedSum], |_| {}),
+        Sample::record("weighted_sum", &with_weights, &[QueryKind::WeightedSum], |_| {}),
         Sample::record("ristretto255", &other_curve, &UNWEIGHTED, |layout| {
             layout.curve = Curve::Ristretto255
         }),
