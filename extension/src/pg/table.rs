@@ -112,10 +112,16 @@ impl DirectTable {
     }
 
     pub fn insert(&self, values: &[Option<Value>]) {
-        // SAFETY: the tuple has the table's shape, and the table's indexes are plain ones.
+        // SAFETY: the tuple has the table's shape, and the table's indexes are plain ones. After an
+        // error, PostgreSQL puts the resource owner back itself.
         unsafe {
             let tuple = form_tuple(self.relation.entry().rd_att, values);
+            // `COPY` pins one row type a thousand times in the statement's resource owner, whose
+            // hash table then makes every other pin slow.
+            let owner = pg_sys::CurrentResourceOwner;
+            pg_sys::CurrentResourceOwner = pg_sys::CurTransactionResourceOwner;
             pg_sys::CatalogTupleInsert(self.relation.0, tuple);
+            pg_sys::CurrentResourceOwner = owner;
             capture::announce(&self.relation, Write::Insert(tuple));
         }
     }
