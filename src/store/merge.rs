@@ -3,7 +3,7 @@
 //! Scattered changes touch every block of the filter, of the bins and of the base, so rewriting
 //! one of those costs the same for few changes as for many. A merge therefore only appends a
 //! run, and each of the three waits until it lacks a fixed share of the keys. Queries patch in
-//! what it lacks; at these shares that takes about as long as the query itself, at most.
+//! what it lacks. Smaller shares would make them faster, and cost more WAL.
 
 use super::block::Sink;
 use super::change::Changes;
@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::host::Host;
 
 /// The filter is rewritten once one key in so many has changed.
-const FILTER_SHARE: u64 = 16;
+const FILTER_SHARE: u64 = 32;
 /// Likewise for the bins and the base, but by weight.
 const BINS_SHARE: u64 = 4;
 const BASE_SHARE: u64 = 2;
