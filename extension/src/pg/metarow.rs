@@ -75,6 +75,8 @@ pub fn write(index: Oid, bytes: &[u8], hint: MergeHint) {
     // SAFETY: a hint is integers without padding.
     let hint: [u8; size_of::<MergeHint>()] = unsafe { std::mem::transmute(hint) };
     let row = [index.into(), hint[..].into(), bytes.into()];
+    // PostgreSQL expects a snapshot for any insert into a table that can store values out of line.
+    let _snapshot = Snapshot::latest();
     open(Lock::RowExclusive).insert_undecoded(&row.map(Some));
     session::next_command();
 }

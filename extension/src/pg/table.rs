@@ -117,7 +117,7 @@ impl DirectTable {
         unsafe {
             let tuple = form_tuple(self.relation.entry().rd_att, values);
             // `COPY` pins one row type a thousand times in the statement's resource owner, whose
-            // hash table then makes every other pin slow.
+            // hash table then makes other pins slow.
             let owner = pg_sys::CurrentResourceOwner;
             pg_sys::CurrentResourceOwner = pg_sys::CurTransactionResourceOwner;
             pg_sys::CatalogTupleInsert(self.relation.0, tuple);

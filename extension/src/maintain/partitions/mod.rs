@@ -195,7 +195,9 @@ fn log_rows(leaves: Leaves, source: Source, sign: Sign) -> Result<()> {
     let Ok(Some(metadata)) = Metadata::of_partitioned(leaves.index) else { return Ok(()) };
     session::next_command();
     let (log, mut batch, mut count) = (leaves.schema.log().append(), Vec::new(), 0);
-    source.scan(&metadata.index.layout, sign, &Snapshot::latest(), |_, change| {
+    // It outlives the scan, because PostgreSQL expects a snapshot for the last batch too.
+    let snapshot = Snapshot::latest();
+    source.scan(&metadata.index.layout, sign, &snapshot, |_, change| {
         batch.extend_from_slice(change);
         count += u64::from(!change.is_empty());
         if batch.len() >= BATCH_BYTES {
