@@ -66,6 +66,8 @@ def test_32_partners_at_once(db: Database) -> None:
         ("intersect members --protocol filter", "SELECT k::text {} ORDER BY t.k"),
         ("count members --protocol bins", "SELECT count(*)::text {}"),
         ("sum members --columns v --protocol shares", "SELECT sum(v)::text {}"),
+        ("join members --columns v --protocol vole", 1 << 20),
+        ("sum members --columns v --protocol vole", 1 << 20),
         ("join members --columns v --protocol ot", "SELECT k || ',' || v {} ORDER BY k"),
     ]
 
@@ -199,6 +201,7 @@ def longest_deafness(db: Database, connection: Connection, work: Callable[[], ob
 
 def long_statements(rows: int) -> dict[str, str]:
     count = f"SELECT psi.count('members', {KEYS.format(1, '{}')}, protocol => '{{}}')"
+    every_key = KEYS.format(1, rows)
     return {
         "build": "REINDEX INDEX members",
         "merge": "SELECT psi.merge('members')",
@@ -206,7 +209,9 @@ def long_statements(rows: int) -> dict[str, str]:
         "filter": count.format(rows // 4, "filter"),
         "bins": count.format(10_000, "bins"),
         "shares": count.format(10_000, "shares"),
-        "ot": f"SELECT count(*) FROM psi.intersect('members', {KEYS.format(1, rows)}, NULL, 'ot')",
+        "vole": f"SELECT count(*) FROM psi.intersect('members', {every_key}, NULL, 'vole')",
+        "vole's count": count.format(rows // 4, "vole"),
+        "ot": f"SELECT count(*) FROM psi.intersect('members', {every_key}, NULL, 'ot')",
         "pepsi": "SELECT psi.count('few', '{1}', protocol => 'pepsi')",
     }
 
@@ -271,6 +276,8 @@ def test_memory_of_a_served_query(db: Database) -> None:
         ("count members --protocol filter", 1 << 18),
         ("join members --columns v --protocol bins", 10_000),
         ("sum members --columns v --protocol shares", 10_000),
+        ("join members --columns v --protocol vole", 1 << 20),
+        ("sum members --columns v --protocol vole", 1 << 20),
         ("join members --columns v --protocol ot", 1 << 20),
         ("count few --protocol pepsi", 10_000),
     ]:
