@@ -61,10 +61,23 @@ fn each_part_is_rewritten_once_it_lacks_its_share_and_answers_stay_exact() {
             steps.extend(written.iter().any(|(own, _)| own == part).then_some(step));
         }
     }
-    let every_other = vec![2, 4, 6, 8, 10, 12, 14, 16, 18, 19];
-    assert_eq!(rewritten, [(BASE, vec![19]), (FILTER, every_other), (BINS, vec![10, 19])]);
+    let every_step = (1..=19).collect();
+    assert_eq!(rewritten, [(BASE, vec![19]), (FILTER, every_step), (BINS, vec![10, 19])]);
     assert!(table.store.blocks.keys().all(|(part, _)| *part < 8), "a run is left");
     assert_eq!(table.faults(), []);
+}
+
+#[test]
+fn the_filter_waits_for_a_thirty_second_of_the_keys() {
+    let mut table = table();
+    let rewritten = [0, 1, 2, 3].map(|step| {
+        // Each step changes a sixty-fourth of the keys.
+        let gone = step * 125..(step + 1) * 125;
+        table.delete(|row| gone.contains(&number(row)));
+        table.insert(gone.map(|key| noted(KEYS + key, 1)));
+        merge(&mut table).iter().any(|(part, _)| *part == FILTER)
+    });
+    assert_eq!(rewritten, [false, true, false, true]);
 }
 
 #[test]
