@@ -55,25 +55,27 @@ def seconds_worked(pid: int) -> float:
 
 
 def test_32_partners_at_once(db: Database) -> None:
-    rows, rounds, size = (1 << 16, 8, 1000) if IS_FULL else (2000, 1, 50)
+    rows, rounds = (1 << 16, 8) if IS_FULL else (2000, 1)
+    # Of fewer keys, vole is charged more than their number.
+    size = 1100
     offer(db, rows)
     partners = [create_role(db, f"p{number}") for number in range(32)]
     grant = """SELECT psi.grant('members', %s, '{intersect,join,count,sum}', keys_per_day => %s,
-                   protocols => '{filter,bins,shares,ot}')"""
+                   protocols => '{filter,bins,shares,vole,ot}')"""
     for partner in partners:
         db.sql(grant, partner, rounds * size)
     queries = [
         ("intersect members --protocol filter", "SELECT k::text {} ORDER BY t.k"),
         ("count members --protocol bins", "SELECT count(*)::text {}"),
         ("sum members --columns v --protocol shares", "SELECT sum(v)::text {}"),
-        ("join members --columns v --protocol vole", 1 << 20),
-        ("sum members --columns v --protocol vole", 1 << 20),
+        ("join members --columns v --protocol vole", "SELECT k || ',' || v {} ORDER BY k"),
+        ("sum members --columns v --protocol vole", "SELECT sum(v)::text {}"),
         ("join members --columns v --protocol ot", "SELECT k || ',' || v {} ORDER BY k"),
     ]
 
     def ask(number: int) -> None:
         for turn in range(number, number + rounds):
-            (query, plain), first = queries[turn % 4], rows - turn * size // 40
+            (query, plain), first = queries[turn % len(queries)], rows - turn * size // 40
             answer = db.pgpsi(query, lines(range(first, first + size)), PGUSER=partners[number])
             rows_asked = f"FROM t WHERE k BETWEEN {first} AND {first + size - 1}"
             assert answer.answer == lines(row for (row,) in db.sql(plain.format(rows_asked)))
