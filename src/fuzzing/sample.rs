@@ -135,8 +135,9 @@ impl SampleIndex {
             Wanted::Totals { measures, is_weighted } => {
                 let weights = is_weighted.then(|| ASKED.iter().map(|_| Some(1.into())).collect());
                 let total: i64 = matches.map(|key| if kind.is_sum() { key } else { 1 }).sum();
+                let margin = self.privacy.as_ref().map(|_| Decimal::from(0));
                 self.run(&Aggregate { measures, weights, epsilon: None }, protocol, cache, tap)?
-                    == [Figure::exact(Decimal::from(total))]
+                    == [Figure { value: Decimal::from(total), margin }]
             }
         })
     }

@@ -196,6 +196,14 @@ mod tests {
         }
     }
 
+    /// The few samples that the tests run may all miss those under epsilon.
+    #[test]
+    fn every_case_of_vole_is_answered_right_without_an_edit() {
+        for (case, (mut table, kind)) in cases(Protocol::Vole).into_iter().enumerate() {
+            assert!(table.ask(Protocol::Vole, kind, None, &mut |_| {}).unwrap(), "case {case}");
+        }
+    }
+
     /// Nearly all its messages are encrypted code bits, so a few samples would miss the others.
     #[test]
     fn pepsi_survives_an_edit_to_each_kind_of_message() {
