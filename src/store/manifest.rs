@@ -41,6 +41,8 @@ impl Manifest {
         for count in summary.counts() {
             *count = reader.count(1 << 48)? as u64;
         }
+        // Replies are padded to the number of keys, so a wrong one could make a query endless.
+        reader.require(summary.keys_add_up(), "its counts of keys disagree")?;
         let mut runs = Runs::default();
         if reader.peek().first() == Some(&HAS_RUNS) {
             reader.u8()?;
@@ -79,5 +81,24 @@ impl Shapes {
     pub fn decode(reader: &mut Reader, layout: &Layout) -> Result<Self> {
         let filter = reader.option(FilterShape::decode)?;
         Ok(Self { filter, bins: reader.option(|reader| BinsShape::decode(reader, layout))? })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::ErrorKind;
+    use crate::run::testing::Fixture;
+
+    #[test]
+    fn a_wrong_number_of_keys_under_a_sound_checksum_is_damage() {
+        let Fixture { index, mut store, .. } = Fixture::new(0..40);
+        let mut manifest = Manifest::read(&index, &mut store).unwrap();
+        assert_eq!(manifest.summary.keys, 40);
+        for keys in [0, 39, 41, 1 << 40] {
+            manifest.summary.keys = keys;
+            manifest.write(&index, &mut store).unwrap();
+            assert_eq!(Manifest::read(&index, &mut store).unwrap_err().kind(), ErrorKind::Damaged);
+        }
     }
 }

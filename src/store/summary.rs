@@ -74,6 +74,11 @@ impl Summary {
         self.columns.iter().any(|column| column.outgrown > 0)
     }
 
+    /// Each key is also counted by the limbs of its number of rows, so the two counts must agree.
+    pub(super) fn keys_add_up(&self) -> bool {
+        self.row_limbs.0.iter().sum::<u64>() == self.keys
+    }
+
     pub(super) fn counts(&mut self) -> impl Iterator<Item = &mut u64> {
         let columns = self.columns.iter_mut().flat_map(|column| {
             let single = [&mut column.not_finite, &mut column.outgrown];
