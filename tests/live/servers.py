@@ -87,6 +87,7 @@ def pool_for(db: Database, users: list[str], settings: str) -> Iterator[Database
             yield replace(db, host=str(directory))
         finally:
             pool.terminate()
+            pool.wait()  # It removes its own socket as it ends.
             shutil.rmtree(directory)
 
 
