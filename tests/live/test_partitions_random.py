@@ -27,12 +27,13 @@ CONSTANT = [f"c{number}" for number in range(10)]
 # Each table that was made to be a partition, its slot, and whether it is one now.
 TABLES = """SELECT relname, obj_description(oid, 'pg_class')::int, relispartition FROM pg_class
             WHERE relname ~ '^p[0-9]+$' ORDER BY oid"""
-# As the snapshot has it: PostgreSQL would also read a partition that was attached later.
-IN_TREE = """tableoid IN (
+# The partitions that hold rows, as the snapshot has them, but for any that were dropped since.
+LEAVES = """
     WITH RECURSIVE tree (id) AS (
         SELECT 't'::regclass::oid UNION ALL
         SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = id WHERE NOT inhdetachpending)
-    TABLE tree)"""
+    SELECT relname FROM tree JOIN pg_class ON oid = id
+    WHERE relkind = 'r' AND to_regclass(relname::text) IS NOT NULL"""
 
 
 class Tree:
@@ -123,8 +124,16 @@ def maintain(chance: random.Random) -> str:
     ])  # fmt: skip
 
 
-def compare(connection: Connection, condition: str = "true") -> None:
-    plain = f"SELECT k, v FROM t WHERE v <> 0 AND {condition} ORDER BY 1, 2"
+def rows_of_snapshot(connection: Connection) -> str:
+    """Reads each partition by its name, since a query of `t` does not go by the snapshot: it also
+    reads one that was attached later, and can miss one whose ATTACH is just committing."""
+    connection.execute("SELECT FROM ONLY t")  # Its lock keeps the partitions from being dropped.
+    parts = (f"SELECT k, v FROM {name}" for (name,) in connection.execute(LEAVES))
+    return f"({' UNION ALL '.join(parts)}) AS t"
+
+
+def compare(connection: Connection, rows: str = "t") -> None:
+    plain = f"SELECT k, v FROM {rows} WHERE v <> 0 ORDER BY 1, 2"
     private = """SELECT key, (payload -> 'v')::int
                  FROM psi.join('members', %s::text[], '{v}', protocol => 'ot') ORDER BY 1, 2"""
     expected = connection.execute(plain).fetchall()
@@ -203,7 +212,7 @@ def test_sessions_that_race_leave_it_exact(db: Database, seed: int) -> None:
     def read(connection: Connection, _: random.Random) -> None:
         with connection.transaction():
             connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-            compare(connection, IN_TREE)
+            compare(connection, rows_of_snapshot(connection))
 
     def ask(*_: object) -> None:
         assert db.pgpsi("intersect members", lines([*CONSTANT, "never"])).answer == lines(CONSTANT)
