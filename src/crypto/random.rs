@@ -57,6 +57,17 @@ impl Generator {
         u64::from_le_bytes(self.array())
     }
 
+    /// So many of the items, each choice as likely as any other, or all if there are no more.
+    pub fn choose<'a, T>(&mut self, items: &'a mut [T], count: usize) -> &'a mut [T] {
+        if items.len() <= count {
+            return items;
+        }
+        for next in 0..count {
+            items.swap(next, next + self.below((items.len() - next) as u64) as usize);
+        }
+        &mut items[..count]
+    }
+
     /// Uniform in `0..bound`, by rejection.
     #[inline]
     pub fn below(&mut self, bound: u64) -> u64 {

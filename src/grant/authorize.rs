@@ -1,6 +1,7 @@
 //! Whether an index can answer a task, and a role's grant allows it. Both sides check this.
 
 use super::Description;
+use super::rights::answers_reports;
 use crate::error::{Error, ErrorKind, Result};
 use crate::names::listed;
 use crate::protocol::Protocol;
@@ -12,6 +13,7 @@ impl Description {
     /// Finds the columns. Any weights are taken to be of the least width, and any `epsilon` to be
     /// spent whole.
     pub(crate) fn task(&self, wanted: &Wanted, keys: u64) -> Result<Task> {
+        wanted.dimensions().try_for_each(|name| self.require_dimension(name))?;
         let wanted = wanted.convert(|name| {
             let position = self.index.value_columns.iter().position(|column| column.name == *name);
             position.ok_or_else(|| self.unknown_column(name))
@@ -19,7 +21,7 @@ impl Description {
         let weight_bits =
             if wanted.kind() == QueryKind::WeightedSum { WEIGHT_STEP_BITS } else { 0 };
         let epsilon = self.rights.privacy.as_ref().map(|privacy| privacy.epsilon);
-        Ok(Task { wanted, keys, weight_bits, epsilon })
+        Ok(Task { weight_bits, epsilon, ..Task::new(wanted, keys) })
     }
 
     /// The checks that hold whatever the protocol is.
@@ -28,13 +30,10 @@ impl Description {
         if let Some(kind) = task.wanted.kinds().find(|kind| !self.rights.queries.contains(kind)) {
             let allowed = format!("The grant allows: {}.", listed(&self.rights.queries));
             let refusal = self.denied(kind.to_string()).with_detail(allowed);
-            if self.rights.privacy.is_none() || matches!(kind, QueryKind::Count | QueryKind::Sum) {
-                return Err(refusal);
-            }
-            return Err(refusal.with_hint(
-                "A grant with epsilon gives only counts and sums. In SQL, ask for count(DISTINCT \
-                 key), count(*) or sum(column) WHERE key IN (...), and for an average divide them.",
-            ));
+            return Err(match self.form_that_works(kind) {
+                Some(hint) => refusal.with_hint(hint),
+                None => refusal,
+            });
         }
         if task.keys > MAX_KEYS {
             return Err(Error::new(ErrorKind::Limit, "too many keys in one query")
@@ -44,14 +43,21 @@ impl Description {
         if kind.is_sum() && measures.is_empty() {
             return invalid(format!("{kind} needs at least one column"));
         }
-        if kind == QueryKind::WeightedSum && measures.contains(&Measure::Keys) {
-            return invalid(format!("cannot count keys in a {kind}"));
+        if task.wanted == Wanted::Sample(0) {
+            return invalid("a sample needs at least one key".into());
+        }
+        if let Some(most) =
+            self.rights.sample_size.filter(|_| !self.rights.allows_size(&task.wanted))
+        {
+            let limit = format!("The grant's sample_size is {most}.");
+            return Err(self.denied("so large a sample".into()).with_detail(limit));
         }
         if has_repeats(measures) || has_repeats(&Vec::from_iter(task.columns())) {
             return invalid("a column is named twice".into());
         }
         task.columns().try_for_each(|position| self.authorize_column(kind, position))?;
         self.authorize_noise(task)?;
+        self.authorize_report(task)?;
         let bits = |sum: Measure<usize>| sum.sum_bits(&self.index.layout) + task.weight_bits;
         if task.sums().any(|sum| bits(sum) > 256) { Err(too_wide()) } else { Ok(()) }
     }
@@ -70,8 +76,16 @@ impl Description {
                 .denied(format!("{kind} by protocol {protocol}"))
                 .with_detail(format!("The grant allows {kind} by: {}.", listed(allowed))));
         }
+        if task.is_report() && !answers_reports(protocol) {
+            let able = Protocol::ALL.into_iter().filter(|able| answers_reports(*able));
+            let message = format!("protocol {protocol} cannot group, filter or count a column");
+            return Err(Error::new(ErrorKind::Unsupported, message).with_hint(format!(
+                "Only {} can, if the grant allows it. Or ask for totals over all the matches.",
+                listed(able)
+            )));
+        }
         if task.wanted.counts_beside_sums() {
-            if task.epsilon.is_none() && protocol.spec().asks.count_and_sum.is_none() {
+            if protocol.spec().asks.count_and_sum.is_none() {
                 let message = format!("protocol {protocol} cannot count and sum in one query");
                 return Err(Error::new(ErrorKind::Unsupported, message));
             }
@@ -90,6 +104,25 @@ impl Description {
             )));
         }
         (protocol.spec().check)(index, task)
+    }
+
+    /// What a partner with a grant of aggregates can ask for in place of a kind of query.
+    fn form_that_works(&self, refused: QueryKind) -> Option<&'static str> {
+        let may = |kind| self.rights.queries.contains(&kind);
+        Some(match refused {
+            QueryKind::Sum if may(QueryKind::Count) => {
+                "Count the distinct keys, in SQL with count(DISTINCT key). Counting rows takes \
+                 the right sum, as sums and averages do."
+            }
+            QueryKind::Count if may(QueryKind::Sum) => {
+                "Count the rows in place of the distinct keys, in SQL with count(*)."
+            }
+            _ if self.rights.privacy.is_some() && !refused.is_aggregate() => {
+                "A grant with epsilon gives only counts and sums. In SQL, ask for count(DISTINCT \
+                 key), count(*), sum(column) or avg(column) WHERE key IN (...)."
+            }
+            _ => return None,
+        })
     }
 
     fn authorize_column(&self, kind: QueryKind, position: usize) -> Result<()> {
@@ -127,7 +160,7 @@ impl Description {
         for measure in wanted.measures() {
             let Some(name) = measure.name() else { continue };
             let unbounded = || {
-                let what = if *measure == Measure::Rows { "counting rows" } else { "that sum" };
+                let what = if name == Measure::ROWS { "counting rows" } else { "that sum" };
                 self.denied(what.into())
                     .with_detail(format!("The grant has epsilon, and no bounds for \"{name}\"."))
                     .with_hint(
@@ -135,12 +168,15 @@ impl Description {
                          some with psi.alter_grant.",
                     )
             };
-            privacy.bounds_of(measure).ok_or_else(unbounded)?.in_units(&self.index)?;
+            privacy
+                .bounds_of(&Measure::named(name))
+                .ok_or_else(unbounded)?
+                .in_units(&self.index)?;
         }
         Ok(())
     }
 
-    fn denied(&self, what: String) -> Error {
+    pub(super) fn denied(&self, what: String) -> Error {
         let message = format!("permission denied for {what} on index {}", self.index.name);
         Error::new(ErrorKind::Denied, message)
             .with_hint("The table's owner can allow it with psi.grant.")

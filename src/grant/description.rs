@@ -8,7 +8,7 @@ use crate::codec::{Reader, Writer};
 use crate::crypto::hash::hash;
 use crate::error::Result;
 use crate::key::Decimal;
-use crate::query::{Column, IndexInfo, Measure, QueryKind, Sizes, Terms};
+use crate::query::{Column, DimensionKind, IndexInfo, Measure, QueryKind, Sizes, Terms};
 use crate::store::{BuildId, Layout, Shapes, SumType};
 use crate::wire::{Field, FieldWriter, Fields, Side, Versions};
 
@@ -24,6 +24,10 @@ const NULLS: Field = Field::optional(3);
 const BUDGET: Field = Field::optional(4);
 /// Only for a grant with `epsilon`.
 const PRIVACY: Field = Field::required(5);
+/// The granted dimensions, and for every INCLUDE column how a report reads it.
+const DIMENSIONS: Field = Field::optional(6);
+const SAMPLE_SIZE: Field = Field::optional(7);
+const KNOWN: &[Field] = &[VERSIONS, ORDERS, NULLS, BUDGET, PRIVACY, DIMENSIONS, SAMPLE_SIZE];
 
 /// An index, as one role sees it.
 #[derive(Clone, Debug, PartialEq)]
@@ -52,6 +56,7 @@ impl Description {
             index.conceal_rows(privacy.capacity);
             let is_granted = |name: &String| rights.columns.contains(name);
             privacy.bounds.retain(|bounds| bounds.measure.column().is_none_or(is_granted));
+            privacy.labels.retain(|of| rights.dimensions.contains(&of.column));
         }
         Self { index, rights, budget: Budget::default() }
     }
@@ -72,7 +77,7 @@ impl Description {
     /// What a protocol must enforce.
     pub(crate) fn terms(&self) -> Terms {
         let noise = self.rights.privacy.as_ref().map(|privacy| privacy.terms(&self.index));
-        Terms { min_count: self.rights.min_count, noise }
+        Terms { min_count: self.rights.min_count, noise, columns: self.index.value_columns.clone() }
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -155,12 +160,26 @@ impl Description {
         if let Some(privacy) = &self.rights.privacy {
             fields.put(PRIVACY, |writer| privacy.encode(writer));
         }
+        fields.put(DIMENSIONS, |writer| self.encode_dimensions(writer));
+        if let Some(size) = self.rights.sample_size {
+            fields.put(SAMPLE_SIZE, |writer| _ = writer.u64(size));
+        }
         fields.finish()
     }
 
+    fn encode_dimensions(&self, writer: &mut Writer) {
+        writer.list(&self.rights.dimensions, |writer, name| _ = writer.str(name));
+        for column in &self.index.value_columns {
+            writer.option(column.kind.as_ref(), |writer, kind| {
+                let mut encoded = Writer::new();
+                kind.encode(&mut encoded);
+                writer.bytes(&encoded.0);
+            });
+        }
+    }
+
     fn decode_fields(&mut self, bytes: &[u8]) -> Result<()> {
-        let fields =
-            Fields::read(bytes, &[VERSIONS, ORDERS, NULLS, BUDGET, PRIVACY], Side::Client)?;
+        let fields = Fields::read(bytes, KNOWN, Side::Client)?;
         let offered = fields.get(VERSIONS, Versions::decode)?.unwrap_or(Versions::FIRST);
         offered.require_common(Side::Client)?;
         fields.get(ORDERS, |reader| {
@@ -182,6 +201,16 @@ impl Description {
         })?;
         self.budget = budget.unwrap_or_default();
         self.rights.privacy = fields.get(PRIVACY, Privacy::decode)?;
+        self.rights.sample_size = fields.get(SAMPLE_SIZE, Reader::u64)?;
+        fields.get(DIMENSIONS, |reader| {
+            self.rights.dimensions =
+                reader.list(Layout::MAX_COLUMNS, |reader| reader.str().map(String::from))?;
+            for column in &mut self.index.value_columns {
+                let encoded = reader.option(Reader::bytes)?;
+                column.kind = encoded.map(DimensionKind::decode).transpose()?.flatten();
+            }
+            Ok(())
+        })?;
         Ok(())
     }
 
@@ -213,6 +242,11 @@ impl Description {
         let mut writer = Writer::new();
         self.encode_definition(&mut writer);
         self.rights.privacy.iter().for_each(|privacy| privacy.encode(&mut writer));
+        self.encode_dimensions(&mut writer);
+        // A report asks for other totals of a column that cannot be NULL.
+        for column in &self.index.value_columns {
+            writer.bool(column.has_nulls == Some(false));
+        }
         hash("psi/v1/definition", &[&writer.0])
     }
 }

@@ -3,6 +3,7 @@
 
 mod authorize;
 mod description;
+mod dimensions;
 mod privacy;
 mod request;
 mod rights;
@@ -10,7 +11,8 @@ mod suggest;
 mod ticket;
 
 pub use description::{Budget, Description};
-pub use privacy::{ColumnBounds, Privacy, past_capacity, require_capacity};
+pub use dimensions::public_labels;
+pub use privacy::{ColumnBounds, Privacy, PublicLabels, past_capacity, require_capacity};
 pub use request::Request;
 pub use rights::Rights;
 pub use suggest::{default_capacity, suggest_bounds};

@@ -21,6 +21,19 @@ pub struct Privacy {
     pub bounds: Vec<ColumnBounds>,
     /// The number of keys that replies are padded to.
     pub capacity: u64,
+    /// Of each dimension that is no date or timestamp.
+    pub labels: Vec<PublicLabels>,
+    /// The most groups in which a key counts, on each side.
+    pub groups_per_key: u32,
+    /// The most days of a key that count under a window.
+    pub days_per_key: u32,
+}
+
+/// The groups that a dimension makes. Rows with any other value are grouped under NULL.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PublicLabels {
+    pub column: String,
+    pub labels: Vec<String>,
 }
 
 /// What one key's total of a column, or its number of rows, is clamped to.
@@ -34,9 +47,43 @@ pub struct ColumnBounds {
 impl Privacy {
     pub const MOST_CAPACITY: u64 = 1 << 32;
 
+    /// Without labels, and with the default limits for each key.
+    pub fn new(epsilon: Epsilon, bounds: Vec<ColumnBounds>, capacity: u64) -> Self {
+        let (epsilon_per_month, labels) = (epsilon, Vec::new());
+        Self {
+            epsilon,
+            epsilon_per_month,
+            bounds,
+            capacity,
+            labels,
+            groups_per_key: 1,
+            days_per_key: 4,
+        }
+    }
+
+    pub fn require_limits_per_key(groups: u32, days: u32) -> Result<()> {
+        let limits = [("groups_per_key", groups, 64), ("days_per_key", days, 366)];
+        match limits.into_iter().find(|(_, given, most)| !(1..=*most).contains(given)) {
+            None => Ok(()),
+            Some((name, _, most)) => {
+                let message = format!("{name} must be from 1 to {most}");
+                Err(Error::new(ErrorKind::InvalidArgument, message))
+            }
+        }
+    }
+
     /// Refuses one that contradicts itself.
     pub(super) fn validate(&self) -> Result<()> {
-        let Self { epsilon, epsilon_per_month, bounds: _, capacity } = self;
+        let Self {
+            epsilon,
+            epsilon_per_month,
+            bounds: _,
+            capacity,
+            labels: _,
+            groups_per_key,
+            days_per_key,
+        } = self;
+        Self::require_limits_per_key(*groups_per_key, *days_per_key)?;
         let invalid = |message: String| Error::new(ErrorKind::InvalidArgument, message);
         if epsilon > epsilon_per_month {
             return Err(invalid("epsilon must not be more than epsilon_per_month".into())
@@ -78,11 +125,22 @@ impl Privacy {
 
     /// Whether a query that was paid for under the `earlier` one may go on under this.
     pub(super) fn is_as_generous(&self, earlier: &Self) -> bool {
-        let Self { epsilon, epsilon_per_month, bounds, capacity } = self;
+        let Self {
+            epsilon,
+            epsilon_per_month,
+            bounds,
+            capacity,
+            labels,
+            groups_per_key,
+            days_per_key,
+        } = self;
         *epsilon >= earlier.epsilon
             && *epsilon_per_month >= earlier.epsilon_per_month
             && earlier.bounds.iter().all(|then| bounds.contains(then))
             && *capacity >= earlier.capacity
+            && earlier.labels.iter().all(|then| labels.contains(then))
+            && *groups_per_key >= earlier.groups_per_key
+            && *days_per_key >= earlier.days_per_key
     }
 
     pub fn bounds_of(&self, measure: &Measure) -> Option<&ColumnBounds> {
@@ -92,16 +150,36 @@ impl Privacy {
     /// It leaves out the bounds that no longer suit their column's type.
     pub(super) fn terms(&self, index: &IndexInfo) -> NoiseTerms {
         let of_sums = self.bounds.iter().filter_map(|bounds| bounds.in_units(index).ok());
-        NoiseTerms { capacity: self.capacity, of_sums: of_sums.collect() }
+        let placed =
+            |of: &PublicLabels| Some((index.position(&of.column).ok()?, of.labels.clone()));
+        NoiseTerms {
+            capacity: self.capacity,
+            of_sums: of_sums.collect(),
+            labels: self.labels.iter().filter_map(placed).collect(),
+            groups_per_key: self.groups_per_key,
+            days_per_key: self.days_per_key,
+        }
     }
 
     pub(super) fn encode(&self, writer: &mut Writer) {
-        let Self { epsilon, epsilon_per_month, bounds, capacity } = self;
+        let Self {
+            epsilon,
+            epsilon_per_month,
+            bounds,
+            capacity,
+            labels,
+            groups_per_key,
+            days_per_key,
+        } = self;
         writer.varint(epsilon.millionths()).varint(epsilon_per_month.millionths());
         writer.varint(*capacity).list(bounds, |writer, ColumnBounds { measure, low, high }| {
             writer.option(measure.column(), |writer, name| _ = writer.str(name));
             writer.str(&low.to_string()).str(&high.to_string());
         });
+        writer.list(labels, |writer, PublicLabels { column, labels }| {
+            writer.str(column).list(labels, |writer, label| _ = writer.str(label));
+        });
+        writer.u32(*groups_per_key).u32(*days_per_key);
     }
 
     pub(super) fn decode(reader: &mut Reader) -> Result<Self> {
@@ -116,6 +194,13 @@ impl Privacy {
                     let (low, high) = (reader.str()?.parse()?, reader.str()?.parse()?);
                     Ok(ColumnBounds { measure, low, high })
                 })?,
+                labels: reader.list(Layout::MAX_COLUMNS, |reader| {
+                    let column = reader.str()?.into();
+                    let labels = reader.list(1 << 20, |reader| reader.str().map(String::from))?;
+                    Ok(PublicLabels { column, labels })
+                })?,
+                groups_per_key: reader.u32()?,
+                days_per_key: reader.u32()?,
             };
             privacy.validate().map(|()| privacy)
         };
@@ -186,8 +271,7 @@ mod tests {
         let bounds =
             ColumnBounds { measure: Measure::named("value"), low: 0.into(), high: 9.into() };
         let epsilon = Epsilon::from_f64(1.0).unwrap();
-        let privacy =
-            Privacy { epsilon, epsilon_per_month: epsilon, bounds: vec![bounds], capacity: 500 };
+        let privacy = Privacy::new(epsilon, vec![bounds], 500);
         Fixture { privacy: Some(privacy), ..Fixture::new(keys) }.description()
     }
 

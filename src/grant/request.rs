@@ -9,7 +9,7 @@ use crate::crypto::hash::hash;
 use crate::crypto::random::random;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::Protocol;
-use crate::query::{Epsilon, Measure, Task, Wanted};
+use crate::query::{Breakdown, Epsilon, Measure, Task, Wanted};
 use crate::store::Layout;
 use crate::wire::{Field, FieldWriter, Fields, Side, Versions, WIRE_VERSION};
 
@@ -24,7 +24,24 @@ const MEASURES: Field = Field::required(6);
 const WEIGHT_BITS: Field = Field::required(7);
 /// Only under a grant with `epsilon`, in millionths.
 const EPSILON: Field = Field::required(8);
-const KNOWN: &[Field] = &[ID, DEFINITION, PROTOCOL, KEYS, COLUMNS, MEASURES, WEIGHT_BITS, EPSILON];
+/// Only for totals with conditions, groupings or a window.
+const BREAKDOWN: Field = Field::required(9);
+/// The number of the client's groups and the most that a key is in, unless both are 1.
+const OWN_GROUPS: Field = Field::required(10);
+const SAMPLE_SIZE: Field = Field::required(11);
+const KNOWN: &[Field] = &[
+    ID,
+    DEFINITION,
+    PROTOCOL,
+    KEYS,
+    COLUMNS,
+    MEASURES,
+    WEIGHT_BITS,
+    EPSILON,
+    BREAKDOWN,
+    OWN_GROUPS,
+    SAMPLE_SIZE,
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
@@ -73,11 +90,11 @@ impl Request {
         fields.put(PROTOCOL, |writer| _ = writer.u8(self.protocol as u8));
         fields.put(KEYS, |writer| _ = writer.u64(self.task.keys));
         match &self.task.wanted {
-            Wanted::Matches => {}
+            Wanted::Matches | Wanted::Sample(_) => {}
             Wanted::Rows(columns) => fields.put(COLUMNS, |writer| {
                 writer.list(columns, |writer, position| _ = writer.count(*position));
             }),
-            Wanted::Totals { measures, is_weighted } => {
+            Wanted::Totals { measures, is_weighted, .. } => {
                 fields.put(MEASURES, |writer| _ = writer.list(measures, encode_measure));
                 if *is_weighted {
                     fields.put(WEIGHT_BITS, |writer| _ = writer.u16(self.task.weight_bits as u16));
@@ -86,6 +103,17 @@ impl Request {
         }
         if let Some(epsilon) = self.task.epsilon {
             fields.put(EPSILON, |writer| _ = writer.u64(epsilon.millionths()));
+        }
+        if let Some(breakdown) = self.task.wanted.breakdown().filter(|all| !all.is_empty()) {
+            fields.put(BREAKDOWN, |writer| breakdown.encode(writer));
+        }
+        if let Task { own_groups, seats, .. } = self.task
+            && (own_groups, seats) != (1, 1)
+        {
+            fields.put(OWN_GROUPS, |writer| _ = writer.u32(own_groups).u32(seats));
+        }
+        if let Wanted::Sample(size) = self.task.wanted {
+            fields.put(SAMPLE_SIZE, |writer| _ = writer.u64(size));
         }
         fields.finish()
     }
@@ -98,23 +126,31 @@ impl Request {
         let protocol = Protocol::from_code(fields.expect(PROTOCOL, Reader::u8)?);
         let most = Layout::MAX_COLUMNS;
         let columns = fields.get(COLUMNS, |reader| reader.list(most, decode_column))?;
-        let measures = fields.get(MEASURES, |reader| reader.list(most + 2, decode_measure))?;
+        let measures = fields.get(MEASURES, |reader| reader.list(2 * most + 2, decode_measure))?;
         let weight_bits = fields.get(WEIGHT_BITS, Reader::u16)?;
-        let wanted = match (columns, measures, weight_bits) {
-            (None, None, None) => Wanted::Matches,
-            (Some(columns), None, None) => Wanted::Rows(columns),
-            (None, Some(measures), None | Some(1..)) => {
-                Wanted::Totals { measures, is_weighted: weight_bits.is_some() }
-            }
+        let breakdown = fields.get(BREAKDOWN, Breakdown::decode)?;
+        let own_groups = fields.get(OWN_GROUPS, |reader| Ok((reader.u32()?, reader.u32()?)))?;
+        let is_of_totals = weight_bits.is_some() || breakdown.is_some() || own_groups.is_some();
+        let wanted = match (columns, measures, fields.get(SAMPLE_SIZE, Reader::u64)?) {
+            (None, None, None) if !is_of_totals => Wanted::Matches,
+            (Some(columns), None, None) if !is_of_totals => Wanted::Rows(columns),
+            (None, None, Some(size)) if !is_of_totals => Wanted::Sample(size),
+            (None, Some(measures), None) if weight_bits != Some(0) => Wanted::Totals {
+                measures,
+                is_weighted: weight_bits.is_some(),
+                breakdown: breakdown.unwrap_or_default(),
+            },
             _ => return Err(Error::malformed("its fields make no question")),
         };
         let keys = fields.expect(KEYS, Reader::u64)?;
         let epsilon = fields.get(EPSILON, |reader| {
             Epsilon::from_millionths(reader.u64()?).map_err(Error::malformed)
         })?;
+        let (own_groups, seats) = own_groups.unwrap_or((1, 1));
+        let weight_bits = weight_bits.map_or(0, u32::from);
         Ok(Self {
             protocol: protocol.ok_or_else(|| Error::malformed("unknown protocol"))?,
-            task: Task { wanted, keys, weight_bits: weight_bits.map_or(0, u32::from), epsilon },
+            task: Task { wanted, keys, weight_bits, epsilon, own_groups, seats },
             id: fields.expect(ID, Reader::array)?,
             definition: fields.expect(DEFINITION, Reader::array)?,
             fingerprint: fingerprint(bytes),
@@ -141,6 +177,7 @@ fn encode_measure(writer: &mut Writer, measure: &Measure<usize>) {
         Measure::Keys => writer.u8(0),
         Measure::Rows => writer.u8(1),
         Measure::Sum(position) => writer.u8(2).count(*position),
+        Measure::Values(position) => writer.u8(3).count(*position),
     };
 }
 
@@ -149,6 +186,7 @@ fn decode_measure(reader: &mut Reader) -> Result<Measure<usize>> {
         0 => Ok(Measure::Keys),
         1 => Ok(Measure::Rows),
         2 => decode_column(reader).map(Measure::Sum),
+        3 => decode_column(reader).map(Measure::Values),
         _ => Err(reader.invalid("unknown measure")),
     }
 }

@@ -30,6 +30,10 @@ pub struct Rights {
     pub exact: bool,
     /// With `epsilon`, which makes every answer noisy.
     pub privacy: Option<Privacy>,
+    /// The INCLUDE columns that aggregates may be grouped and filtered by.
+    pub dimensions: Vec<String>,
+    /// The most keys in one sample; `None` is no limit.
+    pub sample_size: Option<u64>,
 }
 
 impl Rights {
@@ -38,7 +42,9 @@ impl Rights {
         let (queries, protocols) = (QueryKind::ALL.into(), Some(Protocol::ALL.into()));
         Self {
             queries,
+            dimensions: columns.clone(),
             columns,
+            sample_size: None,
             protocols,
             min_count: 0,
             keys_per_day: None,
@@ -49,16 +55,24 @@ impl Rights {
 
     /// Refuses a grant that contradicts itself, or would promise more than the protocols keep.
     pub fn validate(&self) -> Result<()> {
-        let Self { queries, columns: _, protocols, min_count, keys_per_day: _, exact, privacy } =
-            self;
+        let Self {
+            queries,
+            columns: _,
+            protocols,
+            min_count,
+            keys_per_day: _,
+            exact,
+            privacy,
+            dimensions,
+            sample_size,
+        } = self;
         let invalid = |message: String| Error::new(ErrorKind::InvalidArgument, message);
         if let Some(privacy) = privacy {
             self.validate_beside_epsilon()?;
             privacy.validate()?;
         }
         if *min_count > 0 {
-            let revealing =
-                |kind: &&QueryKind| kind.shows_matches() || **kind == QueryKind::WeightedSum;
+            let revealing = |kind: &&QueryKind| !matches!(kind, QueryKind::Count | QueryKind::Sum);
             if let Some(kind) = queries.iter().find(revealing) {
                 return Err(invalid(format!("cannot grant {kind} together with min_count"))
                     .with_detail("It would show what min_count withholds."));
@@ -79,6 +93,23 @@ impl Rights {
             let able = Protocol::ALL.into_iter().filter(|protocol| protocol.answers(*kind));
             return Err(invalid(format!("none of the granted protocols answers {kind}"))
                 .with_hint(format!("These do: {}.", listed(able))));
+        }
+        if *sample_size == Some(0) {
+            return Err(invalid("sample_size must be at least 1".into()));
+        }
+        if sample_size.is_some() && !queries.contains(&QueryKind::Sample) {
+            return Err(invalid("sample_size needs the query sample".into())
+                .with_hint("Add sample to the queries, or leave sample_size out."));
+        }
+        let cannot_report = |kind: &&QueryKind| {
+            kind.is_aggregate() && !self.protocols_for(**kind).into_iter().any(answers_reports)
+        };
+        if let Some(kind) = queries.iter().find(cannot_report).filter(|_| !dimensions.is_empty()) {
+            let able = Protocol::ALL.into_iter().filter(|able| answers_reports(*able));
+            return Err(invalid(format!(
+                "none of the granted protocols answers {kind} by dimensions"
+            ))
+            .with_hint(format!("Only {} does.", listed(able))));
         }
         if self
             .on_tags()
@@ -116,10 +147,10 @@ impl Rights {
                 beside("exact").with_hint("Choose one: epsilon => NULL, or exact => false.")
             );
         }
-        match self.protocols.iter().flatten().find(|named| !adds_noise(**named)) {
+        match self.protocols.iter().flatten().find(|named| !answers_reports(**named)) {
             None => Ok(()),
             Some(other) => {
-                let able = Protocol::ALL.into_iter().filter(|able| adds_noise(*able));
+                let able = Protocol::ALL.into_iter().filter(|able| answers_reports(*able));
                 Err(beside(&format!("protocol {other}"))
                     .with_hint(format!("Only {} can add noise.", listed(able))))
             }
@@ -139,9 +170,13 @@ impl Rights {
 
     /// Whether the grant's `intersect` or `join` shows, key by key, all that such a query could.
     fn shows_by_key(&self, kind: QueryKind) -> bool {
+        let joins = self.queries.contains(&QueryKind::Join);
+        let shows_dimensions =
+            self.dimensions.iter().all(|name| joins && self.columns.contains(name));
         match kind {
-            QueryKind::Intersect | QueryKind::Join | QueryKind::Count => self.shows_matches(),
-            QueryKind::Sum | QueryKind::WeightedSum => self.queries.contains(&QueryKind::Join),
+            QueryKind::Intersect | QueryKind::Join | QueryKind::Sample => true,
+            QueryKind::Count => self.shows_matches() && shows_dimensions,
+            QueryKind::Sum | QueryKind::WeightedSum => joins && shows_dimensions,
         }
     }
 
@@ -149,10 +184,23 @@ impl Rights {
     ///
     /// Each query is still charged to one of them: see [`Self::paying`].
     pub fn combined(&self, other: &Self) -> Option<Self> {
-        let Self { queries, columns, protocols: _, min_count: _, keys_per_day, exact, privacy: _ } =
-            self;
+        let Self {
+            queries,
+            columns,
+            protocols: _,
+            min_count: _,
+            keys_per_day,
+            exact,
+            privacy: _,
+            dimensions: _,
+            sample_size: _,
+        } = self;
         let is_plain = |rights: &Self| {
-            rights.protocols.is_none() && rights.min_count == 0 && rights.privacy.is_none()
+            rights.protocols.is_none()
+                && rights.min_count == 0
+                && rights.privacy.is_none()
+                && rights.dimensions.is_empty()
+                && !rights.queries.contains(&QueryKind::Sample)
         };
         // Another's budget would take protocols away from a grant that has none.
         let brings_budget = keys_per_day.is_none() && other.keys_per_day.is_some();
@@ -175,6 +223,8 @@ impl Rights {
             keys_per_day: *keys_per_day,
             exact: *exact || other.exact,
             privacy: None,
+            dimensions: Vec::new(),
+            sample_size: None,
         })
     }
 
@@ -194,7 +244,7 @@ impl Rights {
 
     /// Whether these limits are no tighter than the `earlier` ones, under which a query was paid for.
     pub fn is_as_generous(&self, earlier: &Self) -> bool {
-        // The first three are for `allows_wanted` to judge, by what the query asks.
+        // What is passed over here is for `allows_wanted` to judge, by what the query asks.
         let Self {
             queries: _,
             columns: _,
@@ -203,6 +253,8 @@ impl Rights {
             keys_per_day,
             exact: _,
             privacy,
+            dimensions: _,
+            sample_size: _,
         } = self;
         let keeps =
             |now: &Privacy| earlier.privacy.as_ref().is_some_and(|then| now.is_as_generous(then));
@@ -215,6 +267,18 @@ impl Rights {
     pub fn allows_wanted(&self, wanted: &Wanted, protocol: Protocol) -> bool {
         wanted.kinds().all(|kind| self.allows(kind, protocol))
             && wanted.columns().all(|name| self.columns.contains(name))
+            && wanted.counted().all(|name| self.may_count(name))
+            && wanted.dimensions().all(|name| self.dimensions.contains(name))
+            && self.allows_size(wanted)
+    }
+
+    /// Whether it allows `count(column)`, which a condition on a dimension could give as well.
+    pub(super) fn may_count(&self, column: &String) -> bool {
+        self.columns.contains(column) || self.dimensions.contains(column)
+    }
+
+    pub(super) fn allows_size<C>(&self, wanted: &Wanted<C>) -> bool {
+        !matches!((wanted, self.sample_size), (Wanted::Sample(size), Some(most)) if *size > most)
     }
 
     fn allows(&self, kind: QueryKind, protocol: Protocol) -> bool {
@@ -222,7 +286,7 @@ impl Rights {
     }
 
     fn uses_columns(&self) -> bool {
-        self.queries.iter().any(|kind| !matches!(kind, QueryKind::Intersect | QueryKind::Count))
+        self.queries.iter().any(|kind| *kind == QueryKind::Join || kind.is_sum())
     }
 
     /// Whether what a role learned under an `earlier` grant can show it the matches behind
@@ -248,7 +312,7 @@ impl Rights {
     pub fn protocols_for(&self, kind: QueryKind) -> Vec<Protocol> {
         let granted = |protocol: &Protocol| match &self.protocols {
             _ if self.min_count > 0 && !protocol.spec().enforces_min_count => false,
-            _ if self.privacy.is_some() && !adds_noise(*protocol) => false,
+            _ if self.privacy.is_some() && !answers_reports(*protocol) => false,
             Some(named) => named.contains(protocol),
             None => {
                 protocol.spec().granted_by_default
@@ -270,10 +334,19 @@ impl Rights {
         self.queries.iter().any(|kind| kind.shows_matches())
     }
 
-    /// `exact` is not sent: it matters only when a grant is made. `privacy` has a tagged field.
+    /// `exact` is not sent: it matters only when a grant is made. The last three have tagged fields.
     pub(crate) fn encode(&self, writer: &mut Writer) {
-        let Self { queries, columns, protocols, min_count, keys_per_day, exact: _, privacy: _ } =
-            self;
+        let Self {
+            queries,
+            columns,
+            protocols,
+            min_count,
+            keys_per_day,
+            exact: _,
+            privacy: _,
+            dimensions: _,
+            sample_size: _,
+        } = self;
         writer.bytes(&queries.iter().map(|kind| *kind as u8).collect::<Vec<_>>());
         writer.list(columns, |writer, name| _ = writer.str(name));
         writer.option(protocols.as_ref(), |writer, named| {
@@ -298,12 +371,15 @@ impl Rights {
             keys_per_day: reader.option(Reader::u64)?,
             exact: true,
             privacy: None,
+            dimensions: Vec::new(),
+            sample_size: None,
         })
     }
 }
 
-fn adds_noise(protocol: Protocol) -> bool {
-    protocol.spec().asks.noisy.is_some()
+/// Such a protocol can also add noise.
+pub(super) fn answers_reports(protocol: Protocol) -> bool {
+    protocol.spec().asks.grouped.is_some()
 }
 
 fn unprotected(kind: QueryKind) -> Error {

@@ -142,6 +142,21 @@ impl<'a> Number<'a> {
     }
 }
 
+/// Bytes that are equal and ordered as values of `numeric` are.
+pub(crate) fn ordered_number(text: &str) -> Option<Vec<u8>> {
+    let number = match Number::parse(text)? {
+        Number::Infinite { negative } => return Some(vec![if negative { 0 } else { 4 }]),
+        Number::NaN => return Some(vec![5]),
+        Number::Finite(number) if number.digit_count() == 0 => return Some(vec![2]),
+        Number::Finite(number) => number,
+    };
+    // Its number of whole digits, its digits, and an end that is below any digit.
+    let size = ((number.exponent + number.digit_count() as i64) ^ i64::MIN).to_be_bytes();
+    let bytes = size.into_iter().chain(number.digits().map(|digit| digit + 1)).chain([0]);
+    let (sign, flips) = if number.negative { (1, 0xff) } else { (3, 0) };
+    Some([sign].into_iter().chain(bytes.map(|byte| byte ^ flips)).collect())
+}
+
 /// Significant digits times ten to the power of `exponent`.
 ///
 /// The digits have no zero at either end; zero has no digits and no sign.

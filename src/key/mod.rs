@@ -29,12 +29,14 @@ use libsodium_rs::utils::bin2hex;
 
 pub use canonical::CanonicalKey;
 pub use decimal::Decimal;
+pub(crate) use decimal::ordered_number;
 pub(crate) use distinct::DistinctKeys;
 pub use hash::Hash;
 pub use list::{GivenKeys, KeyList, SortedKeys};
 pub use rule::Rule;
 pub use schema::{KeyColumn, KeySchema, KeyType};
 pub use survey::Survey;
+pub(crate) use typed::{date as parse_date, uuid as parse_uuid};
 
 use crate::error::Result;
 use phone::Dialling;

@@ -13,7 +13,7 @@ pub(super) fn is_integer(text: &str) -> bool {
 }
 
 /// 32 hexadecimal digits, with any hyphens, optionally in braces.
-pub(super) fn uuid(text: &str) -> Option<[u8; 16]> {
+pub(crate) fn uuid(text: &str) -> Option<[u8; 16]> {
     let text = text.trim_ascii();
     let braced = text.strip_prefix('{').and_then(|t| t.strip_suffix('}'));
     let digits = braced.unwrap_or(text).bytes().filter(|&byte| byte != b'-');
@@ -55,7 +55,11 @@ pub(super) fn hex(digits: impl Iterator<Item = u8>) -> Option<Vec<u8>> {
 }
 
 /// Days from 2000-01-01 to a date that is written year first.
-pub(super) fn date(text: &str) -> Option<i32> {
+pub(crate) fn date(text: &str) -> Option<i32> {
+    // A report reads the date of every row, and this is how an index keeps nearly all of them.
+    if let [b'0'..=b'9', _, _, _, b'-', _, _, b'-', _, b'0'..=b'9'] = text.as_bytes() {
+        return day_number(&text[..4], &text[5..7], &text[8..], false);
+    }
     let text = text.trim_ascii().to_ascii_lowercase();
     match text.as_str() {
         "infinity" | "+infinity" => return Some(i32::MAX),
@@ -72,6 +76,10 @@ pub(super) fn date(text: &str) -> Option<i32> {
         [year, month, day] if year.len() >= 4 => (year, month, day),
         _ => return None,
     };
+    day_number(year, month, day, before_christ)
+}
+
+fn day_number(year: &str, month: &str, day: &str, before_christ: bool) -> Option<i32> {
     let number = |field: &str| {
         let number = field.parse::<u32>().ok()?;
         (number > 0 && !field.starts_with('+')).then_some(i64::from(number))

@@ -16,5 +16,5 @@ mod toy;
 mod vole;
 
 pub use parts::cache::{Cache, MemoryCache, Saved};
-pub(crate) use parts::role::{Ask, Asks, ClientSide, Finish, NoisyTotal, Serve, Tags};
+pub(crate) use parts::role::{Ask, Asks, ClientSide, Finish, GroupTotals, Grouped, Serve, Tags};
 pub use registry::Protocol;

@@ -1,6 +1,6 @@
 //! What both sides know of an index, whatever the caller's grant is.
 
-use super::Measure;
+use super::{DimensionKind, Measure};
 use crate::crypto::hash::hash;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::payload::Width;
@@ -37,18 +37,33 @@ pub struct Column {
     /// Whether some row has a NULL in it, if the owner says.
     #[doc(hidden)]
     pub has_nulls: Option<bool>,
+    /// How a report groups and filters by it, if its type allows that.
+    #[doc(hidden)]
+    pub kind: Option<DimensionKind>,
 }
 
 impl Column {
     #[doc(hidden)]
     pub fn new(name: String, sql_type: String) -> Self {
-        Self { name, sql_type, order: None, has_nulls: None }
+        Self { name, sql_type, order: None, has_nulls: None, kind: None }
     }
 
     /// What stands for a column that is not granted, so that the others keep their positions.
     #[doc(hidden)]
     pub fn blank() -> Self {
         Self::new(String::new(), String::new())
+    }
+
+    /// Fails unless it can be a dimension.
+    pub(crate) fn dimension_kind(&self) -> Result<&DimensionKind> {
+        self.kind.as_ref().ok_or_else(|| {
+            let Self { name, sql_type, .. } = self;
+            let message = format!("cannot group or filter by column \"{name}\" of type {sql_type}");
+            Error::new(ErrorKind::WrongType, message).with_hint(
+                "A dimension is an integer, numeric, boolean, enum, uuid, date or timestamp, or \
+                 text under a deterministic collation.",
+            )
+        })
     }
 }
 
@@ -90,11 +105,11 @@ impl IndexInfo {
 
     /// The measure, by its column's position.
     pub(crate) fn place(&self, measure: &Measure) -> Result<Measure<usize>> {
-        let Measure::Sum(name) = measure else {
-            return Ok(if *measure == Measure::Keys { Measure::Keys } else { Measure::Rows });
-        };
-        let position = self.value_columns.iter().position(|column| column.name == *name);
-        position.map(Measure::Sum).ok_or_else(|| {
+        measure.convert(|name| self.position(name))
+    }
+
+    pub(crate) fn position(&self, name: &str) -> Result<usize> {
+        self.value_columns.iter().position(|column| column.name == name).ok_or_else(|| {
             let message = format!("index {} has no INCLUDE column \"{name}\"", self.name);
             Error::new(ErrorKind::UnknownColumn, message)
         })
@@ -120,9 +135,22 @@ impl IndexInfo {
     /// Takes out all that depends on the table's rows, and gives `capacity` as the number of keys.
     pub(crate) fn conceal_rows(&mut self, capacity: u64) {
         self.sizes = Sizes { keys: capacity, build: BuildId([0; 16]), shapes: Shapes::default() };
-        for column in self.key_columns.iter_mut().chain(&mut self.value_columns) {
-            column.has_nulls = None;
+        self.key_columns.iter_mut().for_each(|column| column.has_nulls = None);
+        // That a column is declared NOT NULL does not depend on the rows.
+        for column in &mut self.value_columns {
+            column.has_nulls.take_if(|has_nulls| *has_nulls);
         }
+    }
+
+    /// Fails unless the index keeps each row's values, and not only each key's totals.
+    pub(crate) fn require_rows(&self, purpose: &str) -> Result<()> {
+        if self.layout.joins() {
+            return Ok(());
+        }
+        let message = format!("index {} keeps no rows for {purpose}", self.name);
+        Err(Error::new(ErrorKind::Unsupported, message)
+            .with_detail("Its option max_join_bytes is 0.")
+            .with_hint("The table's owner can reset that option, then REINDEX."))
     }
 
     /// Fails unless this build makes the same digest of a key as the index's does.

@@ -20,18 +20,24 @@ pub enum QueryKind {
     Sum,
     /// The same with each row times its key's weight.
     WeightedSum,
+    /// Some of the keys that match, drawn at random.
+    Sample,
 }
 
 impl QueryKind {
     #[doc(hidden)]
-    pub const ALL: [Self; 5] =
-        [Self::Intersect, Self::Join, Self::Count, Self::Sum, Self::WeightedSum];
+    pub const ALL: [Self; 6] =
+        [Self::Intersect, Self::Join, Self::Count, Self::Sum, Self::WeightedSum, Self::Sample];
 
     pub(crate) fn is_sum(self) -> bool {
         matches!(self, Self::Sum | Self::WeightedSum)
     }
 
-    /// Whether the answer shows which keys match.
+    pub(crate) fn is_aggregate(self) -> bool {
+        self == Self::Count || self.is_sum()
+    }
+
+    /// Whether the answer shows of every key whether it matches.
     pub(crate) fn shows_matches(self) -> bool {
         matches!(self, Self::Intersect | Self::Join)
     }
@@ -45,6 +51,7 @@ impl fmt::Display for QueryKind {
             Self::Count => "count",
             Self::Sum => "sum",
             Self::WeightedSum => "weighted_sum",
+            Self::Sample => "sample",
         })
     }
 }

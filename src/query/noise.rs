@@ -21,6 +21,12 @@ pub(crate) struct NoiseTerms {
     pub capacity: u64,
     /// Of each sum that may be asked for.
     pub of_sums: Vec<(Measure<usize>, Bounds)>,
+    /// Of each dimension that has some, by its position.
+    pub labels: Vec<(usize, Vec<String>)>,
+    /// The most groups in which a key counts, on each side.
+    pub groups_per_key: u32,
+    /// The most days of a key that count under a window.
+    pub days_per_key: u32,
 }
 
 /// What one key's total is clamped to, in its column's units. They are in order, and not both 0.
@@ -101,11 +107,17 @@ impl fmt::Display for Epsilon {
 impl NoiseTerms {
     /// Of a measure of a task that has been authorized.
     pub fn bounds(&self, measure: Measure<usize>) -> Bounds {
-        if measure == Measure::Keys {
-            return Bounds::OF_KEYS;
+        match measure {
+            Measure::Keys => return Bounds::OF_KEYS,
+            Measure::Values(_) => return Bounds { low: I256::ZERO, ..self.bounds(Measure::Rows) },
+            Measure::Rows | Measure::Sum(_) => {}
         }
         let found = self.of_sums.iter().find(|(bounded, _)| *bounded == measure);
         found.expect("an authorized sum has bounds").1
+    }
+
+    pub fn labels_of(&self, column: usize) -> &[String] {
+        self.labels.iter().find(|(of, _)| *of == column).map_or(&[], |(_, labels)| labels)
     }
 }
 
@@ -145,11 +157,12 @@ pub fn noise_notice(measures: &[Measure], figures: &[Figure], plus_minus: &str) 
 
 impl Measure {
     /// What stands before its margin.
-    pub fn label(&self) -> &str {
+    pub fn label(&self) -> String {
         match self {
-            Self::Keys => "count",
-            Self::Rows => "rows",
-            Self::Sum(column) => column,
+            Self::Keys => "count".into(),
+            Self::Rows => "rows".into(),
+            Self::Values(column) => format!("count({column})"),
+            Self::Sum(column) => column.clone(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Epsilon, QueryKind, WeightList};
+use super::{Breakdown, Epsilon, QueryKind, WeightList};
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::Decimal;
 use crate::names::listed;
@@ -10,6 +10,13 @@ use crate::names::listed;
 /// Which of the keys does the index have?
 #[derive(Clone, Copy, Debug)]
 pub struct Intersect;
+
+/// Which are some of the keys that the index has?
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    /// So many distinct keys are drawn at random, or all if fewer match.
+    pub size: u64,
+}
 
 /// What rows does the index have for each of the keys?
 #[derive(Clone, Debug)]
@@ -36,6 +43,8 @@ pub enum Measure<C = String> {
     Keys,
     /// The number of their rows.
     Rows,
+    /// The number of those rows in which a column is not NULL.
+    Values(C),
     /// The total of a column over those rows.
     Sum(C),
 }
@@ -45,7 +54,13 @@ pub enum Measure<C = String> {
 pub enum Wanted<C = String> {
     Matches,
     Rows(Vec<C>),
-    Totals { measures: Vec<Measure<C>>, is_weighted: bool },
+    /// Of so many keys.
+    Sample(u64),
+    Totals {
+        measures: Vec<Measure<C>>,
+        is_weighted: bool,
+        breakdown: Breakdown<C>,
+    },
 }
 
 impl Join {
@@ -84,21 +99,31 @@ impl Measure {
         if name == Self::ROWS { Self::Rows } else { Self::Sum(name.into()) }
     }
 
-    /// The reverse of [`Self::named`]. The number of keys is not among the columns.
+    /// The name that its bounds go by, and the reverse of [`Self::named`]. The number of keys has none.
     pub fn name(&self) -> Option<&str> {
         match self {
             Self::Keys => None,
-            Self::Rows => Some(Self::ROWS),
+            Self::Rows | Self::Values(_) => Some(Self::ROWS),
             Self::Sum(name) => Some(name),
         }
     }
 }
 
 impl<C> Measure<C> {
+    /// The column that it adds up.
     pub fn column(&self) -> Option<&C> {
         match self {
             Self::Sum(column) => Some(column),
-            Self::Keys | Self::Rows => None,
+            Self::Keys | Self::Rows | Self::Values(_) => None,
+        }
+    }
+
+    pub(crate) fn convert<D>(&self, convert: impl Fn(&C) -> Result<D>) -> Result<Measure<D>> {
+        match self {
+            Self::Keys => Ok(Measure::Keys),
+            Self::Rows => Ok(Measure::Rows),
+            Self::Values(column) => convert(column).map(Measure::Values),
+            Self::Sum(column) => convert(column).map(Measure::Sum),
         }
     }
 }
@@ -106,37 +131,46 @@ impl<C> Measure<C> {
 impl Wanted {
     /// For callers that have a kind of query and its columns as a user gave them.
     pub fn of_kind(kind: QueryKind, columns: &[impl AsRef<str>]) -> Result<Self> {
-        let totals = |aggregate: Aggregate| Self::Totals {
-            measures: aggregate.measures,
-            is_weighted: kind == QueryKind::WeightedSum,
-        };
+        let totals =
+            |aggregate: Aggregate| Self::totals(aggregate.measures, kind == QueryKind::WeightedSum);
         match kind {
             QueryKind::Join => Ok(Self::Rows(Join::of(columns).columns)),
             QueryKind::Sum | QueryKind::WeightedSum => Ok(totals(Aggregate::sum(columns, None))),
             QueryKind::Intersect if columns.is_empty() => Ok(Self::Matches),
             QueryKind::Count if columns.is_empty() => Ok(totals(Aggregate::count())),
-            QueryKind::Intersect | QueryKind::Count => {
+            QueryKind::Sample if columns.is_empty() => Ok(Self::Sample(1)),
+            QueryKind::Intersect | QueryKind::Count | QueryKind::Sample => {
                 Err(Error::new(ErrorKind::InvalidArgument, format!("{kind} takes no columns")))
             }
         }
     }
 
     /// Its columns as users write them, for the audit and for `EXPLAIN`.
-    pub fn names(&self) -> Vec<&str> {
+    pub fn names(&self) -> Vec<String> {
+        let name = |measure: &Measure| match measure {
+            Measure::Values(_) => Some(measure.label()),
+            _ => measure.name().map(String::from),
+        };
         match self {
-            Self::Matches => Vec::new(),
-            Self::Rows(columns) => columns.iter().map(String::as_str).collect(),
-            Self::Totals { measures, .. } => measures.iter().filter_map(Measure::name).collect(),
+            Self::Matches | Self::Sample(_) => Vec::new(),
+            Self::Rows(columns) => columns.clone(),
+            Self::Totals { measures, .. } => measures.iter().filter_map(name).collect(),
         }
     }
 }
 
 impl<C> Wanted<C> {
+    /// Over all the rows of the matches.
+    pub fn totals(measures: Vec<Measure<C>>, is_weighted: bool) -> Self {
+        Self::Totals { measures, is_weighted, breakdown: Breakdown::default() }
+    }
+
     /// The right that it needs, or the greater one of [`Self::kinds`].
     pub fn kind(&self) -> QueryKind {
         match self {
             Self::Matches => QueryKind::Intersect,
             Self::Rows(_) => QueryKind::Join,
+            Self::Sample(_) => QueryKind::Sample,
             Self::Totals { is_weighted: true, .. } => QueryKind::WeightedSum,
             Self::Totals { measures, .. } => match measures[..] {
                 [Measure::Keys] => QueryKind::Count,
@@ -158,11 +192,34 @@ impl<C> Wanted<C> {
     pub fn measures(&self) -> &[Measure<C>] {
         match self {
             Self::Totals { measures, .. } => measures,
-            Self::Matches | Self::Rows(_) => &[],
+            Self::Matches | Self::Rows(_) | Self::Sample(_) => &[],
         }
     }
 
-    /// The INCLUDE columns that it reads.
+    /// Only totals have one.
+    pub fn breakdown(&self) -> Option<&Breakdown<C>> {
+        if let Self::Totals { breakdown, .. } = self { Some(breakdown) } else { None }
+    }
+
+    /// The columns that it groups or filters by.
+    pub fn dimensions(&self) -> impl Iterator<Item = &C> {
+        self.breakdown().into_iter().flat_map(Breakdown::columns)
+    }
+
+    /// The columns whose values it counts.
+    pub(crate) fn counted(&self) -> impl Iterator<Item = &C> {
+        self.measures().iter().filter_map(|measure| match measure {
+            Measure::Values(column) => Some(column),
+            _ => None,
+        })
+    }
+
+    /// Whether its totals must be made of single rows, and not of what each key adds up to.
+    pub(crate) fn reads_rows(&self) -> bool {
+        self.dimensions().chain(self.counted()).next().is_some()
+    }
+
+    /// The INCLUDE columns that it joins or sums.
     pub fn columns(&self) -> impl Iterator<Item = &C> {
         let joined = if let Self::Rows(columns) = self { &columns[..] } else { &[] };
         joined.iter().chain(self.measures().iter().filter_map(Measure::column))
@@ -170,19 +227,17 @@ impl<C> Wanted<C> {
 
     /// The same, with something else standing for each column.
     pub(crate) fn convert<D>(&self, convert: impl Fn(&C) -> Result<D>) -> Result<Wanted<D>> {
-        let measure = |measure: &Measure<C>| match measure {
-            Measure::Keys => Ok(Measure::Keys),
-            Measure::Rows => Ok(Measure::Rows),
-            Measure::Sum(column) => convert(column).map(Measure::Sum),
-        };
+        let measure = |measure: &Measure<C>| measure.convert(&convert);
         Ok(match self {
             Self::Matches => Wanted::Matches,
             Self::Rows(columns) => {
                 Wanted::Rows(columns.iter().map(&convert).collect::<Result<_>>()?)
             }
-            Self::Totals { measures, is_weighted } => Wanted::Totals {
+            Self::Sample(size) => Wanted::Sample(*size),
+            Self::Totals { measures, is_weighted, breakdown } => Wanted::Totals {
                 measures: measures.iter().map(measure).collect::<Result<_>>()?,
                 is_weighted: *is_weighted,
+                breakdown: breakdown.convert(&convert)?,
             },
         })
     }

@@ -1,7 +1,8 @@
 //! What a protocol is to do: all that both sides know of one query.
 
-use super::{Epsilon, IndexInfo, Measure, NoiseTerms, QueryKind, Wanted};
-use crate::error::{Error, Result};
+use super::layers::{MOST_LAYERS, too_many_groups};
+use super::{Column, Epsilon, IndexInfo, Measure, NoiseTerms, QueryKind, Wanted};
+use crate::error::{Error, ErrorKind, Result};
 use crate::store::payload::ROW_COUNT;
 use crate::store::{Layout, SumType};
 
@@ -18,6 +19,10 @@ pub struct Task {
     pub(crate) weight_bits: u32,
     /// What it spends on all its measures together, if the grant has noise.
     pub epsilon: Option<Epsilon>,
+    /// How many groups the client's own columns make; 1 if it has none.
+    pub own_groups: u32,
+    /// The most of those that one key is in.
+    pub seats: u32,
 }
 
 /// What the caller's grant has a protocol enforce.
@@ -27,9 +32,76 @@ pub(crate) struct Terms {
     pub min_count: u32,
     /// Under a grant with `epsilon`, which has no `min_count` and no weights.
     pub noise: Option<NoiseTerms>,
+    /// The INCLUDE columns, by whose types a report reads their values.
+    pub columns: Vec<Column>,
 }
 
 impl Task {
+    /// Without weights, noise or groups of the client's.
+    pub(crate) fn new(wanted: Wanted<usize>, keys: u64) -> Self {
+        Self { wanted, keys, weight_bits: 0, epsilon: None, own_groups: 1, seats: 1 }
+    }
+
+    /// Whether it takes more than adding up what the index has for each key.
+    pub(crate) fn is_report(&self) -> bool {
+        self.wanted.reads_rows() || self.own_groups > 1 || self.seats > 1
+    }
+
+    /// The days of its window, if it has one.
+    pub(crate) fn window_days(&self) -> Option<u32> {
+        self.wanted.breakdown()?.window.map(|(_, days)| days)
+    }
+
+    /// How many windows each key has, each with its own date.
+    pub(crate) fn windows(&self) -> usize {
+        self.window_days().map_or(1, |_| self.seats as usize)
+    }
+
+    /// The places in a bin where a hint can match: one for each layer, and each day of each window.
+    pub(crate) fn spots(&self, layers: usize) -> usize {
+        layers.max(1) * self.windows() * self.window_days().unwrap_or(1) as usize
+    }
+
+    /// Fails if so many layers would make a report that is too large for either side's memory.
+    pub(crate) fn require_room(&self, layers: usize) -> Result<()> {
+        const MOST_FIGURES: usize = 1 << 19;
+        let (spots, measures) = (self.spots(layers), self.wanted.measures().len());
+        if spots > MOST_LAYERS {
+            return Err(too_many_groups());
+        }
+        if spots * measures > 4 * MOST_LAYERS
+            || self.own_groups as usize * layers * measures > MOST_FIGURES
+        {
+            return Err(Error::new(ErrorKind::Limit, "the report has too many figures")
+                .with_detail(format!(
+                    "Its totals times the owner's groups and the window's days may be {}, and times \
+                     the groups of both sides {MOST_FIGURES}.",
+                    4 * MOST_LAYERS
+                ))
+                .with_hint("Ask for fewer figures at a time, or group by less."));
+        }
+        Ok(())
+    }
+
+    /// Under `epsilon`, the most layers in which a key counts, and the most days in each.
+    pub(crate) fn cells_per_key(&self, noise: &NoiseTerms, layers: usize) -> (usize, usize) {
+        let days = self.window_days().map_or(1, |_| noise.days_per_key);
+        (layers.clamp(1, noise.groups_per_key as usize), days as usize)
+    }
+
+    /// Under `epsilon`, how many of the terms that make up a measure's totals one key can move.
+    pub(crate) fn terms_per_key(
+        &self,
+        measure: Measure<usize>,
+        noise: &NoiseTerms,
+        layers: usize,
+    ) -> u64 {
+        let (layers, days) = self.cells_per_key(noise, layers);
+        // A key counts once, however many of its days are in the window.
+        let in_window = self.window_days().filter(|_| measure != Measure::Keys).unwrap_or(1);
+        u64::from(self.seats) * layers as u64 * (days as u64).min(in_window.into())
+    }
+
     /// The right that it needs.
     pub fn kind(&self) -> QueryKind {
         self.wanted.kind()

@@ -6,14 +6,16 @@ mod join_tests;
 mod plan;
 mod planner;
 mod questions;
+mod report;
 mod savings;
 mod server;
 #[cfg(test)]
 pub(crate) mod testing;
 mod watch;
 
-pub use plan::{Exchange, Plan, Question, Received};
+pub use plan::{Exchange, Plan, Question, Received, Role};
 pub use planner::{Choice, charge, choices, choose};
+pub use report::PreparedReport;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) use savings::Savings;
 pub use server::{Loopback, Server};

@@ -1,7 +1,7 @@
 //! The client's side of a query, from the keys as they were given to the answer.
 
 use std::borrow::Cow;
-use std::marker::PhantomData;
+use std::sync::Arc;
 
 use super::planner::Cached;
 use crate::error::Result;
@@ -9,7 +9,7 @@ use crate::grant::{Description, Request};
 use crate::host::Host;
 use crate::key::{DistinctKeys, GivenKeys, SortedKeys};
 use crate::protocol::{Ask, Asks, Cache, ClientSide, Finish, Protocol};
-use crate::query::{Epsilon, IndexInfo, Task, Terms, Wanted, WeightList, Weights};
+use crate::query::{Epsilon, IndexInfo, Seats, Task, Terms, Wanted, WeightList, Weights};
 use crate::wire::{Channel, Link};
 
 /// Something that can be asked, and the type of its answer.
@@ -29,14 +29,21 @@ pub trait Question {
         None
     }
 
-    /// Runs the client's role for such a question.
-    fn exchange(exchange: Exchange) -> Result<Received<Self::Answer>>;
+    /// The groups and dates of the distinct keys, if it has any.
+    fn seats(&self) -> Option<Arc<Seats>> {
+        None
+    }
+
+    fn role(&self) -> Role<Self::Answer>;
 }
 
+/// Runs the client's side of a question. It keeps of the question only what the answer needs.
+pub type Role<A> = Box<dyn FnOnce(Exchange) -> Result<Received<A>>>;
+
 /// A query that is ready to be opened.
-pub struct Plan<'a, Q> {
+pub struct Plan<'a, Q: Question> {
     prepared: Prepared<'a>,
-    question: PhantomData<fn() -> Q>,
+    role: Role<Q::Answer>,
 }
 
 /// A query that the server has opened, and the channel to that server.
@@ -56,6 +63,7 @@ struct Prepared<'a> {
     distinct: DistinctKeys,
     positions: Positions,
     weights: Weights,
+    seats: Option<Arc<Seats>>,
     cache: Option<&'a dyn Cache>,
     cached: Cached<'a>,
 }
@@ -80,13 +88,18 @@ impl<'a, Q: Question> Plan<'a, Q> {
             weights = Weights::new(&given, &positions, distinct.len())?;
             task.weight_bits = weights.bits();
         }
+        let seats = question.seats();
+        if let Some(seats) = &seats {
+            assert_eq!(seats.keys(), distinct.len(), "a report was prepared for other keys");
+            (task.own_groups, task.seats) = (seats.told_groups, seats.most);
+        }
         let cached = Cached::load(description, &task, protocol, cache);
         let protocol = cached.choose(description, &task, protocol)?;
         let (index, request) = (&description.index, Request::new(description, task, protocol));
         let terms = description.terms();
         let prepared =
-            Prepared { index, request, terms, distinct, positions, weights, cache, cached };
-        Ok(Self { prepared, question: PhantomData })
+            Prepared { index, request, terms, distinct, positions, weights, seats, cache, cached };
+        Ok(Self { prepared, role: question.role() })
     }
 
     pub fn request(&self) -> &Request {
@@ -106,7 +119,7 @@ impl<'a, Q: Question> Plan<'a, Q> {
         channel: &mut dyn Channel,
         host: &dyn Host,
     ) -> Result<Received<Q::Answer>> {
-        Q::exchange(Exchange { prepared: self.prepared, channel, host })
+        (self.role)(Exchange { prepared: self.prepared, channel, host })
     }
 
     /// For a server that has nothing to learn from the client's timing.
@@ -147,14 +160,24 @@ impl Exchange<'_> {
         self,
         role: impl FnOnce(ClientSide) -> Result<T>,
     ) -> Result<(T, Positions)> {
-        let Prepared { index, request, terms, distinct, positions, weights, cache, mut cached } =
-            self.prepared;
+        let Prepared {
+            index,
+            request,
+            terms,
+            distinct,
+            positions,
+            weights,
+            seats,
+            cache,
+            mut cached,
+        } = self.prepared;
         let result = role(ClientSide {
             index,
             task: &request.task,
             terms,
             keys: &distinct,
             weights: &weights.units,
+            seats: seats.as_deref(),
             link: Link::new(self.channel, request.id),
             host: self.host,
             cache,

@@ -2,12 +2,14 @@
 
 use std::borrow::Cow;
 
-use super::{Exchange, Question, Received};
+use ethnum::I256;
+
+use super::{Exchange, Question, Received, Role};
 use crate::error::{Error, Result};
 use crate::key::Decimal;
-use crate::protocol::NoisyTotal;
+use crate::protocol::{Ask, Asks, GroupTotals, Grouped};
 use crate::query::{
-    Aggregate, Epsilon, Figure, Intersect, Join, Joined, Measure, Wanted, WeightList,
+    Aggregate, Epsilon, Figure, Intersect, Join, Joined, Measure, Sample, Wanted, WeightList,
 };
 
 impl Question for Intersect {
@@ -18,13 +20,32 @@ impl Question for Intersect {
         Wanted::Matches
     }
 
-    fn exchange(exchange: Exchange) -> Result<Received<Vec<bool>>> {
-        let (finish, positions) = exchange.ask(|asks| asks.intersect)?;
+    fn role(&self) -> Role<Vec<bool>> {
+        marking_keys(|asks| asks.intersect)
+    }
+}
+
+impl Question for Sample {
+    /// For each given key, whether it was drawn.
+    type Answer = Vec<bool>;
+
+    fn wanted(&self) -> Wanted {
+        Wanted::Sample(self.size)
+    }
+
+    fn role(&self) -> Role<Vec<bool>> {
+        marking_keys(|asks| asks.sample)
+    }
+}
+
+fn marking_keys(pick: fn(&Asks) -> Option<Ask<Vec<bool>>>) -> Role<Vec<bool>> {
+    Box::new(move |exchange: Exchange| {
+        let (finish, positions) = exchange.ask(pick)?;
         Ok(Received::new(move || {
             let found = finish()?;
             Ok(positions.iter().map(|at| *at > 0 && found[*at as usize - 1]).collect())
         }))
-    }
+    })
 }
 
 impl Question for Join {
@@ -34,10 +55,12 @@ impl Question for Join {
         Wanted::Rows(self.columns.clone())
     }
 
-    fn exchange(exchange: Exchange) -> Result<Received<Joined>> {
-        let distinct = exchange.task().keys as usize;
-        let (finish, positions) = exchange.ask(|asks| asks.join)?;
-        Ok(Received::new(move || Ok(finish()?.finish(positions, distinct))))
+    fn role(&self) -> Role<Joined> {
+        Box::new(|exchange: Exchange| {
+            let distinct = exchange.task().keys as usize;
+            let (finish, positions) = exchange.ask(|asks| asks.join)?;
+            Ok(Received::new(move || Ok(finish()?.finish(positions, distinct))))
+        })
     }
 }
 
@@ -46,7 +69,7 @@ impl Question for Aggregate {
     type Answer = Vec<Figure>;
 
     fn wanted(&self) -> Wanted {
-        Wanted::Totals { measures: self.measures.clone(), is_weighted: self.weights.is_some() }
+        Wanted::totals(self.measures.clone(), self.weights.is_some())
     }
 
     fn weights(&self) -> Option<Cow<'_, WeightList>> {
@@ -57,34 +80,55 @@ impl Question for Aggregate {
         self.epsilon
     }
 
-    fn exchange(exchange: Exchange) -> Result<Received<Vec<Figure>>> {
-        let (task, layout) = (exchange.task().clone(), &exchange.index().layout);
-        let scale = |measure: &Measure<usize>| {
-            let of_column = measure.sum_type(layout).map_or(0, |sum| sum.scale);
-            of_column.saturating_add(exchange.weight_scale())
-        };
-        let scales: Vec<_> = task.wanted.measures().iter().map(scale).collect();
-        if task.epsilon.is_some() {
-            let (finish, _) = exchange.ask(|asks| asks.noisy)?;
-            let figure = |(NoisyTotal { units, margin }, scale)| Figure {
-                value: Decimal { units, scale },
-                margin: Some(Decimal { units: margin, scale }),
+    fn role(&self) -> Role<Vec<Figure>> {
+        Box::new(|exchange: Exchange| {
+            let (task, layout) = (exchange.task(), &exchange.index().layout);
+            let scale = |measure: &Measure<usize>| {
+                let of_column = measure.sum_type(layout).map_or(0, |sum| sum.scale);
+                let of_weights =
+                    if *measure == Measure::Keys { 0 } else { exchange.weight_scale() };
+                of_column.saturating_add(of_weights)
             };
-            return Ok(Received::new(move || {
-                Ok(finish()?.into_iter().zip(scales).map(figure).collect())
-            }));
-        }
-        let (finish, _) = exchange.ask(|asks| asks.total(&task))?;
-        Ok(Received::new(move || {
-            let totals = finish()?;
-            for (measure, total) in task.wanted.measures().iter().zip(&totals) {
-                // The server has a part in computing it.
-                if *measure == Measure::Keys && (*total < 0 || *total > i128::from(task.keys)) {
-                    return Err(Error::malformed("the count is out of range"));
-                }
-            }
-            let scaled = totals.into_iter().zip(scales);
-            Ok(scaled.map(|(units, scale)| Figure::exact(Decimal { units, scale })).collect())
-        }))
+            let scales: Vec<_> = task.wanted.measures().iter().map(scale).collect();
+            Ok(totals(exchange)?.map(move |Grouped { groups, margins, .. }| {
+                let totals = groups[0].totals.as_ref().expect("only a group is withheld");
+                figures(totals, margins.as_deref(), &scales)
+            }))
+        })
     }
+}
+
+/// Asks for a task's totals, by any protocol.
+pub(super) fn totals(exchange: Exchange) -> Result<Received<Grouped>> {
+    let task = exchange.task().clone();
+    let finish = if task.is_report() || task.epsilon.is_some() {
+        exchange.ask(|asks| asks.grouped)?.0
+    } else {
+        let (finish, _) = exchange.ask(|asks| asks.total(&task))?;
+        Box::new(|| {
+            let whole = GroupTotals { own_group: 0, labels: Vec::new(), totals: Some(finish()?) };
+            Ok(Grouped { groups: vec![whole], margins: None, min_count: 0 })
+        })
+    };
+    Ok(Received::new(move || {
+        let grouped = finish()?;
+        // The server has a part in computing an exact count.
+        let place = task.wanted.measures().iter().position(|measure| *measure == Measure::Keys);
+        let place = place.filter(|_| grouped.margins.is_none());
+        let mut counts =
+            grouped.groups.iter().filter_map(|group| Some(group.totals.as_ref()?[place?]));
+        if counts.any(|count| count < 0 || count > i128::from(task.keys)) {
+            return Err(Error::malformed("the count is out of range"));
+        }
+        Ok(grouped)
+    }))
+}
+
+/// One for each measure, from totals and margins in units of these scales.
+pub(super) fn figures(totals: &[I256], margins: Option<&[I256]>, scales: &[i16]) -> Vec<Figure> {
+    let figure = |(at, scale): (usize, &i16)| {
+        let decimal = |all: &[I256]| Decimal { units: all[at], scale: *scale };
+        Figure { value: decimal(totals), margin: margins.map(decimal) }
+    };
+    scales.iter().enumerate().map(figure).collect()
 }

@@ -131,6 +131,7 @@ impl Fixture {
             terms: description.terms(),
             keys: &DistinctKeys::as_given(keys),
             weights: &Default::default(),
+            seats: None,
             link: Link::new(&mut recorder, request.id),
             host: &self.host,
             cache: None,

@@ -4,7 +4,7 @@
 //! the client keeps its tags, and with each whether it matched. That outlasts a rebuild, though
 //! the tags do not. The server learns how many keys are new, and nothing of the others.
 
-use super::{Exchange, Question, Received};
+use super::{Exchange, Question, Received, Role};
 use crate::codec::{Reader, Writer};
 use crate::crypto::hash::hash;
 use crate::crypto::tag::Tag;
@@ -39,10 +39,12 @@ impl Question for FetchTags {
         Wanted::Matches
     }
 
-    fn exchange(exchange: Exchange) -> Result<Received<FreshTags>> {
-        assert_eq!(exchange.protocol(), Watch::PROTOCOL, "only a filter is looked up by tags");
-        let (tagged, _) = exchange.play(ask_for_tags)?;
-        Ok(Received::new(|| Ok(FreshTags(tagged))))
+    fn role(&self) -> Role<FreshTags> {
+        Box::new(|exchange: Exchange| {
+            assert_eq!(exchange.protocol(), Watch::PROTOCOL, "only a filter is looked up by tags");
+            let (tagged, _) = exchange.play(ask_for_tags)?;
+            Ok(Received::new(|| Ok(FreshTags(tagged))))
+        })
     }
 }
 

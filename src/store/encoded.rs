@@ -2,10 +2,13 @@
 
 use ethnum::I256;
 
+use super::apart::Apart;
+use super::block::Source;
 use super::entry::{Entry, MOST_ROWS, check_row, read_units};
-use super::layout::Layout;
+use super::layout::{Layout, StoredIndex};
 use crate::codec::Reader;
 use crate::error::Result;
+use crate::host::Host;
 use crate::key::Digest;
 
 pub(super) const DIGEST_BYTES: usize = 32;
@@ -67,22 +70,56 @@ impl<'a> EncodedEntry<'a> {
     /// The join forms of the key's row, if it has just one and the entry holds that.
     #[inline]
     pub fn single_row(self) -> Option<&'a [u8]> {
-        let mut reader = self.counts();
-        if reader.varint().ok()? != 1 || !self.layout.joins() {
+        if self.rows() != 1 || !self.layout.joins() {
             return None;
         }
-        for _ in self.layout.values.iter().filter(|column| column.sum.is_some()) {
-            reader.bytes().ok()?;
-            reader.varint().ok()?;
-        }
+        let mut reader = self.after_totals().ok()?;
         let (different, copies) = (reader.varint().ok()?, reader.varint().ok()?);
         let row = reader.bytes().ok().filter(|_| different == 1 && copies == 1)?;
         check_row(self.layout, row).ok()
     }
 
-    /// All of it, which takes ten times as long as any of the above.
+    /// Passes on the join forms of each different row, with how often it occurs. Of a very large
+    /// key they may come several times, and with a negative number for those that have gone.
+    ///
+    /// It returns `false`, having passed on none, if the rows are lost.
+    #[inline]
+    pub fn for_each_row(
+        self,
+        index: &StoredIndex,
+        source: &mut dyn Source,
+        host: &dyn Host,
+        mut each: impl FnMut(&[u8], i64) -> Result<()>,
+    ) -> Result<bool> {
+        let mut reader = self.after_totals()?;
+        let different = reader.varint()?;
+        for _ in 0..different {
+            match (reader.count(MOST_ROWS)? as i64, reader.bytes()?) {
+                // That comes first, and the entry's own rows then lack some columns.
+                (0, apart) => {
+                    Apart::decode(self.layout, apart)?.read(index, source, host, each)?;
+                    break;
+                }
+                (copies, row) => each(check_row(self.layout, row)?, copies)?,
+            }
+        }
+        Ok(different > 0)
+    }
+
+    /// All of it, which takes ten times as long as reading one part.
     pub fn decode(self) -> Result<Entry> {
         Entry::decode(self.layout, &mut Reader::stored(self.bytes))
+    }
+
+    #[inline]
+    fn after_totals(self) -> Result<Reader<'a>> {
+        let mut reader = self.counts();
+        reader.varint()?;
+        for _ in self.layout.values.iter().filter(|column| column.sum.is_some()) {
+            reader.bytes()?;
+            reader.varint()?;
+        }
+        Ok(reader)
     }
 
     fn counts(self) -> Reader<'a> {

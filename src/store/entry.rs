@@ -283,6 +283,15 @@ pub(crate) fn join_value(row: &[u8], column: usize) -> JoinValue<'_> {
     columns(row).nth(column).expect("the row was checked")
 }
 
+/// The same, or `None` for NULL. A value that was too long to keep is bytes that are no text.
+pub(crate) fn row_value(row: &[u8], column: usize) -> Option<&[u8]> {
+    match join_value(row, column) {
+        JoinValue::Null => None,
+        JoinValue::Absent => Some(&[0xff]),
+        JoinValue::Bytes(bytes) => Some(bytes),
+    }
+}
+
 /// A copy of a row in which the other columns are absent.
 pub(super) fn only(row: &[u8], is_wanted: impl Fn(usize) -> bool) -> Vec<u8> {
     let mut copy = Writer::new();

@@ -231,47 +231,46 @@ impl Party {
             .collect())
     }
 
-    /// Shows the client a shared vector if the shared `gate` is 1, and nothing if it is 0.
-    /// The server learns neither.
+    /// For each of the shared `gates`, shows the client a shared vector if it is 1, and nothing
+    /// if it is 0. The server learns neither, and gets an empty list.
     pub async fn reveal_if(
         &mut self,
         ring: Wide,
-        gate: bool,
+        gates: &[bool],
         shares: &[U256],
-    ) -> Result<Option<Vec<U256>>> {
-        let (open, theirs) = self.gated_shares(ring, gate, shares).await?;
-        Ok(open.then(|| {
-            theirs.into_iter().zip(shares).map(|(theirs, own)| ring.add(theirs, *own)).collect()
-        }))
+    ) -> Result<Vec<Option<Vec<U256>>>> {
+        let (open, mut numbers) = self.gated_shares(ring, gates, shares).await?;
+        numbers.iter_mut().zip(shares).for_each(|(theirs, own)| *theirs = ring.add(*theirs, *own));
+        let vectors = open.into_iter().zip(numbers.chunks(shares.len() / gates.len()));
+        Ok(vectors.map(|(open, vector)| open.then(|| vector.into())).collect())
     }
 
-    /// All that the client gets: the gate, and the server's shares times it.
+    /// All that the client gets: the gates, and the server's shares times them.
     pub(super) async fn gated_shares(
         &mut self,
         ring: Wide,
-        gate: bool,
+        gates: &[bool],
         shares: &[U256],
-    ) -> Result<(bool, Vec<U256>)> {
-        let length = shares.len();
+    ) -> Result<(Vec<bool>, Vec<U256>)> {
+        let length = shares.len() / gates.len();
         if !self.is_client() {
-            let products = self
-                .client_bits_times(ring, &[], &Self::flips(ring, &[gate], shares), length)
-                .await?;
-            let gated: Vec<_> = products
-                .iter()
-                .zip(shares)
-                .map(|(a, b)| ring.add(*a, ring.when(gate, *b)))
-                .collect();
-            self.conversation.write(|message| ring.write(&gated, message.bool(gate)));
-            return Ok((false, Vec::new()));
+            let flips = Self::flips(ring, gates, shares);
+            let mut gated = self.client_bits_times(ring, &[], &flips, length).await?;
+            for (at, (product, share)) in gated.iter_mut().zip(shares).enumerate() {
+                *product = ring.add(*product, ring.when(gates[at / length], *share));
+            }
+            self.conversation.write(|message| {
+                gates.iter().for_each(|gate| _ = message.bool(*gate));
+                ring.write(&gated, message);
+            });
+            return Ok((Vec::new(), Vec::new()));
         }
-        let products = self.client_bits_times(ring, &[gate], &[], length).await?;
-        let (theirs, gated) = self
-            .conversation
-            .read(1 + ring.bytes(length), |message| {
-                Ok((message.bool()?, ring.read(length, message)?))
-            })
-            .await?;
-        Ok((gate ^ theirs, products.iter().zip(gated).map(|(a, b)| ring.add(*a, b)).collect()))
+        let products = self.client_bits_times(ring, gates, &[], length).await?;
+        let reading = self.conversation.read(gates.len() + ring.bytes(shares.len()), |message| {
+            let open = gates.iter().map(|own| Ok(own ^ message.bool()?)).collect::<Result<_>>()?;
+            let gated = products.iter().zip(ring.read(shares.len(), message)?);
+            Ok((open, gated.map(|(a, b)| ring.add(*a, b)).collect()))
+        });
+        reading.await
     }
 }

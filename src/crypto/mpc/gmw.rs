@@ -147,24 +147,27 @@ impl Party {
         Ok(())
     }
 
-    /// A share of whether the two parties' numbers add up to a negative one, in 32 bits.
-    pub async fn is_negative(&mut self, share: u32) -> Result<bool> {
-        let bit = |position: usize| share >> position & 1 == 1;
-        let mut triples = self.triples(31 + 30).await?;
+    /// Shares of whether the two parties' numbers add up to negative ones, in 32 bits.
+    pub async fn is_negative(&mut self, shares: &[u32]) -> Result<Vec<bool>> {
+        let (count, is_client) = (shares.len(), self.is_client());
+        let bits = |position: usize| shares.iter().map(move |share| share >> position & 1 == 1);
+        let mut triples = self.triples(count * (31 + 30)).await?;
         // A position makes a carry if both bits are 1, and passes one on if just one is.
         let inputs =
-            (0..31).map(|at| (bit(at) & self.is_client(), u8::from(bit(at) & !self.is_client())));
+            (0..31).flat_map(bits).map(|bit| (bit & is_client, u8::from(bit & !is_client)));
         let makes = self.and(&inputs.collect::<Vec<_>>(), 1, &mut triples).await?;
-        // Each span of positions, lowest first, as: makes a carry | passes one on << 1.
-        let mut spans: Vec<u8> =
-            makes.iter().enumerate().map(|(at, makes)| makes | u8::from(bit(at)) << 1).collect();
-        while spans.len() > 1 {
-            let (pairs, odd) = spans.as_chunks::<2>();
-            let gates: Vec<_> = pairs.iter().map(|[low, high]| (high & 2 != 0, *low)).collect();
+        // Each span of positions, lowest first, for each number, as: makes a carry | passes one
+        // on << 1.
+        let spans = makes.iter().zip((0..31).flat_map(bits));
+        let mut spans: Vec<u8> = spans.map(|(makes, bit)| makes | u8::from(bit) << 1).collect();
+        while spans.len() > count {
+            let joined = spans.chunks_exact(2 * count);
+            let pairs = joined.clone().flat_map(|both| both[..count].iter().zip(&both[count..]));
+            let gates: Vec<_> = pairs.clone().map(|(low, high)| (high & 2 != 0, *low)).collect();
             let passed = self.and(&gates, 2, &mut triples).await?;
-            let joined = pairs.iter().zip(passed).map(|([_, high], passed)| passed ^ (high & 1));
-            spans = joined.chain(odd.iter().copied()).collect();
+            let wider = pairs.zip(passed).map(|((_, high), passed)| passed ^ (high & 1));
+            spans = wider.chain(joined.remainder().iter().copied()).collect();
         }
-        Ok(bit(31) ^ (spans[0] & 1 == 1))
+        Ok(bits(31).zip(spans).map(|(top, span)| top ^ (span & 1 == 1)).collect())
     }
 }

@@ -20,7 +20,7 @@ pub(crate) fn both_with<T: 'static>(
         Session::new(&conversation.clone(), async move {
             let mut party = Party::connect(role, conversation).await?;
             let result = play(&mut party).await?;
-            party.reveal_if(WIDE, false, &[U256::ZERO]).await.map(|_| result)
+            party.reveal_if(WIDE, &[false], &[U256::ZERO]).await.map(|_| result)
         })
     });
     let (mut turn, mut last) = (client.resume(&[])?, None);
@@ -110,13 +110,10 @@ fn the_sign_of_a_shared_number_is_right_at_every_carry() {
         .collect();
     let split = cases.clone();
     let shares = both(async move |party| {
-        let mut shares = Vec::new();
-        for (number, share) in &split {
-            let own =
-                if party.is_client() { *share } else { (*number as u32).wrapping_sub(*share) };
-            shares.push(party.is_negative(own).await?);
-        }
-        Ok(shares)
+        let own = split.iter().map(|(number, share)| {
+            if party.is_client() { *share } else { (*number as u32).wrapping_sub(*share) }
+        });
+        party.is_negative(&own.collect::<Vec<_>>()).await
     });
     assert!(
         cases
@@ -160,14 +157,14 @@ fn a_closed_gate_sends_nothing_of_the_servers_share() {
     for gates in [[false, false], [true, true], [true, false], [false, true]] {
         let play = async move |party: &mut Party| {
             let server = usize::from(!party.is_client());
-            party.gated_shares(WIDE, gates[server], &[[5, SECRET][server].into()]).await
+            party.gated_shares(WIDE, &[gates[server]], &[[5, SECRET][server].into()]).await
         };
         let shown = both_with(play, |_, message| {
             assert!(!message.windows(16).any(|bytes| bytes == SECRET.to_le_bytes()));
         });
         let [(open, theirs), _] = shown.unwrap();
         assert_eq!(
-            (open, theirs[0].as_u128()),
+            (open[0], theirs[0].as_u128()),
             if gates[0] == gates[1] { (false, 0) } else { (true, SECRET) }
         );
     }

@@ -9,7 +9,7 @@ use crate::codec::{Reader, Writer};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::key::DistinctKeys;
-use crate::query::{FoundRows, IndexInfo, QueryKind, Task, Terms, WholeNumbers};
+use crate::query::{FoundRows, IndexInfo, Labels, QueryKind, Seats, Task, Terms, WholeNumbers};
 use crate::store::{IndexView, Store};
 use crate::wire::Link;
 
@@ -43,21 +43,33 @@ pub(crate) struct Spec {
 /// Each answer is by the distinct keys in their order, or else has one total for each measure.
 pub(crate) struct Asks {
     pub intersect: Option<Ask<Vec<bool>>>,
+    pub sample: Option<Ask<Vec<bool>>>,
     pub join: Option<Ask<FoundRows>>,
     pub count: Option<Ask<Vec<I256>>>,
     pub sum: Option<Ask<Vec<I256>>>,
     pub weighted_sum: Option<Ask<Vec<I256>>>,
-    /// For the number of keys among unweighted sums, in one query.
+    /// For the number of keys among sums, in one query.
     pub count_and_sum: Option<Ask<Vec<I256>>>,
-    /// For a count, sums or both under a grant with `epsilon`, which allows no protocol without it.
-    pub noisy: Option<Ask<Vec<NoisyTotal>>>,
+    /// For reports, and for all totals under a grant with `epsilon`, which allows no protocol
+    /// without it.
+    pub grouped: Option<Ask<Grouped>>,
 }
 
-/// A total with noise in it, and the 95% margin of that noise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct NoisyTotal {
-    pub units: I256,
-    pub margin: I256,
+/// The totals of a report. An exact one leaves out the groups in which nothing matches, unless
+/// those must look like the ones that `min_count` withholds.
+pub(crate) struct Grouped {
+    pub groups: Vec<GroupTotals>,
+    /// Under `epsilon`, the 95% margin of each measure's noise.
+    pub margins: Option<Vec<I256>>,
+    /// The one that the server applied.
+    pub min_count: u32,
+}
+
+pub(crate) struct GroupTotals {
+    pub own_group: u32,
+    pub labels: Labels,
+    /// One for each measure, unless they are withheld.
+    pub totals: Option<Vec<I256>>,
 }
 
 /// Something large that a client keeps in its cache, and that the planner may save up for.
@@ -106,6 +118,8 @@ pub(crate) struct ClientSide<'a> {
     pub keys: &'a DistinctKeys,
     /// One for each key in a weighted sum, and otherwise none.
     pub weights: &'a WholeNumbers,
+    /// Each key's groups and dates, if the client has any.
+    pub seats: Option<&'a Seats>,
     pub link: Link<'a>,
     pub host: &'a dyn Host,
     pub cache: Option<&'a dyn Cache>,
@@ -157,17 +171,19 @@ impl DeferredError {
 impl Asks {
     pub const NONE: Self = Self {
         intersect: None,
+        sample: None,
         join: None,
         count: None,
         sum: None,
         weighted_sum: None,
         count_and_sum: None,
-        noisy: None,
+        grouped: None,
     };
 
     pub fn has(&self, kind: QueryKind) -> bool {
         match kind {
             QueryKind::Intersect => self.intersect.is_some(),
+            QueryKind::Sample => self.sample.is_some(),
             QueryKind::Join => self.join.is_some(),
             QueryKind::Count => self.count.is_some(),
             QueryKind::Sum => self.sum.is_some(),
@@ -182,7 +198,7 @@ impl Asks {
             QueryKind::Sum if task.wanted.counts_beside_sums() => self.count_and_sum,
             QueryKind::Sum => self.sum,
             QueryKind::WeightedSum => self.weighted_sum,
-            QueryKind::Intersect | QueryKind::Join => None,
+            QueryKind::Intersect | QueryKind::Join | QueryKind::Sample => None,
         }
     }
 }

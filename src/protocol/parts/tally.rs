@@ -71,7 +71,7 @@ impl Tally {
     /// client has a weight for each bin.
     pub async fn add_values(&mut self, mut values: Vec<U256>, weights: &[I256]) -> Result<()> {
         if self.weight_bits > 0 {
-            values = self.weigh(values, weights).await?;
+            values = self.weigh(values, weights, self.sums.len()).await?;
         }
         add_each(self.ring, &mut self.sums, &values);
         Ok(())
@@ -80,38 +80,59 @@ impl Tally {
     /// Gives the client one total for each measure, unless fewer than `min_count` keys matched.
     /// The server does not learn which.
     pub async fn open(mut self, min_count: u32) -> Result<Option<Vec<I256>>> {
-        let (ring, shares) = (self.ring, self.by_measure());
-        let has_enough = self.has_at_least(min_count).await?;
-        let totals = self.party().await?.reveal_if(ring, has_enough, &shares).await?;
-        let read = |(total, measure): (U256, &Measure<usize>)| match measure {
-            Measure::Keys => total.as_u32().into(),
-            Measure::Rows | Measure::Sum(_) => ring.signed(total),
-        };
-        Ok(totals.map(|totals| totals.into_iter().zip(&self.measures).map(read).collect()))
+        let (count, shares) = (self.count, self.by_measure(self.count, &self.sums));
+        let opened = self.open_groups(&[count], &shares, min_count).await?.pop().flatten();
+        Ok(opened.map(|numbers| self.totals(&numbers)))
     }
 
-    fn by_measure(&self) -> Vec<U256> {
-        let mut sums = self.sums.iter();
+    /// Each group has a share of its number of matches, and as many other `shares` as the rest.
+    /// This gives the client those numbers of the groups with at least so many matches.
+    pub async fn open_groups(
+        &mut self,
+        counts: &[u32],
+        shares: &[U256],
+        least: u32,
+    ) -> Result<Vec<Option<Vec<U256>>>> {
+        // The server alone subtracts the constant, and it alone negates the answer.
+        let (ring, is_server) = (self.ring, self.role == Role::Server);
+        let surplus = |count: &u32| count.wrapping_sub(if is_server { least } else { 0 });
+        let party = self.party().await?;
+        let mut gates = match least {
+            0 => vec![false; counts.len()],
+            _ => party.is_negative(&Vec::from_iter(counts.iter().map(surplus))).await?,
+        };
+        gates.iter_mut().for_each(|has_too_few| *has_too_few ^= is_server);
+        party.reveal_if(ring, &gates, shares).await
+    }
+
+    /// A share for each measure, from those of the number of matches and of the sums.
+    pub fn by_measure(&self, count: u32, sums: &[U256]) -> Vec<U256> {
+        let mut sums = sums.iter();
         let share = |measure: &Measure<usize>| match measure {
-            Measure::Keys => self.count.into(),
-            Measure::Rows | Measure::Sum(_) => *sums.next().expect("a share of each sum"),
+            Measure::Keys => count.into(),
+            _ => *sums.next().expect("a share of each sum"),
         };
         self.measures.iter().map(share).collect()
     }
 
-    /// An XOR share of whether so many keys matched.
-    async fn has_at_least(&mut self, least: u32) -> Result<bool> {
-        // The server alone subtracts the constant, and it alone negates the answer.
-        let is_server = self.role == Role::Server;
-        let surplus = self.count.wrapping_sub(if is_server { least } else { 0 });
-        let has_too_few = least > 0 && self.party().await?.is_negative(surplus).await?;
-        Ok(has_too_few ^ is_server)
+    /// What the first of some opened numbers stand for, if they were [`Self::by_measure`].
+    pub fn totals(&self, numbers: &[U256]) -> Vec<I256> {
+        let read = |(measure, number): (&Measure<usize>, &U256)| match measure {
+            Measure::Keys => number.as_u32().into(),
+            _ => self.ring.signed(*number),
+        };
+        self.measures.iter().zip(numbers).map(read).collect()
     }
 
-    /// Shares of each bin's values times its weight. The client multiplies its own shares. The
-    /// server's are multiplied by one transfer for each bit of the weight (Gilboa, 1999).
-    async fn weigh(&mut self, values: Vec<U256>, weights: &[I256]) -> Result<Vec<U256>> {
-        let (ring, bits, sums) = (self.ring, self.weight_bits, self.sums.len());
+    /// Shares of each bin's `sums` values times its weight. The client multiplies its own shares.
+    /// The server's are multiplied by one transfer for each bit of the weight (Gilboa, 1999).
+    pub async fn weigh(
+        &mut self,
+        values: Vec<U256>,
+        weights: &[I256],
+        sums: usize,
+    ) -> Result<Vec<U256>> {
+        let (ring, bits) = (self.ring, self.weight_bits);
         let party = self.party().await?;
         let (mut weighed, by_bit) = if party.is_client() {
             let own = values.chunks(sums).zip(weights).flat_map(|(values, weight)| {

@@ -14,11 +14,12 @@ pub(crate) const SPEC: Spec = Spec {
     asks: Asks {
         intersect: Some(matching::intersect),
         join: Some(matching::join),
-        count: Some(aggregates::ask_exact),
-        sum: Some(aggregates::ask_exact),
-        weighted_sum: Some(aggregates::ask_exact),
-        count_and_sum: Some(aggregates::ask_exact),
-        noisy: Some(aggregates::ask_noisy),
+        count: Some(aggregates::ask_totals),
+        sum: Some(aggregates::ask_totals),
+        weighted_sum: Some(aggregates::ask_totals),
+        count_and_sum: Some(aggregates::ask_totals),
+        grouped: Some(aggregates::ask),
+        sample: None,
     },
     serve: |task, terms, view| match task.kind().shows_matches() {
         true => matching::serve(task, terms, view),

@@ -196,6 +196,7 @@ fn read_keys(
         values.extend(measures.iter().map(|measure| match measure {
             Measure::Keys | Measure::Rows => I256::from(entry.values.rows).as_u256(),
             Measure::Sum(column) => entry.values.totals[*column].units.as_u256(),
+            Measure::Values(_) => unreachable!("it answers no reports"),
         }));
         Ok(())
     })?;

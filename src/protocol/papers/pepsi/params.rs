@@ -82,6 +82,7 @@ impl Params {
         let limbs = |bits: u32| bits.div_ceil(LIMB_BITS) as usize;
         let total = |measure: Measure<usize>| (measure, limbs(measure.sum_bits(layout)));
         let contents = match task.kind() {
+            QueryKind::Sample => unreachable!("it draws no samples"),
             QueryKind::Intersect | QueryKind::Join => {
                 Contents::Matches(task.payloads().zip(widths).collect())
             }

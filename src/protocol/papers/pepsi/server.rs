@@ -175,6 +175,7 @@ impl PepsiServer {
                         Measure::Sum(column) => entry.values.totals[*column].units,
                         Measure::Rows => entry.values.rows.into(),
                         Measure::Keys => I256::ONE,
+                        Measure::Values(_) => unreachable!("it answers no reports"),
                     });
                     limbs.extend(limbs_of(masks[bin].wrapping_add(value.as_u256()), *count));
                 }

@@ -9,13 +9,13 @@ use super::pads::OwnPads;
 use super::placement::Placement;
 use super::scatter::{Scatter, Scattered, prefix};
 use super::sizing::{Binning, Paging};
-use super::totals::{BinShares, ExactTotals, NoisyTotals, Totals};
+use super::totals::{BinShares, ExactTotals, NoisyTotal, NoisyTotals, Totals};
 use crate::codec::Writer;
 use crate::crypto::defence::Defence;
 use crate::crypto::mpc::{ClientGates, Conversation, Role, Session};
 use crate::crypto::silent::SilentClientSetup;
 use crate::error::Result;
-use crate::protocol::parts::role::{ClientSide, Finish, NoisyTotal};
+use crate::protocol::parts::role::{ClientSide, Finish, GroupTotals, Grouped};
 use crate::protocol::parts::tally::withheld;
 use crate::protocol::parts::turns::converse;
 
@@ -35,9 +35,17 @@ pub(super) struct Greeted {
     min_count: u32,
 }
 
-pub(in crate::protocol::vole) fn ask_noisy(
-    mut client: ClientSide,
-) -> Result<Finish<Vec<NoisyTotal>>> {
+pub(in crate::protocol::vole) fn ask(client: ClientSide) -> Result<Finish<Grouped>> {
+    assert!(!client.task.is_report(), "reports are still to come");
+    let finish = ask_noisy(client)?;
+    Ok(Box::new(|| {
+        let (totals, margins) = finish()?.into_iter().map(|of| (of.units, of.margin)).unzip();
+        let whole = GroupTotals { own_group: 0, labels: Vec::new(), totals: Some(totals) };
+        Ok(Grouped { groups: vec![whole], margins: Some(margins), min_count: 0 })
+    }))
+}
+
+fn ask_noisy(mut client: ClientSide) -> Result<Finish<Vec<NoisyTotal>>> {
     let mut greeted = Greeted::new(&mut client)?;
     let (conversation, mut totals) =
         (greeted.gates.conversation.clone(), NoisyTotals::new(&greeted.format));

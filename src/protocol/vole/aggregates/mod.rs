@@ -27,6 +27,6 @@ mod sizing;
 mod tests;
 mod totals;
 
-pub(super) use self::ask::{ask_exact, ask_noisy};
+pub(super) use self::ask::{ask, ask_exact as ask_totals};
 pub(super) use self::serve::serve;
 pub(super) use self::sizing::{charge, estimate};

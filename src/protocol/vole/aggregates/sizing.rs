@@ -103,7 +103,13 @@ pub(in crate::protocol::vole) fn estimate(index: &IndexInfo, task: &Task) -> Cos
     // The grant's bounds are not known here. Most are rounded, and so cost what these do.
     let wide = Bounds { low: 0.into(), high: u64::MAX.into() };
     let of_sums = task.sums().map(|sum| (sum, wide)).collect();
-    let noise = task.epsilon.map(|_| NoiseTerms { capacity: index.sizes.keys, of_sums });
+    let noise = task.epsilon.map(|_| NoiseTerms {
+        capacity: index.sizes.keys,
+        of_sums,
+        labels: Vec::new(),
+        groups_per_key: 1,
+        days_per_key: 1,
+    });
     let (format, binning) =
         (HintFormat::new(task, noise.as_ref(), &index.layout), Binning::new(task));
     let paging = Paging::new(index.sizes.keys, binning, &format);

@@ -12,7 +12,6 @@ use crate::crypto::defence::Defence;
 use crate::crypto::mpc::{AndInputs, Conversation, CountedBits, GateCost, Gates, Ring, Role, Wide};
 use crate::crypto::random::Generator;
 use crate::error::Result;
-use crate::protocol::parts::role::NoisyTotal;
 use crate::protocol::parts::tally::{COUNT_BITS, Tally};
 use crate::query::Task;
 use crate::store::Layout;
@@ -21,6 +20,11 @@ use crate::store::Layout;
 const ROUND_BITS: usize = 9 << 18;
 /// And so many numbers through the multiplexer, or through the bits of their weights.
 const ROUND_NUMBERS: usize = 1 << 18;
+
+pub(super) struct NoisyTotal {
+    pub units: I256,
+    pub margin: I256,
+}
 
 /// One party's part of one slice.
 pub(super) struct BinShares {
