@@ -1,6 +1,7 @@
 //! What several protocols share. `role` is the interface that each of them implements.
 
 pub(crate) mod cache;
+pub(crate) mod draw;
 pub(crate) mod kept;
 pub(crate) mod long;
 pub(crate) mod masks;

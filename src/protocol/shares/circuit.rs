@@ -8,12 +8,12 @@
 //! 3. [`Party::lift`]: move the shares from the slots' small ring to one that holds any total.
 //! 4. [`SumCircuit::join_limbs`]: put each value together from its limbs.
 //!
-//! The [`Tally`] then weighs the values and adds them up.
+//! The [`Tally`] then weighs the values and adds them up. A sample takes only the first step.
 
 use ethnum::{I256, U256};
 
 use crate::crypto::bgv::{MODULUS, SLOTS};
-use crate::crypto::mpc::{Party, Ring, Session, Slot, Wide};
+use crate::crypto::mpc::{Conversation, Party, Ring, Session, Slot, Wide};
 use crate::crypto::ot::RowHash;
 use crate::error::Result;
 use crate::protocol::bins::Params;
@@ -48,11 +48,52 @@ pub(super) struct Inputs {
     pub slots: Vec<Vec<Vec<u32>>>,
     /// The client's, by bin.
     pub weights: Vec<I256>,
+    /// Likewise: the position of the bin's key among the distinct keys.
+    pub keys: Vec<Option<u32>>,
+}
+
+/// What a party makes of the bins, one slab of them after another.
+pub(super) trait Goal: Sized + 'static {
+    type Answer: 'static;
+
+    fn conversation(&self) -> Conversation;
+
+    /// Nothing is opened.
+    async fn add(&mut self, circuit: &SumCircuit, bins: &[BatchBin<'_>]) -> Result<()>;
+
+    /// Shows the client the answer. What the server gets means nothing.
+    async fn open(self) -> Result<Self::Answer>;
+
+    fn opening(self) -> Session<Self::Answer> {
+        Session::new(&self.conversation(), self.open())
+    }
+}
+
+/// A count or sums, which are withheld if fewer than `min_count` keys match.
+pub(super) struct Totals {
+    pub tally: Tally,
+    pub min_count: u32,
+}
+
+impl Goal for Totals {
+    type Answer = Option<Vec<I256>>;
+
+    fn conversation(&self) -> Conversation {
+        self.tally.conversation.clone()
+    }
+
+    async fn add(&mut self, circuit: &SumCircuit, bins: &[BatchBin<'_>]) -> Result<()> {
+        circuit.add_slab(&mut self.tally, bins).await
+    }
+
+    async fn open(self) -> Result<Self::Answer> {
+        self.tally.open(self.min_count).await
+    }
 }
 
 /// One bin of one batch.
 #[derive(Clone, Copy)]
-struct BatchBin<'a> {
+pub(super) struct BatchBin<'a> {
     batch: &'a Inputs,
     number: usize,
 }
@@ -72,6 +113,11 @@ impl<'a> BatchBin<'a> {
     /// The server has none.
     fn weight(self) -> Option<I256> {
         self.batch.weights.get(self.number).copied()
+    }
+
+    /// The server has none.
+    pub fn key(self) -> Option<Option<u32>> {
+        self.batch.keys.get(self.number).copied()
     }
 }
 
@@ -117,18 +163,26 @@ impl SumCircuit {
         (SLAB_BYTES / batch_bytes).clamp(1, params.window())
     }
 
-    /// Adds the matches of some batches to `tally`. Nothing is opened.
-    pub fn add(&self, mut tally: Tally, group: Vec<Inputs>) -> Session<Tally> {
+    /// Adds the matches of some batches to `goal`. Nothing is opened.
+    pub fn add<G: Goal>(&self, mut goal: G, group: Vec<Inputs>) -> Session<G> {
         let circuit = self.clone();
-        Session::new(&tally.conversation.clone(), async move {
+        Session::new(&goal.conversation(), async move {
             let bins_of = |batch| (0..SLOTS).map(move |number| BatchBin { batch, number });
             let bins: Vec<BatchBin> = group.iter().flat_map(bins_of).collect();
             let slab_bins = SLAB_BYTES / circuit.bytes_per_bin(group[0].slots.len());
             for slab in bins.chunks(slab_bins.max(1)) {
-                circuit.add_slab(&mut tally, slab).await?;
+                goal.add(&circuit, slab).await?;
             }
-            Ok(tally)
+            Ok(goal)
         })
+    }
+
+    /// For each bin, an XOR share of whether its key matches, which it does in at most one cell.
+    pub async fn match_bins(&self, party: &mut Party, bins: &[BatchBin<'_>]) -> Result<Vec<bool>> {
+        let cells: Vec<BundleCell> = bins.iter().flat_map(|bin| bin.cells()).collect();
+        let matches = self.find_matches(party, &cells).await?;
+        let of_bin = |cells: &[bool]| cells.iter().fold(false, |any, cell| any ^ cell);
+        Ok(matches.chunks(cells.len() / bins.len()).map(of_bin).collect())
     }
 
     async fn add_slab(&self, tally: &mut Tally, bins: &[BatchBin<'_>]) -> Result<()> {

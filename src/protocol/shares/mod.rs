@@ -1,16 +1,18 @@
-//! `shares`: count and sum at close to the price of `bins`, revealing only the result.
+//! `shares`: count, sum and sample at close to the price of `bins`, revealing only the result.
 //!
 //! The client runs the evaluation of `bins`, but the server masks each reply: it adds a
 //! uniform mask to every slot, re-randomises and floods. With its own slices and pads taken
 //! off, the client then holds one additive share of each value, and the server the other.
 //! A circuit over oblivious transfer finds the matches, adds up their values over all
 //! batches, compares the count with `min_count`, and opens the result to the client alone.
+//! For a [`sample`] it draws some of the matches instead.
 //!
 //! The server learns the number of keys, and not even whether the answer was withheld. A
 //! client that follows the protocol learns the result only: a sum does not show the count.
 //! One that cheats gets no further than in `bins`, where all is keyed by tags.
 
 mod circuit;
+mod sample;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +21,7 @@ use ethnum::I256;
 use super::bins::{
     Asker, BATCH_KEYS, Batch, Evaluation, Params, ServerShares, fetch_tags, wrong_encoding,
 };
+use super::parts::draw;
 use super::parts::role::{
     Asks, ClientSide, Cost, DeferredError, Finish, Serve, Spec, Tags, each_key,
 };
@@ -30,16 +33,24 @@ use crate::crypto::bgv::SLOTS;
 use crate::crypto::mpc::{Conversation, Ring, Role, Session, Slot};
 use crate::crypto::tag::Tag;
 use crate::error::{Error, ErrorKind, Result};
-use crate::query::{IndexInfo, Task, Terms};
+use crate::query::{IndexInfo, QueryKind, Task, Terms, Wanted};
 use crate::store::bins::BinsShape;
 use crate::store::bins::item::{Place, pads};
 use crate::store::{IndexView, Layout, Store};
 use crate::wire::unexpected;
-use circuit::{Inputs, SumCircuit};
+use circuit::{Goal, Inputs, SumCircuit, Totals};
+use sample::Sample;
 
 pub(crate) const SPEC: Spec = Spec {
     name: "shares",
-    asks: Asks { count: Some(ask), sum: Some(ask), weighted_sum: Some(ask), ..Asks::NONE },
+    asks: Asks {
+        count: Some(ask),
+        sum: Some(ask),
+        weighted_sum: Some(ask),
+        count_and_sum: Some(ask),
+        sample: Some(sample::ask),
+        ..Asks::NONE
+    },
     serve,
     reads: Some(Store::Bins),
     check,
@@ -62,7 +73,7 @@ fn derive(shape: BinsShape, layout: &Layout, task: &Task) -> (Params, SumCircuit
 
 fn check(index: &IndexInfo, task: &Task) -> Result<()> {
     if index.layout.bin_encoding.holds_values() {
-        return Ok(());
+        return sample::check_size(task);
     }
     Err(wrong_encoding(ErrorKind::Unsupported, SPEC.name, index, task).with_detail(
         "A key's two sub-items lie in unrelated bins, and the circuit judges each bin alone.",
@@ -82,7 +93,9 @@ fn check_size(params: &Params) -> Result<()> {
 fn estimate(index: &IndexInfo, task: &Task, _cached: bool) -> Cost {
     let rest = index.sizes.shapes.bins.clone().map_or(Cost::default(), |shape| {
         let (params, circuit) = derive(shape, &index.layout, task);
-        let bytes = (params.batches * SLOTS * circuit.bytes_per_bin(params.shape.bundles)) as f64;
+        let bins = params.batches * SLOTS;
+        let drawing = if task.kind() == QueryKind::Sample { draw::bytes(bins) } else { 0 };
+        let bytes = (bins * circuit.bytes_per_bin(params.shape.bundles) + drawing) as f64;
         params.cost() + Cost { bytes, seconds: 0.03 + bytes * 10e-9 }
     });
     rest + tags::cost(index.layout.curve, task.keys)
@@ -113,7 +126,8 @@ fn gather(
             let weight = |(key, _): (usize, Place)| weights.get(key);
             let weights =
                 batch.owners.iter().map(|owner| owner.and_then(weight).unwrap_or_default());
-            group.push(Inputs { slots: Vec::new(), weights: weights.collect() });
+            let keys = batch.owners.iter().map(|owner| owner.map(|(key, _)| key as u32)).collect();
+            group.push(Inputs { slots: Vec::new(), weights: weights.collect(), keys });
             let own =
                 |(key, place): (usize, Place)| own_values(task, &params.shape, &tags[key], &place);
             expected = batch.owners.iter().map(|owner| owner.map(own)).collect();
@@ -146,38 +160,43 @@ fn greet(client: &mut ClientSide) -> Result<(Params, SumCircuit, u32)> {
 
 fn ask(mut client: ClientSide) -> Result<Finish<Vec<I256>>> {
     let (params, circuit, min_count) = greet(&mut client)?;
-    let tags = fetch_tags(&mut client, Order::OfKeys)?;
-    let (mut asker, mut deferred) = (Asker::new(&params)?, DeferredError::default());
-    let group_keys = circuit.group_batches(&params) * BATCH_KEYS;
-    let mut tally = Tally::new(Role::Client, client.task, circuit.ring, &Conversation::default());
-    for first in (0..tags.len()).step_by(group_keys) {
-        let keys = first..tags.len().min(first + group_keys);
-        let group = gather(&mut client, &mut asker, &params, &tags, keys, &mut deferred)?;
-        tally = converse(&mut client, circuit.add(tally, group))?;
-    }
-    let totals = converse(&mut client, opening(tally, min_count))?;
+    let tally = Tally::new(Role::Client, client.task, circuit.ring, &Conversation::default());
+    let (totals, deferred) = pursue(&mut client, &params, &circuit, Totals { tally, min_count })?;
     Ok(deferred.before(move || totals.ok_or_else(|| withheld(min_count))))
 }
 
-fn opening(tally: Tally, min_count: u32) -> Session<Option<Vec<I256>>> {
-    Session::new(&tally.conversation.clone(), tally.open(min_count))
+/// The client's role after the greeting.
+fn pursue<G: Goal>(
+    client: &mut ClientSide,
+    params: &Params,
+    circuit: &SumCircuit,
+    mut goal: G,
+) -> Result<(G::Answer, DeferredError)> {
+    let tags = fetch_tags(client, Order::OfKeys)?;
+    let (mut asker, mut deferred) = (Asker::new(params)?, DeferredError::default());
+    let group_keys = circuit.group_batches(params) * BATCH_KEYS;
+    for first in (0..tags.len()).step_by(group_keys) {
+        let keys = first..tags.len().min(first + group_keys);
+        let group = gather(client, &mut asker, params, &tags, keys, &mut deferred)?;
+        goal = converse(client, circuit.add(goal, group))?;
+    }
+    Ok((converse(client, goal.opening())?, deferred))
 }
 
-struct SharesServer {
-    min_count: u32,
+struct SharesServer<G: Goal> {
     tags: TagServer,
     evaluation: Evaluation,
     circuit: SumCircuit,
     group: Vec<Inputs>,
     batches_left: usize,
-    stage: Stage,
+    stage: Stage<G>,
 }
 
-enum Stage {
+enum Stage<G: Goal> {
     /// Before a group's batches are all in, or before the result is opened.
-    Gathering(Box<Tally>),
-    Adding(Session<Tally>),
-    Opening(Session<Option<Vec<I256>>>),
+    Gathering(G),
+    Adding(Session<G>),
+    Opening(Session<G::Answer>),
     Done,
 }
 
@@ -189,19 +208,15 @@ fn serve(task: &Task, terms: &Terms, view: &mut IndexView) -> Result<Box<dyn Ser
     params.shape.showing(view.granted).encode(&mut greeting);
     params.scheme.encode(&mut greeting);
     greeting.u32(min_count);
+    let tags = TagServer::new(task, Order::OfKeys, Some(greeting));
+    if let Wanted::Sample(size) = task.wanted {
+        return Ok(SharesServer::start(tags, params, circuit, Sample::new(Role::Server, size)));
+    }
     let tally = Tally::new(Role::Server, task, circuit.ring, &Conversation::default());
-    Ok(Box::new(SharesServer {
-        min_count,
-        tags: TagServer::new(task, Order::OfKeys, Some(greeting)),
-        group: Vec::new(),
-        batches_left: params.batches,
-        evaluation: Evaluation::new(params),
-        circuit,
-        stage: Stage::Gathering(Box::new(tally)),
-    }))
+    Ok(SharesServer::start(tags, params, circuit, Totals { tally, min_count }))
 }
 
-impl Serve for SharesServer {
+impl<G: Goal> Serve for SharesServer<G> {
     fn respond(
         &mut self,
         message: &mut Reader,
@@ -213,14 +228,14 @@ impl Serve for SharesServer {
         }
         view.host.poll()?;
         self.stage = match std::mem::replace(&mut self.stage, Stage::Done) {
-            Stage::Gathering(tally) if self.batches_left > 0 => {
+            Stage::Gathering(goal) if self.batches_left > 0 => {
                 let masks = self.evaluation.respond(message, reply, view)?;
-                self.after_masks(tally, masks)
+                self.after_masks(goal, masks)
             }
-            Stage::Gathering(tally) => open(opening(*tally, self.min_count), message, reply)?,
+            Stage::Gathering(goal) => open(goal.opening(), message, reply)?,
             Stage::Opening(session) => open(session, message, reply)?,
             Stage::Adding(mut session) => match take_turn(&mut session, message, reply)? {
-                Some(tally) => Stage::Gathering(Box::new(tally)),
+                Some(goal) => Stage::Gathering(goal),
                 None => Stage::Adding(session),
             },
             Stage::Done => return Err(unexpected()),
@@ -229,26 +244,37 @@ impl Serve for SharesServer {
     }
 }
 
-impl SharesServer {
-    fn after_masks(&mut self, tally: Box<Tally>, masks: Option<ServerShares>) -> Stage {
+impl<G: Goal> SharesServer<G> {
+    fn start(tags: TagServer, params: Params, circuit: SumCircuit, goal: G) -> Box<Self> {
+        Box::new(Self {
+            tags,
+            group: Vec::new(),
+            batches_left: params.batches,
+            evaluation: Evaluation::new(params),
+            circuit,
+            stage: Stage::Gathering(goal),
+        })
+    }
+
+    fn after_masks(&mut self, goal: G, masks: Option<ServerShares>) -> Stage<G> {
         if let Some(slots) = masks {
-            self.group.push(Inputs { slots, weights: Vec::new() });
+            self.group.push(Inputs { slots, weights: Vec::new(), keys: Vec::new() });
             self.batches_left -= 1;
             if self.batches_left == 0
                 || self.group.len() == self.circuit.group_batches(&self.evaluation.params)
             {
-                return Stage::Adding(self.circuit.add(*tally, std::mem::take(&mut self.group)));
+                return Stage::Adding(self.circuit.add(goal, std::mem::take(&mut self.group)));
             }
         }
-        Stage::Gathering(tally)
+        Stage::Gathering(goal)
     }
 }
 
-fn open(
-    mut session: Session<Option<Vec<I256>>>,
+fn open<G: Goal>(
+    mut session: Session<G::Answer>,
     message: &mut Reader,
     reply: &mut Writer,
-) -> Result<Stage> {
+) -> Result<Stage<G>> {
     Ok(if take_turn(&mut session, message, reply)?.is_some() {
         Stage::Done
     } else {
