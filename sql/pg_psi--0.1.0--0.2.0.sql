@@ -71,7 +71,16 @@ CREATE TABLE psi.former_names (
 );
 SELECT pg_catalog.pg_extension_config_dump('psi.former_names', '');
 
-ALTER TABLE psi.audit_records ADD generation integer NOT NULL DEFAULT 0, ADD epsilon_millionths bigint;
+ALTER TABLE psi.audit_records
+    ADD generation integer NOT NULL DEFAULT 0,
+    ADD epsilon_millionths bigint,
+    -- Each of these is NULL for a query that has no such part.
+    ADD conditions text[],
+    ADD groupings text[],
+    ADD window_column text,
+    ADD window_days integer,
+    ADD partner_groups integer,
+    ADD sample_size bigint;
 
 INSERT INTO psi.former_names
 SELECT t.oid::regclass::text::psi.table_ref, a.index_name, 0, a.index_name, true
@@ -148,8 +157,16 @@ ALTER TABLE psi.rights
     ADD capacity bigint,
     -- Whether the columns were left to their default, and so under epsilon follow the bounds.
     ADD has_default_columns boolean,
+    -- Places in the INCLUDE list.
+    ADD dimensions smallint[] NOT NULL DEFAULT '{}',
+    -- The dimensions' public labels, by those places.
+    ADD labels jsonb,
+    ADD groups_per_key integer,
+    ADD days_per_key integer,
+    ADD sample_size bigint,
     ADD CONSTRAINT epsilon_is_whole CHECK (
-        num_nulls(epsilon_millionths, epsilon_per_month_millionths, bounds, capacity) IN (0, 4)
+        num_nulls(epsilon_millionths, epsilon_per_month_millionths, bounds, capacity, labels,
+            groups_per_key, days_per_key) IN (0, 7)
     );
 
 -- Epsilon is charged to the table, whichever index was asked: those rows have an empty index_name.
@@ -161,7 +178,8 @@ CREATE FUNCTION psi.grant(
     index regclass, role name, queries text[], columns text[] = NULL, protocols text[] = NULL,
     min_count integer = 0, keys_per_day bigint = 10000000, exact boolean = false,
     epsilon double precision = NULL, epsilon_per_month double precision = NULL,
-    bounds jsonb = NULL, capacity bigint = NULL
+    bounds jsonb = NULL, capacity bigint = NULL, dimensions text[] = NULL,
+    groups_per_key integer = 1, days_per_key integer = 4, sample_size bigint = NULL
 ) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'psi_grant';
 COMMENT ON FUNCTION psi.grant IS 'let a role ask a psi index, in place of any earlier grant';
 
@@ -171,9 +189,20 @@ CREATE FUNCTION psi.alter_grant(
     protocols text[] = '{NULL}', min_count integer = '-2147483648',
     keys_per_day bigint = '-9223372036854775808', exact boolean = NULL,
     epsilon double precision = '-1e308', epsilon_per_month double precision = '-1e308',
-    bounds jsonb = '"as it is"', capacity bigint = '-9223372036854775808'
+    bounds jsonb = '"as it is"', capacity bigint = '-9223372036854775808',
+    dimensions text[] = '{NULL}', groups_per_key integer = '-2147483648',
+    days_per_key integer = '-2147483648', sample_size bigint = '-9223372036854775808'
 ) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'psi_alter_grant';
 COMMENT ON FUNCTION psi.alter_grant IS 'change the named arguments of a role''s grant';
+
+
+-- Samples
+
+CREATE FUNCTION psi.sample(
+    index text, keys anycompatiblearray, n bigint, server text = NULL, protocol text = 'auto'
+) RETURNS TABLE (key anycompatible) LANGUAGE c AS 'MODULE_PATHNAME', 'psi_sample';
+COMMENT ON FUNCTION psi.sample IS 'n of the distinct given keys that are in a psi index, at random';
+GRANT EXECUTE ON FUNCTION psi.sample TO PUBLIC;
 
 
 -- Confined logins. Each function checks that a superuser is calling.
@@ -281,7 +310,21 @@ SELECT c.oid::regclass AS index, n.nspname AS schema, c.relname AS name, r.rolna
     g.capacity,
     -- The number of keys is not the partner's to know.
     CASE WHEN g.capacity IS NOT NULL AND (pg_has_role(c.relowner, 'USAGE') OR psi.is_monitoring())
-        THEN g.capacity - psi.index_keys(c.oid) END AS capacity_left
+        THEN g.capacity - psi.index_keys(c.oid) END AS capacity_left,
+    ARRAY(
+        SELECT a.attname::text COLLATE "default"
+        FROM unnest(g.dimensions) place
+        JOIN pg_attribute a
+            ON a.attrelid = i.indrelid AND a.attnum = i.indkey[i.indnkeyatts + place - 1]
+        ORDER BY place
+    ) AS dimensions,
+    (
+        SELECT coalesce(jsonb_object_agg(a.attname, l.value), g.labels)
+        FROM jsonb_each(g.labels) l
+        JOIN pg_attribute a ON a.attrelid = i.indrelid
+            AND a.attnum = i.indkey[i.indnkeyatts + l.key::integer - 1]
+    ) AS labels,
+    g.groups_per_key, g.days_per_key, g.sample_size
 FROM psi.rights g
 JOIN pg_index i ON i.indrelid = g.indexed_table::oid
 JOIN pg_class c ON c.oid = i.indexrelid AND c.relname = g.index_name
@@ -292,7 +335,8 @@ WHERE pg_has_role(c.relowner, 'USAGE') OR pg_has_role(r.oid, 'USAGE') OR psi.is_
 CREATE OR REPLACE VIEW psi.audit WITH (security_barrier) AS
 SELECT a.asked_at, a.role_name AS role, a.login, a.granted_to, c.oid::regclass AS index,
     coalesce(n.nspname, a.schema_name) AS schema, coalesce(f.last_name, a.index_name) AS name,
-    a.query, a.columns, a.keys, a.protocol, a.epsilon_millionths / 1e6::float8 AS epsilon
+    a.query, a.columns, a.keys, a.protocol, a.epsilon_millionths / 1e6::float8 AS epsilon,
+    a.conditions, a.groupings, a.window_column, a.window_days, a.partner_groups, a.sample_size
 FROM psi.audit_records a
 LEFT JOIN psi.former_names f ON f.indexed_table::oid = a.indexed_table::oid
     AND f.index_name = a.index_name AND f.generation = a.generation

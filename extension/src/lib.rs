@@ -89,6 +89,7 @@ pg::call::sql_functions! {
     rows "psi_join" => fdw::functions::join;
     value "psi_count" => fdw::functions::count;
     value "psi_sum" => fdw::functions::sum;
+    rows "psi_sample" => fdw::functions::sample;
     value "psi_fdw_handler" => pg::planner::callbacks::handler;
     value "psi_fdw_validator" => fdw::options::validate;
     value "psi_describe" => serve::describe;

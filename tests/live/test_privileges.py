@@ -33,6 +33,7 @@ CALLS = {
     "join": ("'members', '{a}', '{}'", DENIED, DENIED),
     "count": ("'members', '{a}'", DENIED, DENIED),
     "sum": ("'members', '{a}', '*'", DENIED, DENIED),
+    "sample": ("'members', '{a}', 1", DENIED, DENIED),
     "describe": ("'members'", DENIED, ALLOWED),
     "open": ("'members', ''", DENIED, "08P01"),
     "exchange": ("''", "55000", "55000"),

@@ -56,6 +56,7 @@ impl AggregatePlan {
                 Measure::Keys => writer.u8(0),
                 Measure::Rows => writer.u8(1),
                 Measure::Sum(column) => writer.u8(2).str(column),
+                Measure::Values(_) => unreachable!("no plan counts a column"),
             };
         });
         writer.finish()

@@ -1,12 +1,12 @@
-//! `psi.intersect`, `psi.join`, `psi.count` and `psi.sum`, to a foreign server or with both
-//! sides in this backend.
+//! `psi.intersect`, `psi.join`, `psi.count`, `psi.sum` and `psi.sample`, to a foreign server or
+//! with both sides in this backend.
 
 use std::any::Any;
 use std::rc::Rc;
 
 use pgpsi_core::Result;
 use pgpsi_core::protocol::Protocol;
-use pgpsi_core::query::{Aggregate, Figure, IndexInfo, Intersect, Join, Joined, QueryKind};
+use pgpsi_core::query::{Aggregate, Figure, IndexInfo, Intersect, Join, Joined, QueryKind, Sample};
 use pgpsi_core::run::{Loopback, Plan, Question, Server};
 
 use super::aggregate::tell_of_noise;
@@ -18,10 +18,11 @@ use crate::index::keys::{self, Keys};
 use crate::pg::call::{self, Row};
 use crate::pg::{Arena, Call, Type, Value, session, settings, text_form};
 use crate::serve::access::{Caller, Target};
+use crate::serve::grants::not_negative;
 
 /// Each function has the name of its kind of query.
-pub const FUNCTIONS: [QueryKind; 4] =
-    [QueryKind::Intersect, QueryKind::Join, QueryKind::Count, QueryKind::Sum];
+pub const FUNCTIONS: [QueryKind; 5] =
+    [QueryKind::Intersect, QueryKind::Join, QueryKind::Count, QueryKind::Sum, QueryKind::Sample];
 
 /// The positions of the keys, which follow the index, and of the weights of `psi.sum`.
 pub const KEYS: usize = 1;
@@ -37,11 +38,21 @@ pub struct Answered<A> {
     local_types: Option<Vec<Type>>,
 }
 
+impl Answered<Vec<bool>> {
+    fn found(&self) -> Vec<Row> {
+        let found = self.keys.iter().zip(&self.answer).filter(|(_, found)| **found);
+        found.map(|(key, _)| vec![Some(*key)]).collect()
+    }
+}
+
 /// `psi.intersect`
 pub fn intersect(call: &Call) -> Result<Vec<Row>> {
-    let Answered { answer, keys, .. } = &*early_or(call, ask_intersect)?;
-    let found = keys.iter().zip(answer).filter(|(_, found)| **found);
-    Ok(found.map(|(key, _)| vec![Some(*key)]).collect())
+    Ok(early_or(call, ask_intersect)?.found())
+}
+
+/// `psi.sample`
+pub fn sample(call: &Call) -> Result<Vec<Row>> {
+    Ok(early_or(call, ask_sample)?.found())
 }
 
 /// `psi.join`
@@ -89,7 +100,7 @@ pub fn sum(call: &Call) -> Result<Option<Value>> {
 /// Where the function of that kind has its server, which only the protocol follows.
 pub fn server_position(kind: QueryKind) -> usize {
     match kind {
-        QueryKind::Join => 3,
+        QueryKind::Join | QueryKind::Sample => 3,
         QueryKind::Sum => 4,
         _ => 2,
     }
@@ -101,6 +112,7 @@ pub fn ask_early(call: &Call, kind: QueryKind, padding: Option<Padding>) -> Resu
         QueryKind::Intersect => Rc::new(ask_intersect(call, padding)?),
         QueryKind::Join => Rc::new(ask_join(call, padding)?),
         QueryKind::Count => Rc::new(ask_count(call, padding)?),
+        QueryKind::Sample => Rc::new(ask_sample(call, padding)?),
         _ => Rc::new(ask_sum(call, padding)?),
     })
 }
@@ -116,6 +128,11 @@ fn early_or<A: 'static>(
 
 fn ask_intersect(call: &Call, padding: Option<Padding>) -> Result<Answered<Vec<bool>>> {
     ask(call, QueryKind::Intersect, &Intersect, padding)
+}
+
+fn ask_sample(call: &Call, padding: Option<Padding>) -> Result<Answered<Vec<bool>>> {
+    let size = not_negative(call.required(2, "n")?, "n")?;
+    ask(call, QueryKind::Sample, &Sample { size }, padding)
 }
 
 fn join_question(call: &Call) -> Result<Join> {

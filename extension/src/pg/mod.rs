@@ -17,6 +17,7 @@ pub mod attempt;
 pub mod call;
 mod capture;
 pub mod catalog;
+pub mod dimension;
 pub mod encoding;
 pub mod executor;
 mod expr;

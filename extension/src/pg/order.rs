@@ -56,14 +56,9 @@ impl Order {
     }
 
     fn of_enum(ty: Oid) -> Self {
-        let by_order = Some(pg_sys::EnumTypIdSortOrderIndexId.into());
-        let labels = DirectTable::open(pg_sys::EnumRelationId, by_order, Lock::AccessShare);
-        let of_type = Where::Equal(pg_sys::Anum_pg_enum_enumtypid as i16, ty.into());
         let mut writer = Writer::new();
         writer.str("psi/v1/enum-labels");
-        labels.collect(&Snapshot::latest(), &[of_type], |row| {
-            writer.str(&row.value(pg_sys::Anum_pg_enum_enumlabel as i16).text());
-        });
+        enum_labels(ty).iter().for_each(|label| _ = writer.str(label));
         Self::Labels(generichash(&writer.finish(), None, 16).expect("a valid BLAKE2b length"))
     }
 
@@ -108,6 +103,16 @@ impl Order {
     }
 }
 
+/// In their order.
+pub(super) fn enum_labels(ty: Oid) -> Vec<String> {
+    let by_order = Some(pg_sys::EnumTypIdSortOrderIndexId.into());
+    let labels = DirectTable::open(pg_sys::EnumRelationId, by_order, Lock::AccessShare);
+    let of_type = Where::Equal(pg_sys::Anum_pg_enum_enumtypid as i16, ty.into());
+    labels.collect(&Snapshot::latest(), &[of_type], |row| {
+        row.value(pg_sys::Anum_pg_enum_enumlabel as i16).text().into_owned()
+    })
+}
+
 impl Collation {
     fn of(oid: Oid) -> Self {
         let (row, [provider, locale, old_locale, collate, ctype, rules]) = match oid {
@@ -125,6 +130,13 @@ impl Collation {
         // SAFETY: the collation exists.
         let is_deterministic = unsafe { pg_sys::get_collation_isdeterministic(oid) };
         Self { provider: provider.into(), locale, ctype, rules: text(rules), is_deterministic }
+    }
+
+    /// Whether it sorts text in UTF-8 as its bytes.
+    pub fn is_bytewise(&self) -> bool {
+        let locale = self.locale.to_ascii_lowercase();
+        let is_plain = matches!(&*locale, "c" | "posix" | "c.utf-8" | "c.utf8");
+        self.provider == "builtin" || self.provider == "libc" && is_plain
     }
 
     pub fn is_default(&self) -> bool {

@@ -23,6 +23,8 @@ pub enum Statement<'a> {
     },
     RenameEnumValue {
         ty: Oid,
+        old: String,
+        new: String,
     },
     /// Also `ALTER INDEX`.
     AlterTable {
@@ -152,7 +154,10 @@ impl<'a> Statement<'a> {
                 pg_sys::makeTypeNameFromNameList(statement.typeName),
             )
         };
-        Self::RenameEnumValue { ty }
+        // SAFETY: in a rename it also sets both labels.
+        let [old, new] = [statement.oldVal, statement.newVal]
+            .map(|label| unsafe { encoding::from_c_string(label) });
+        Self::RenameEnumValue { ty, old, new }
     }
 
     unsafe fn alter_table(statement: *mut pg_sys::AlterTableStmt) -> Self {

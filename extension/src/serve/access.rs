@@ -13,7 +13,7 @@ use crate::host::Work;
 use crate::index::{self, OpenIndex, definition};
 use crate::pg::order::Order;
 use crate::pg::relation::{Declared, IndexColumn};
-use crate::pg::{Lock, Oid, Snapshot, catalog, encoding, session};
+use crate::pg::{Lock, Oid, Snapshot, catalog, dimension, encoding, session};
 use crate::schema::Schema;
 
 /// An index, by what outlasts `REINDEX CONCURRENTLY` and `ALTER COLUMN TYPE`: not its OID.
@@ -140,13 +140,16 @@ impl Target {
         open.check_snapshot(index, snapshot)?;
         let key_count = open.relation.key_count();
         let describe = |(position, column): (usize, IndexColumn)| {
-            if position >= key_count && !rights.columns.contains(&column.name) {
+            let is_included = position >= key_count;
+            let granted = [&rights.columns, &rights.dimensions];
+            if is_included && !granted.iter().any(|names| names.contains(&column.name)) {
                 return Column::blank();
             }
             let mut described = Column::new(column.name, column.ty.name());
             let Declared { collation, is_nullable } = open.relation.declared(&open.table, position);
             described.order = Some(Order::of(column.ty, collation).encode());
             described.has_nulls = (!is_nullable).then_some(false);
+            described.kind = is_included.then(|| dimension::kind(column.ty, collation)).flatten();
             described
         };
         let columns = open.relation.index_columns().into_iter().enumerate();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use pgpsi_core::grant::Request;
-use pgpsi_core::query::Wanted;
+use pgpsi_core::query::{Task, Wanted};
 use pgpsi_core::{Error, ErrorKind, Result};
 
 use super::access::{Ready, Target};
@@ -47,24 +47,77 @@ impl Parties {
     }
 }
 
+/// What a report or a sample asks besides its columns. Each is `None` if it has no such part.
+struct Parts {
+    conditions: Option<Vec<String>>,
+    groupings: Option<Vec<String>>,
+    /// Its column and its days.
+    window: Option<(String, u32)>,
+    partner_groups: Option<u32>,
+    sample_size: Option<u64>,
+}
+
+impl Parts {
+    fn of(task: &Task, wanted: &Wanted) -> Self {
+        fn texts(parts: &[impl ToString]) -> Option<Vec<String>> {
+            (!parts.is_empty()).then(|| parts.iter().map(ToString::to_string).collect())
+        }
+        let breakdown = wanted.breakdown();
+        Self {
+            conditions: breakdown.and_then(|breakdown| texts(&breakdown.conditions)),
+            groupings: breakdown.and_then(|breakdown| texts(&breakdown.groupings)),
+            window: breakdown.and_then(|breakdown| breakdown.window.clone()),
+            partner_groups: (task.own_groups > 1).then_some(task.own_groups),
+            sample_size: if let Wanted::Sample(size) = wanted { Some(*size) } else { None },
+        }
+    }
+
+    /// The end of a standby's line.
+    fn logged(self) -> String {
+        let Self { conditions, groupings, window, partner_groups, sample_size } = self;
+        let fields = [
+            conditions.map(|conditions| format!(" conditions={conditions:?}")),
+            groupings.map(|groupings| format!(" groupings={groupings:?}")),
+            window.map(|(column, days)| format!(" window_column={column:?} window_days={days}")),
+            partner_groups.map(|groups| format!(" partner_groups={groups}")),
+            sample_size.map(|size| format!(" sample_size={size}")),
+        ];
+        fields.into_iter().flatten().collect()
+    }
+
+    fn stored(self) -> [Option<Value>; 6] {
+        let Self { conditions, groupings, window, partner_groups, sample_size } = self;
+        [
+            conditions.map(Value::text_array),
+            groupings.map(Value::text_array),
+            window.as_ref().map(|(column, _)| column.as_str().into()),
+            window.map(|(_, days)| (days as i32).into()),
+            partner_groups.map(|groups| (groups as i32).into()),
+            sample_size.map(|size| i64::try_from(size).unwrap_or(i64::MAX).into()),
+        ]
+    }
+}
+
 pub fn record(schema: Schema, who: &Parties, index: &Target, request: &Request, wanted: &Wanted) {
     let (protocol, keys) = (request.protocol, request.task.keys);
     let kind = wanted.kinds().map(|kind| kind.to_string()).collect::<Vec<_>>().join(",");
-    let columns: Vec<String> = wanted.names().into_iter().map(String::from).collect();
+    let columns = wanted.names();
+    let parts = Parts::of(&request.task, wanted);
     if session::is_on_standby() {
-        // Quoted and escaped, so that no name can pass for another field or another line.
+        // Quoted and escaped, so that no name or value can pass for another field or another line.
         return call::log(&format!(
             "psi audit: role={:?} login={:?} granted_to={:?} schema={:?} name={:?} query={kind} \
-             columns={columns:?} keys={keys} protocol={protocol}",
+             columns={columns:?} keys={keys} protocol={protocol}{}",
             who.role_name,
             who.login,
             who.granted_to.as_deref().unwrap_or_default(),
             who.schema,
             index.name,
+            parts.logged(),
         ));
     }
     let records = schema.audit().write();
-    // A long list of columns is stored out of line, which takes a snapshot.
+    // A long list is stored out of line, which takes a snapshot.
     let _snapshot = Snapshot::latest();
     let mut row = vec![
         Some(index.table.into()),
@@ -86,6 +139,7 @@ pub fn record(schema: Schema, who: &Parties, index: &Target, request: &Request, 
     if records.column_count() > row.len() {
         row.push(Some(who.generation.unwrap_or(0).into()));
         row.push(request.task.epsilon.map(|epsilon| (epsilon.millionths() as i64).into()));
+        row.extend(parts.stored());
     }
     records.insert(&row);
 }

@@ -254,11 +254,14 @@ impl Way {
         keys_of_scan(node, influence).iter().map(by_key).collect()
     }
 
-    /// The first column of `psi.intersect` and `psi.join` holds the keys that they were given.
+    /// The first column of a function that returns rows holds keys that it was given.
     fn through_function(self, node: Node, influence: &Influence) -> Option<Vec<Self>> {
         let [call] = node.generators()[..] else { return None };
         let asker = influence.askers[influence.asker_of_call(call)?];
-        let Asker::Call { kind: QueryKind::Intersect | QueryKind::Join, .. } = asker else {
+        let Asker::Call {
+            kind: QueryKind::Intersect | QueryKind::Join | QueryKind::Sample, ..
+        } = asker
+        else {
             return None;
         };
         let keys = Given { expr: asker.arguments()[functions::KEYS], is_array: true };

@@ -24,6 +24,7 @@ use crate::pg::{
     Call, Lock, Oid, Relation, Value, access_method, call, catalog, inheritance, metarow,
 };
 use crate::schema::{ACCESS_METHOD, Schema};
+use crate::serve::grants::dimensions;
 use settle::{follow_rename, settle};
 
 thread_local! {
@@ -127,7 +128,10 @@ pub fn after(call: &Call) -> Result<Option<Value>> {
         }
         Statement::CreateTable => drop_unfit_copies(schema),
         // Not before the statement, when nothing has yet checked that the user owns the type.
-        Statement::RenameEnumValue { ty } => note(Note::Type(ty)),
+        Statement::RenameEnumValue { ty, old, new } => {
+            dimensions::follow_label(schema, ty, &old, &new)?;
+            note(Note::Type(ty));
+        }
         _ => {}
     }
     let is_outermost = altering.is_empty();

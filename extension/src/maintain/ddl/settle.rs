@@ -218,7 +218,8 @@ fn unseen_drops(schema: Schema, notes: &[Note]) -> Vec<DroppedIndex> {
 fn clean_up_after(schema: Schema, dropped: &DroppedIndex, stale: &mut Stale) {
     let DroppedIndex { index, table, ref name, root, is_internal, .. } = *dropped;
     sweep_storage(schema, index);
-    let has_namesake = (Target { table, name: name.clone() }).find().is_some();
+    let namesake = (Target { table, name: name.clone() }).find();
+    let has_namesake = namesake.is_some();
     if has_namesake && !is_internal {
         // Without the event triggers, it was dropped and made again before anything was settled.
         grants::revoke_all(schema, table, name);
@@ -229,6 +230,8 @@ fn clean_up_after(schema: Schema, dropped: &DroppedIndex, stale: &mut Stale) {
     let is_replaced = is_internal && (has_namesake || Statement::running_reindex().is_some());
     if !is_replaced {
         former_names::dropped(schema, table, name);
+    } else if let Some(open) = namesake.and_then(|index| OpenIndex::lock(schema, index)) {
+        grants::dimensions::review(&open);
     }
     release_table(schema, table);
     if root != index {

@@ -1,8 +1,10 @@
 //! What a table's owner calls: `psi.grant`, `psi.alter_grant` and `psi.revoke`.
 
 mod noisy;
+mod survey;
 
 use pgpsi_core::grant::Rights;
+use pgpsi_core::query::QueryKind;
 use pgpsi_core::{Condition, Error, ErrorKind, Result};
 
 use super::access::Target;
@@ -13,6 +15,7 @@ use crate::pg::table::Where;
 use crate::pg::{Call, Oid, Snapshot, Value, call, catalog, session};
 use crate::schema;
 use noisy::NoiseArguments;
+use survey::Surveyed;
 
 /// The places of the arguments that `psi.grant` and `psi.alter_grant` share.
 const QUERIES: usize = 2;
@@ -21,10 +24,12 @@ const PROTOCOLS: usize = 4;
 const MIN_COUNT: usize = 5;
 const KEYS_PER_DAY: usize = 6;
 const EXACT: usize = 7;
+const DIMENSIONS: usize = 12;
+const SAMPLE_SIZE: usize = 15;
 
 /// `psi.grant`
 pub fn grant(call: &Call) -> Result<Option<Value>> {
-    if call.argument_count() <= noisy::CAPACITY {
+    if call.argument_count() <= SAMPLE_SIZE {
         return Err(schema::outdated());
     }
     let slot = Slot::lock(call)?;
@@ -36,11 +41,14 @@ pub fn grant(call: &Call) -> Result<Option<Value>> {
         keys_per_day: keys_per_day(call)?,
         exact: call.required(EXACT, "exact")?.boolean(),
         privacy: None,
+        dimensions: slot.dimensions(call)?,
+        sample_size: sample_size(call)?,
     };
     let draft = Draft {
         rights,
         noise: NoiseArguments::of_grant(call)?,
         has_default_columns: call.argument(COLUMNS).is_none(),
+        names_dimensions: true,
         predates_exact: false,
     };
     slot.store(draft, slot.take().and_then(Result::ok))
@@ -57,8 +65,17 @@ pub fn alter_grant(call: &Call) -> Result<Option<Value>> {
     let names_number = |at, unnamed| call.argument(at).is_none_or(|n| n.integer() != unnamed);
 
     let mut rights = earlier.rights.clone();
-    let Rights { queries, columns, protocols, min_count, keys_per_day, exact, privacy: _ } =
-        &mut rights;
+    let Rights {
+        queries,
+        columns,
+        protocols,
+        min_count,
+        keys_per_day,
+        exact,
+        privacy: _,
+        dimensions,
+        sample_size,
+    } = &mut rights;
     if names_list(QUERIES) {
         *queries = choices(call.required(QUERIES, "queries")?, "queries")?;
     }
@@ -77,6 +94,14 @@ pub fn alter_grant(call: &Call) -> Result<Option<Value>> {
     if let Some(given) = call.argument(EXACT) {
         *exact = given.boolean();
     }
+    if names_list(DIMENSIONS) {
+        *dimensions = slot.dimensions(call)?;
+    }
+    if names_number(SAMPLE_SIZE, i64::MIN) {
+        *sample_size = self::sample_size(call)?;
+    } else if !queries.contains(&QueryKind::Sample) {
+        *sample_size = None;
+    }
     let has_default_columns = match names_list(COLUMNS) {
         true => call.argument(COLUMNS).is_none(),
         false => earlier.has_default_columns,
@@ -85,6 +110,7 @@ pub fn alter_grant(call: &Call) -> Result<Option<Value>> {
         rights,
         noise: NoiseArguments::of_alter_grant(call, earlier.rights.privacy.as_ref())?,
         has_default_columns,
+        names_dimensions: names_list(DIMENSIONS),
         predates_exact: earlier.predates_exact && call.argument(EXACT).is_none(),
     };
     slot.store(draft, Some(earlier))
@@ -104,6 +130,8 @@ struct Draft {
     noise: NoiseArguments,
     /// Under `epsilon`, the columns are then those that have bounds.
     has_default_columns: bool,
+    /// They are then checked, and under `epsilon` their labels are taken anew.
+    names_dimensions: bool,
     predates_exact: bool,
 }
 
@@ -152,21 +180,29 @@ impl Slot {
     }
 
     fn store(&self, draft: Draft, earlier: Option<Grant>) -> Result<Option<Value>> {
-        let Draft { mut rights, noise, has_default_columns, mut predates_exact } = draft;
+        let Draft { mut rights, noise, has_default_columns, names_dimensions, mut predates_exact } =
+            draft;
         let (schema, table) = (self.open.schema, self.open.table.oid());
         let target = Target { table, name: self.index_name.clone() };
         let noise = noise.complete(&target)?;
         rights.privacy = noise.as_ref().map(|(privacy, _)| privacy.clone());
-        if let Some((privacy, _)) = &noise {
+        if let Some(privacy) = &rights.privacy {
             if has_default_columns {
                 rights.columns = privacy.bounded(&self.included);
             }
             rights.exact &= !std::mem::take(&mut predates_exact);
         }
         rights.validate()?;
+        let had_labels = earlier.as_ref().is_some_and(|grant| grant.rights.privacy.is_some());
+        let takes_labels = noise.is_some() && (names_dimensions || !had_labels);
         if let Some((privacy, surveyed)) = &noise {
             noisy::require_confined(self.role)?;
             surveyed.require_bounds(&rights, privacy)?;
+            if takes_labels {
+                surveyed.take_labels(&mut rights)?;
+            }
+        } else if names_dimensions && !rights.dimensions.is_empty() {
+            rights.require_fitting_dimensions(&Surveyed::lock(&target)?.info)?;
         }
 
         let was_for_confined = earlier.as_ref().is_some_and(|grant| grant.is_for_confined);
@@ -181,6 +217,9 @@ impl Slot {
         self.advise(&grant.rights, earlier.as_ref().map(|grant| &grant.rights));
         if let Some((privacy, surveyed)) = noise {
             surveyed.advise(&grant.rights, &privacy);
+            if takes_labels {
+                survey::advise_of_labels(&grant.rights);
+            }
         }
         Ok(Some(Value::void()))
     }
@@ -204,6 +243,27 @@ impl Slot {
                     .with_hint("Leave it out of protocols, unless you trust the partner."),
             );
         }
+        if rights.queries.contains(&QueryKind::Sample)
+            && rights.sample_size.is_none()
+            && !rights.queries.contains(&QueryKind::Intersect)
+        {
+            call::notice(
+                &Condition::Notice
+                    .error("without sample_size, one sample can hold every match")
+                    .with_hint("To limit it, add sample_size => 100, or any number from 1."),
+            );
+        }
+        if rights.min_count >= 2 && !rights.dimensions.is_empty() {
+            call::notice(
+                &Condition::Notice
+                    .error("the partner will see which values the dimensions have")
+                    .with_detail(
+                        "A report lists every group of the table's, and min_count withholds only \
+                         the figures. So even a value that a single row has is shown.",
+                    )
+                    .with_hint("To hide rare values, grant epsilon in place of min_count."),
+            );
+        }
         let by_min_count = (rights.min_count >= 2).then_some("min_count");
         if let Some(protection) = rights.privacy.as_ref().map(|_| "epsilon").or(by_min_count)
             && self.open.relation.key_count() > 1
@@ -221,8 +281,19 @@ impl Slot {
 
     /// NULL is all of them.
     fn columns(&self, call: &Call) -> Result<Vec<String>> {
-        let Some(list) = call.argument(COLUMNS) else { return Ok(self.included.clone()) };
-        let columns = call::strings(list, "columns")?;
+        let list = call.argument(COLUMNS);
+        list.map_or_else(|| Ok(self.included.clone()), |list| self.listed(list, "columns"))
+    }
+
+    /// In the order of the INCLUDE list. NULL is none.
+    fn dimensions(&self, call: &Call) -> Result<Vec<String>> {
+        let Some(list) = call.argument(DIMENSIONS) else { return Ok(Vec::new()) };
+        let listed = self.listed(list, "dimensions")?;
+        Ok(self.included.iter().filter(|name| listed.contains(name)).cloned().collect())
+    }
+
+    fn listed(&self, list: Value, argument: &str) -> Result<Vec<String>> {
+        let columns = call::strings(list, argument)?;
         let Some(unknown) = columns.iter().find(|column| !self.included.contains(column)) else {
             return Ok(columns);
         };
@@ -246,6 +317,10 @@ fn protocols(call: &Call) -> Result<Option<Vec<pgpsi_core::protocol::Protocol>>>
 
 fn min_count(call: &Call) -> Result<u32> {
     not_negative(call.required(MIN_COUNT, "min_count")?, "min_count")
+}
+
+fn sample_size(call: &Call) -> Result<Option<u64>> {
+    call.argument(SAMPLE_SIZE).map(|size| not_negative(size, "sample_size")).transpose()
 }
 
 fn keys_per_day(call: &Call) -> Result<Option<u64>> {

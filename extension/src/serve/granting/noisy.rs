@@ -1,14 +1,12 @@
-//! Making a grant with `epsilon`: its four arguments, and what the index's data says to them.
+//! The arguments of a grant with `epsilon`, and their defaults.
 
-use pgpsi_core::grant::{
-    ColumnBounds, Description, Privacy, Rights, default_capacity, suggest_bounds,
-};
-use pgpsi_core::query::{Epsilon, IndexInfo, Measure, QueryKind};
-use pgpsi_core::{Condition, Decimal, Error, ErrorKind, Result};
+use pgpsi_core::grant::{ColumnBounds, Privacy, PublicLabels, default_capacity};
+use pgpsi_core::query::Epsilon;
+use pgpsi_core::{Condition, Error, ErrorKind, Result};
 
-use crate::host::Work;
-use crate::pg::{Call, Oid, Value, call, catalog, encoding};
-use crate::serve::access::{Ready, Target};
+use super::survey::Surveyed;
+use crate::pg::{Call, Oid, Value, call, catalog};
+use crate::serve::access::Target;
 use crate::serve::grants::{bounds, not_negative};
 use crate::serve::mark;
 
@@ -16,13 +14,17 @@ use crate::serve::mark;
 const EPSILON: usize = 8;
 const EPSILON_PER_MONTH: usize = 9;
 const BOUNDS: usize = 10;
-pub const CAPACITY: usize = 11;
+const CAPACITY: usize = 11;
+const GROUPS_PER_KEY: usize = 13;
+const DAYS_PER_KEY: usize = 14;
 
 /// The defaults of `psi.alter_grant`, which stand for "as it is".
 const UNNAMED_EPSILON: f64 = -1e308;
 const UNNAMED_BOUNDS: &str = "\"as it is\"";
 
 const DEFAULT_QUERIES_PER_MONTH: u64 = 10;
+const DEFAULT_GROUPS_PER_KEY: u32 = 1;
+const DEFAULT_DAYS_PER_KEY: u32 = 4;
 
 /// Each is `None` where it is NULL.
 #[derive(Default)]
@@ -31,13 +33,10 @@ pub struct NoiseArguments {
     epsilon_per_month: Option<Epsilon>,
     bounds: Option<Vec<ColumnBounds>>,
     capacity: Option<u64>,
-}
-
-/// The index that is being granted, as its owner sees it.
-pub struct Surveyed {
-    ready: Ready,
-    info: IndexInfo,
-    keys: u64,
+    groups_per_key: Option<u32>,
+    days_per_key: Option<u32>,
+    /// No argument: those of the grant that is being altered.
+    labels: Vec<PublicLabels>,
 }
 
 impl NoiseArguments {
@@ -45,18 +44,22 @@ impl NoiseArguments {
         Self::default().changed_by(call, |_| true)
     }
 
-    /// With `epsilon => NULL`, the other three go too.
+    /// With `epsilon => NULL`, the others go too.
     pub fn of_alter_grant(call: &Call, earlier: Option<&Privacy>) -> Result<Self> {
         let kept = earlier.filter(|_| call.argument(EPSILON).is_some()).map(|earlier| Self {
             epsilon: Some(earlier.epsilon),
             epsilon_per_month: Some(earlier.epsilon_per_month),
             bounds: Some(earlier.bounds.clone()),
             capacity: Some(earlier.capacity),
+            groups_per_key: Some(earlier.groups_per_key),
+            days_per_key: Some(earlier.days_per_key),
+            labels: earlier.labels.clone(),
         });
         kept.unwrap_or_default().changed_by(call, |place| {
             call.argument(place).is_none_or(|given| match place {
                 BOUNDS => given.json_text() != UNNAMED_BOUNDS,
                 CAPACITY => given.integer() != i64::MIN,
+                GROUPS_PER_KEY | DAYS_PER_KEY => given.integer() != i64::from(i32::MIN),
                 _ => given.float() != UNNAMED_EPSILON,
             })
         })
@@ -80,13 +83,38 @@ impl NoiseArguments {
             let read = |given| not_negative(given, "capacity");
             self.capacity = call.argument(CAPACITY).map(read).transpose()?;
         }
+        let number = |place, name| call.argument(place).map(|n| not_negative(n, name)).transpose();
+        if is_named(GROUPS_PER_KEY) {
+            self.groups_per_key = number(GROUPS_PER_KEY, "groups_per_key")?;
+        }
+        if is_named(DAYS_PER_KEY) {
+            self.days_per_key = number(DAYS_PER_KEY, "days_per_key")?;
+        }
         Ok(self)
     }
 
     /// With their defaults; `None` without `epsilon`.
     pub fn complete(self, index: &Target) -> Result<Option<(Privacy, Surveyed)>> {
-        let Self { epsilon, epsilon_per_month, bounds, capacity } = self;
+        let Self {
+            epsilon,
+            epsilon_per_month,
+            bounds,
+            capacity,
+            groups_per_key,
+            days_per_key,
+            labels,
+        } = self;
+        let groups_per_key = groups_per_key.unwrap_or(DEFAULT_GROUPS_PER_KEY);
+        let days_per_key = days_per_key.unwrap_or(DEFAULT_DAYS_PER_KEY);
+        Privacy::require_limits_per_key(groups_per_key, days_per_key)?;
         let Some(epsilon) = epsilon else {
+            if (groups_per_key, days_per_key) != (DEFAULT_GROUPS_PER_KEY, DEFAULT_DAYS_PER_KEY) {
+                call::warn(
+                    &Condition::Warning
+                        .error("groups_per_key and days_per_key have no effect without epsilon")
+                        .with_detail("An exact report leaves out no group and no day."),
+                );
+            }
             let others = [
                 epsilon_per_month.map(|_| "epsilon_per_month"),
                 bounds.map(|_| "bounds"),
@@ -105,78 +133,12 @@ impl NoiseArguments {
                 .unwrap_or(epsilon.times(DEFAULT_QUERIES_PER_MONTH)),
             bounds: bounds.unwrap_or_default(),
             capacity: capacity.unwrap_or(default_capacity(surveyed.keys)),
+            labels,
+            groups_per_key,
+            days_per_key,
         };
         privacy.require_fitting(&surveyed.info)?;
         Ok(Some((privacy, surveyed)))
-    }
-}
-
-impl Surveyed {
-    fn lock(index: &Target) -> Result<Self> {
-        let ready = index.lock()?;
-        let all = Rights::all(ready.open.included_names());
-        let info = index.describe(&ready, all, &ready.snapshot)?.index;
-        Ok(Self { keys: ready.count_keys()?, ready, info })
-    }
-
-    /// Fails if `sum` is granted, and a granted column has no bounds or nothing has any.
-    pub fn require_bounds(&self, rights: &Rights, privacy: &Privacy) -> Result<()> {
-        if !rights.queries.contains(&QueryKind::Sum) {
-            return Ok(());
-        }
-        let unbounded = |names: Vec<String>| -> Vec<Measure> {
-            let sums = names.into_iter().map(Measure::Sum);
-            sums.filter(|sum| self.info.can_sum(sum) && privacy.bounds_of(sum).is_none()).collect()
-        };
-        let mut missing = unbounded(rights.columns.clone());
-        let message = match missing.first().and_then(Measure::name) {
-            Some(name) => format!("column \"{name}\" needs bounds to be summed under epsilon"),
-            None if privacy.bounds.is_empty() => {
-                missing = unbounded(self.ready.open.included_names());
-                "a grant of sum needs bounds under epsilon".into()
-            }
-            None => return Ok(()),
-        };
-        missing.extend(privacy.bounds.is_empty().then_some(Measure::Rows));
-        let Ready { open, index, snapshot } = &self.ready;
-        let mut storage = open.storage(snapshot);
-        let suggested = suggest_bounds(&missing, &self.info, index, &mut storage, &Work::Query)?;
-        let all = bounds::text(&[privacy.bounds.clone(), suggested].concat());
-        Err(Error::new(ErrorKind::InvalidArgument, message)
-            .with_detail(
-                "Each key's total is clamped to its column's bounds, and its number of rows to \
-                 those of \"*\". The noise grows with them, and the partner sees them.",
-            )
-            .with_hint(format!(
-                "These suit about 99 in 100 of the keys. If they may be public, add bounds => {}.",
-                catalog::literal(&all)
-            )))
-    }
-
-    /// Tells the owner what the grant means, in the columns' own units.
-    pub fn advise(self, rights: &Rights, privacy: &Privacy) {
-        let Privacy { epsilon, epsilon_per_month, capacity, .. } = privacy;
-        let margins = Description::new(self.info, rights.clone()).margins();
-        let margins = margins.iter().map(|(measure, margin)| {
-            let name = if *measure == Measure::Keys { "counts" } else { measure.label() };
-            format!("{name} {} {}", encoding::plus_minus(), readable(*margin))
-        });
-        let message =
-            format!("answers will have noise: {}", margins.collect::<Vec<_>>().join(", "));
-        let queries = epsilon_per_month.millionths() / epsilon.millionths();
-        call::notice(&Condition::Notice.error(message).with_detail(format!(
-            "95 in 100 are within these margins, if a query spends epsilon {epsilon} on one \
-             figure. Two figures in one query have twice as much each. epsilon_per_month pays \
-             for {queries} of these queries, and the capacity is {capacity} keys."
-        )));
-        if self.keys > *capacity {
-            call::warn(
-                &Condition::Warning
-                    .error("the index has more keys than the grant's capacity")
-                    .with_detail(format!("It has {}, so queries are refused.", self.keys))
-                    .with_hint("Raise capacity with psi.alter_grant."),
-            );
-        }
     }
 }
 
@@ -193,14 +155,4 @@ pub fn require_confined(role: Oid) -> Result<()> {
             "A superuser can run psi.confine({}), or make a new login with psi.create_partner.",
             catalog::literal(&name)
         )))
-}
-
-/// From 100 on, it is rounded up to a whole number, with commas between thousands.
-fn readable(margin: Decimal) -> String {
-    let text = margin.to_string();
-    let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
-    let Some(whole) = whole.parse::<u128>().ok().filter(|whole| *whole >= 100) else { return text };
-    let digits = (whole + u128::from(fraction.bytes().any(|digit| digit != b'0'))).to_string();
-    let thousands = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
-    thousands.collect::<Vec<_>>().join(",")
 }

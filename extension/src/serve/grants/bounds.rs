@@ -9,6 +9,7 @@ use pgpsi_core::query::Measure;
 use pgpsi_core::{Error, ErrorKind, Result};
 use serde_json::value::RawValue;
 
+use super::{name_at, place_of};
 use crate::pg::Value;
 
 pub fn read(json: Value) -> Result<Vec<ColumnBounds>> {
@@ -36,13 +37,11 @@ pub fn text(bounds: &[ColumnBounds]) -> String {
 }
 
 pub fn read_stored(json: Value, included: &[String]) -> Result<Vec<ColumnBounds>> {
-    let name = |place: &str| included.get(place.parse::<usize>().ok()?.checked_sub(1)?).cloned();
-    Ok(renamed(read(json)?, name))
+    Ok(renamed(read(json)?, |place| name_at(place, included)))
 }
 
 pub fn stored(bounds: &[ColumnBounds], included: &[String]) -> Value {
-    let place = |name: &str| Some((included.iter().position(|own| own == name)? + 1).to_string());
-    Value::jsonb(&text(&renamed(bounds.to_vec(), place)))
+    Value::jsonb(&text(&renamed(bounds.to_vec(), |name| place_of(name, included))))
 }
 
 fn renamed(

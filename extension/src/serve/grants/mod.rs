@@ -5,6 +5,7 @@
 //! Charges and audit records start with the same three columns. Charges follow renames here too.
 
 pub mod bounds;
+pub mod dimensions;
 
 use std::str::FromStr;
 
@@ -32,6 +33,11 @@ const EPSILON_PER_MONTH: i16 = 12;
 const BOUNDS: i16 = 13;
 const CAPACITY: i16 = 14;
 const DEFAULT_COLUMNS: i16 = 15;
+const DIMENSIONS: i16 = 16;
+const LABELS: i16 = 17;
+const GROUPS_PER_KEY: i16 = 18;
+const DAYS_PER_KEY: i16 = 19;
+const SAMPLE_SIZE: i16 = 20;
 
 /// In place of an index's name, in the charges that are a whole table's.
 pub const WHOLE_TABLE: &str = "";
@@ -186,12 +192,17 @@ pub fn moving_lock(table: Oid) -> ActivityLock {
 }
 
 pub fn read(row: &Row, included: &[String]) -> Result<Grant> {
-    let places = row.value(COLUMNS).elements();
     let name = |place: Option<Value>| included.get(usize::try_from(place?.integer() - 1).ok()?);
+    let names = |places: Value| places.elements().into_iter().filter_map(name).cloned().collect();
     let exact = row.get_if_added(EXACT).map(Value::boolean);
     let mut rights = Rights {
         queries: choices(row.value(QUERIES), "queries")?,
-        columns: places.into_iter().filter_map(name).cloned().collect(),
+        columns: names(row.value(COLUMNS)),
+        dimensions: row.get_if_added(DIMENSIONS).map_or_else(Vec::new, names),
+        sample_size: row
+            .get_if_added(SAMPLE_SIZE)
+            .map(|size| not_negative(size, "sample_size"))
+            .transpose()?,
         protocols: row.get(PROTOCOLS).map(|list| choices(list, "protocols")).transpose()?,
         min_count: not_negative(row.value(MIN_COUNT), "min_count")?,
         keys_per_day: row
@@ -222,13 +233,29 @@ fn read_privacy(row: &Row, included: &[String]) -> Result<Option<Privacy>> {
         epsilon_per_month: amount(row.value(EPSILON_PER_MONTH))?,
         bounds: bounds::read_stored(row.value(BOUNDS), included)?,
         capacity: not_negative(row.value(CAPACITY), "capacity")?,
+        labels: dimensions::read_labels(row.value(LABELS), included)?,
+        groups_per_key: not_negative(row.value(GROUPS_PER_KEY), "groups_per_key")?,
+        days_per_key: not_negative(row.value(DAYS_PER_KEY), "days_per_key")?,
     }))
 }
 
 pub fn insert(schema: Schema, table: Oid, index: &str, included: &[String], grant: &Grant) {
     let Grant { role, rights, is_for_confined, predates_exact, has_default_columns } = grant;
-    let Rights { queries, columns, protocols, min_count, keys_per_day, exact, privacy } = rights;
-    let places = (1..).zip(included).filter(|(_, name)| columns.contains(name));
+    let Rights {
+        queries,
+        columns,
+        protocols,
+        min_count,
+        keys_per_day,
+        exact,
+        privacy,
+        dimensions,
+        sample_size,
+    } = rights;
+    let places = |names: &[String]| {
+        let named = (1..).zip(included).filter(|(_, name)| names.contains(name));
+        Value::int2_array(named.map(|(place, _)| place))
+    };
     let amount = |epsilon: Epsilon| Value::from(epsilon.millionths() as i64);
     let privacy = privacy.as_ref();
     schema.rights().write().insert(&[
@@ -236,7 +263,7 @@ pub fn insert(schema: Schema, table: Oid, index: &str, included: &[String], gran
         Some(Value::name(index)),
         Some((*role).into()),
         Some(Value::text_array(queries)),
-        Some(Value::int2_array(places.map(|(place, _)| place))),
+        Some(places(columns)),
         protocols.as_ref().map(Value::text_array),
         Some((*min_count as i32).into()),
         keys_per_day.map(|keys| (keys as i64).into()),
@@ -247,7 +274,21 @@ pub fn insert(schema: Schema, table: Oid, index: &str, included: &[String], gran
         privacy.map(|privacy| bounds::stored(&privacy.bounds, included)),
         privacy.map(|privacy| (privacy.capacity as i64).into()),
         Some((*has_default_columns).into()),
+        Some(places(dimensions)),
+        privacy.map(|privacy| dimensions::stored_labels(&privacy.labels, included)),
+        privacy.map(|privacy| (privacy.groups_per_key as i32).into()),
+        privacy.map(|privacy| (privacy.days_per_key as i32).into()),
+        sample_size.map(|size| (size as i64).into()),
     ]);
+}
+
+/// A column's place in the INCLUDE list, as a key of `jsonb`.
+fn place_of(name: &str, included: &[String]) -> Option<String> {
+    Some((included.iter().position(|own| own == name)? + 1).to_string())
+}
+
+fn name_at(place: &str, included: &[String]) -> Option<String> {
+    included.get(place.parse::<usize>().ok()?.checked_sub(1)?).cloned()
 }
 
 pub fn role_of(row: &Row) -> Oid {
