@@ -49,6 +49,7 @@ fn write(
         ("index", index.name().into()),
         ("key", listed(key)),
         ("columns", listed(index.columns().map(typed))),
+        ("dimensions", listed(index.dimensions().map(typed))),
         keys_line,
         ("store", layout.stores.to_string()),
         ("curve", layout.curve.to_string()),
@@ -56,6 +57,7 @@ fn write(
         ("bin_encoding", layout.bin_encoding.to_string()),
         ("queries", listed(index.queries().iter().map(QueryKind::to_string))),
         ("min_count", if_any(Some(rights.min_count).filter(|least| *least > 0))),
+        ("sample_size", if_any(index.sample_size())),
         ("keys_per_day", if_any(rights.keys_per_day)),
         ("keys_left", if_any(index.keys_left())),
         ("epsilon", if_any(index.epsilon())),
@@ -63,9 +65,15 @@ fn write(
         ("epsilon_left", if_any(index.epsilon_left())),
         ("bounds", listed(bounds)),
         ("margins", listed(margins)),
+        ("groups_per_key", if_any(privacy.map(|privacy| privacy.groups_per_key))),
+        ("days_per_key", if_any(privacy.map(|privacy| privacy.days_per_key))),
     ];
-    for (name, value) in facts.iter().filter(|(_, value)| !value.is_empty()) {
-        writeln!(out, "{name:<18}{}", for_terminal(value))?;
+    let labels = index.labels().map(|(name, labels)| match labels {
+        [] => ("labels", format!("{name}: none, so all its rows are under NULL")),
+        _ => ("labels", format!("{name}: {}", listed(labels.iter().map(|label| quoted(label))))),
+    });
+    for (name, value) in facts.into_iter().chain(labels).filter(|(_, value)| !value.is_empty()) {
+        writeln!(out, "{name:<18}{}", for_terminal(&value))?;
     }
 
     writeln!(out, "\nEstimates for {keys} keys at 100 Mbit/s, cheapest first:\n")?;
@@ -108,6 +116,11 @@ fn example_columns<'a>(index: &'a IndexHandle, kind: QueryKind) -> Vec<&'a str> 
 
 fn if_any(fact: Option<impl ToString>) -> String {
     fact.map_or(String::new(), |fact| fact.to_string())
+}
+
+/// As `--where` takes it.
+fn quoted(label: &str) -> String {
+    format!("'{}'", label.replace('\'', "''"))
 }
 
 fn typed(column: &Column) -> String {

@@ -12,7 +12,7 @@ use pgpsi_core::Error;
 use pgpsi_driver::Canceller;
 use tempfile::NamedTempFile;
 
-use crate::report;
+use crate::message;
 
 /// Whoever ends the process holds this from then on.
 static UNFINISHED: Mutex<Unfinished> = Mutex::new(Unfinished { query: None, draft: None });
@@ -49,7 +49,7 @@ pub fn give_way() {
 /// Ends the command with an error, from a place that cannot return one.
 pub fn fail(error: &Error) -> ! {
     let _unfinished = abandon();
-    report::error(error);
+    message::error(error);
     process::exit(1)
 }
 
@@ -64,8 +64,8 @@ pub fn quit(signal: Signal) -> ! {
             _ = query.cancel();
         });
         match sent {
-            Ok(()) => report::note("pgpsi: the query is cancelled"),
-            Err(error) => report::warning(&error),
+            Ok(()) => message::note("pgpsi: the query is cancelled"),
+            Err(error) => message::warning(&error),
         }
     }
     // A shell stops a loop only for a command that the signal itself has ended.

@@ -10,6 +10,7 @@ mod input;
 mod interrupt;
 mod list;
 mod marks;
+mod message;
 mod output;
 mod progress;
 mod query;
@@ -45,15 +46,15 @@ fn main() -> ExitCode {
     progress::end();
     if let Some(cause) = session.client.as_mut().and_then(Driver::take_cache_error) {
         let warning = Error::new(ErrorKind::Io, format!("could not keep the filter: {cause}"));
-        report::warning(
+        message::warning(
             &warning.with_hint("Name a directory that you can write with --cache-dir."),
         );
     }
     if let Err(error) = &outcome {
-        report::error(error);
+        message::error(error);
     }
     if let Some(client) = session.client.filter(|_| asking.stats) {
-        report::stats(&client, started);
+        message::stats(&client, started);
     }
     match outcome.map_err(|error| error.kind()) {
         Ok(()) => ExitCode::SUCCESS,
@@ -90,6 +91,12 @@ impl Session<'_> {
                 let kind = if weight.is_some() { QueryKind::WeightedSum } else { QueryKind::Sum };
                 let (weight, epsilon) = (weight.as_deref(), spending.epsilon);
                 Job { columns, weight, epsilon, ..Job::new(kind, query) }
+            }
+            Command::Report { query, reporting } => {
+                Job { report: Some(reporting.request()?), ..Job::new(QueryKind::Count, query) }
+            }
+            Command::Sample { query, size } => {
+                Job { sample_size: size.get(), ..Job::new(QueryKind::Sample, query) }
             }
             Command::Describe { index, for_keys } => {
                 let protocol = self.options.protocol.0;

@@ -9,20 +9,22 @@ use std::borrow::Cow;
 use pgpsi_core::grant::Description;
 use pgpsi_core::key::{GivenKeys, KeyType};
 use pgpsi_core::query::{
-    Aggregate, Epsilon, IndexInfo, Intersect, Join, QueryKind, Wanted, WeightList, noise_notice,
+    Aggregate, Epsilon, IndexInfo, Intersect, Join, QueryKind, Sample, Wanted, WeightList,
+    noise_notice,
 };
 use pgpsi_core::run::{Question, Watch};
 use pgpsi_core::{Error, ErrorKind, Result};
+use pgpsi_driver::ReportRequest;
 
 use crate::answer::{Appended, Found, Kept, Match, Printer, first_match};
 use crate::arguments::{OtherIndex, Query};
 use crate::column_type::ColumnType;
 use crate::connection::Server;
-use crate::input::{Input, InputTable, KeyColumns, Keys, Places, Surveyed};
+use crate::input::{Beside, Input, InputTable, KeyColumns, Keys, Places, Surveyed};
 use crate::output::Destination;
 use crate::record::Kind;
 use crate::watch::State;
-use crate::{report, tuning};
+use crate::{message, report, tuning};
 
 /// What a subcommand asks.
 pub struct Job<'a> {
@@ -35,6 +37,9 @@ pub struct Job<'a> {
     pub epsilon: Option<Epsilon>,
     pub kept: Kept,
     pub state: Option<State>,
+    /// Asked in place of a plain count.
+    pub report: Option<ReportRequest>,
+    pub sample_size: u64,
 }
 
 impl<'a> Job<'a> {
@@ -49,6 +54,8 @@ impl<'a> Job<'a> {
             epsilon: None,
             kept,
             state: None,
+            report: None,
+            sample_size: 0,
         }
     }
 
@@ -61,15 +68,22 @@ impl<'a> Job<'a> {
             .map(|(number, index)| self.key_columns(number, &index.index));
         let wanted = wanted.collect::<Result<Vec<_>>>()?;
         let mut table = InputTable::find(input, &wanted, &self.query.reading)?;
-        let keys = self.read_keys(&mut table, &indexes)?;
+        let draft =
+            self.report.as_ref().map(|asked| server.index(&indexes[0]).draft(asked, &table));
+        let reading = &self.query.reading;
+        let mut beside = draft.transpose()?.map(|draft| Beside::new(draft, &table, reading));
+        let mut keys = self.read_keys(&mut table, &indexes, beside.as_mut())?;
         tuning::warn_if_slow(keys.iter().map(|keys| keys.sorted.given()).sum());
 
         let key_names =
             indexes[0].index.key_columns.iter().map(|column| column.name.clone()).collect();
         let printer = Printer { table, key_names, writing: &self.query.writing, destination };
-        match self.state.take() {
-            Some(state) => watch(state, server, &indexes, keys, printer),
-            None => self.ask(server, &indexes, keys, printer).map(drop),
+        match (self.state.take(), beside) {
+            (Some(state), _) => watch(state, server, &indexes, keys, printer),
+            (None, Some(beside)) => {
+                report::run(server, &indexes[0], keys.remove(0), beside, printer)
+            }
+            (None, None) => self.ask(server, &indexes, keys, printer).map(drop),
         }
     }
 
@@ -107,11 +121,24 @@ impl<'a> Job<'a> {
     }
 
     /// Gives the warnings, and fails if the keys for some index are mostly unreadable.
-    fn read_keys(&self, table: &mut InputTable, indexes: &[Description]) -> Result<Vec<Keys>> {
-        let are_printed = matches!(self.kind, QueryKind::Intersect | QueryKind::Join);
+    fn read_keys(
+        &self,
+        table: &mut InputTable,
+        indexes: &[Description],
+        mut beside: Option<&mut Beside>,
+    ) -> Result<Vec<Keys>> {
+        let are_printed =
+            matches!(self.kind, QueryKind::Intersect | QueryKind::Join | QueryKind::Sample);
         let read = |(number, Description { index, .. }): (usize, &Description)| {
             let key = (number, &index.layout.key);
-            Keys::read(table, key, self.weight, are_printed, &self.query.reading)
+            Keys::read(
+                table,
+                key,
+                self.weight,
+                beside.as_deref_mut(),
+                are_printed,
+                &self.query.reading,
+            )
         };
         let surveyed: Vec<Surveyed> =
             indexes.iter().enumerate().map(read).collect::<Result<_>>()?;
@@ -132,8 +159,8 @@ impl<'a> Job<'a> {
                     && 2 * (0..rows).filter(has_key).count() > rows
             };
             match findings {
-                Ok(warnings) => warnings.iter().for_each(|w| report::warning(&named(w))),
-                Err(error) if is_read_by_others() => report::warning(&named(error)),
+                Ok(warnings) => warnings.iter().for_each(|w| message::warning(&named(w))),
+                Err(error) if is_read_by_others() => message::warning(&named(error)),
                 Err(error) => return Err(named(error)),
             }
         }
@@ -159,6 +186,12 @@ impl<'a> Job<'a> {
         match self.kind {
             QueryKind::Intersect => {
                 for (places, found) in ask_each(&mut server, indexes, keys, |_, _| Intersect)? {
+                    answers.push((places, Found::Matches(found)));
+                }
+            }
+            QueryKind::Sample => {
+                let sample = |_, _| Sample { size: self.sample_size };
+                for (places, found) in ask_each(&mut server, indexes, keys, sample)? {
                     answers.push((places, Found::Matches(found)));
                 }
             }
@@ -198,7 +231,7 @@ impl<'a> Job<'a> {
             Aggregate { weights, epsilon: self.epsilon, ..plain.clone() }
         };
         let (_, figures) = &ask_each(&mut server, indexes, keys, question)?[0];
-        noise_notice(&plain.measures, figures, "±").inspect(report::notice);
+        noise_notice(&plain.measures, figures, "±").inspect(message::notice);
         let mut totals = figures.iter().map(|figure| figure.value.to_string());
         if is_count {
             let count = totals.next().expect("it was asked for");

@@ -1,51 +1,71 @@
-//! What the command says on standard error.
+//! `pgpsi report`: figures by group.
 
-use std::io::{self, Write};
-use std::time::Instant;
+use pgpsi_core::Result;
+use pgpsi_core::grant::Description;
+use pgpsi_driver::{ReportTable, ReportValues};
 
-use pgpsi_core::Error;
-use pgpsi_driver::Driver;
+use crate::answer::Printer;
+use crate::arguments::Format;
+use crate::column_type::ColumnType;
+use crate::connection::Server;
+use crate::input::{Beside, Keys, LabelKinds};
+use crate::message;
+use crate::output::{self, Heading, Shape};
+use crate::record::{Kind, Record};
 
-use crate::escape;
-use crate::progress;
-
-pub fn error(error: &Error) {
-    report("error", error);
+/// Asks about the keys with what stands `beside` them, and prints the groups.
+pub fn run(
+    mut server: Server,
+    index: &Description,
+    keys: Keys,
+    beside: Beside,
+    printer: Printer,
+) -> Result<()> {
+    beside.findings()?.iter().for_each(message::warning);
+    let (draft, kinds) = beside.finish();
+    let table = server.ask(index, |index, planned| index.report(draft, keys.sorted, planned))?;
+    table.notices.iter().for_each(message::notice);
+    print(&table, &kinds, printer)
 }
 
-pub fn warning(warning: &Error) {
-    report("warning", warning);
-}
-
-pub fn notice(notice: &Error) {
-    report("notice", notice);
-}
-
-fn report(severity: &str, error: &Error) {
-    note(&format!("pgpsi: {severity}: {error}"));
-    for (label, text) in [("DETAIL", error.detail()), ("HINT", error.hint())] {
-        if let Some(text) = text {
-            note(&format!("{label}: {text}"));
+fn print(report: &ReportTable, kinds: &LabelKinds, printer: Printer) -> Result<()> {
+    let rows = Vec::from_iter(report.groups.iter().map(|group| report.cells(group)));
+    let types = report.columns.iter().enumerate().map(|(at, column)| match &column.values {
+        ReportValues::Own(position) => printer.table.column_type(*position),
+        ReportValues::Typed(sql_type) => {
+            Some(ColumnType::of_sql(sql_type, rows.iter().flat_map(|row| &row[at])))
         }
-    }
-}
-
-pub fn stats(client: &Driver, started: Instant) {
-    let traffic = client.traffic();
-    let fields = [
-        ("protocol", client.last_protocol().map_or("null".into(), |name| format!("\"{name}\""))),
-        ("bytes_sent", traffic.bytes_sent.to_string()),
-        ("bytes_received", traffic.bytes_received.to_string()),
-        ("round_trips", traffic.round_trips.to_string()),
-        ("seconds", format!("{:.4}", started.elapsed().as_secs_f64())),
-    ];
-    note(&format!("{{{}}}", fields.map(|(name, value)| format!("\"{name}\": {value}")).join(", ")));
-}
-
-/// The server's words may be in it, so no control codes are, and further lines are indented.
-pub fn note(text: &str) {
-    progress::end();
-    let lines: Vec<_> = text.lines().map(|line| escape::for_terminal(line.trim_start())).collect();
-    // One write, which others' cannot split. There is nowhere left to report a failure to.
-    let _ = io::stderr().write_all((lines.join("\n\t") + "\n").as_bytes());
+    });
+    let heading = Heading {
+        names: Record::of(Kind::Bare, report.columns.iter().map(|column| &column.name)),
+        types: types.collect(),
+        own: 0,
+        shape: Shape::Groups,
+    };
+    let is_workbook = printer.writing.format() == Format::Xlsx;
+    let written = output::write(printer.destination, printer.writing, &heading, &mut |visit| {
+        let mut record = Record::default();
+        for (group, cells) in report.groups.iter().zip(&rows) {
+            record.clear();
+            for ((cell, column), of) in cells.iter().zip(&report.columns).zip(&heading.types) {
+                match (cell, &column.values, of) {
+                    (None, ..) => record.push("", Kind::Null),
+                    (Some(text), ReportValues::Own(position), _) => {
+                        let kind = kinds[group.own.0].iter().find(|(at, _)| at == position);
+                        record.push(text, kind.expect("the column was read").1);
+                    }
+                    // With all of an average's digits, its cell would be text.
+                    (Some(text), _, Some(ColumnType::Double)) if is_workbook => {
+                        record.push_shown(&text.parse().unwrap_or(f64::NAN), Kind::Number);
+                    }
+                    (Some(text), _, of) => {
+                        record.push(text, of.map_or(Kind::Bare, ColumnType::kind))
+                    }
+                }
+            }
+            visit(&record)?;
+        }
+        Ok(())
+    });
+    written.map(drop)
 }

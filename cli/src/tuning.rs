@@ -3,7 +3,7 @@
 
 use pgpsi_core::{Error, ErrorKind};
 
-use crate::report;
+use crate::message;
 
 const SLOW: &str = "this is the slow build, which is not tuned for this processor";
 const REMEDY: &str = "Use make install, or cargo install with RUSTFLAGS='-C target-cpu=native'.";
@@ -19,7 +19,7 @@ pub fn version() -> String {
 
 pub fn warn_if_slow(keys: usize) {
     if keys >= NOTICEABLE_KEYS && is_slow() {
-        report::warning(&Error::new(ErrorKind::Unsupported, SLOW).with_hint(REMEDY));
+        message::warning(&Error::new(ErrorKind::Unsupported, SLOW).with_hint(REMEDY));
     }
 }
 

@@ -2,12 +2,14 @@
 
 use std::fmt;
 
-use pgpsi_core::key::{GivenKeys, Survey};
-use pgpsi_core::query::{Aggregate, Epsilon, Intersect, Join, noise_notice};
+use pgpsi_core::key::{GivenKeys, SortedKeys, Survey};
+use pgpsi_core::query::{Aggregate, Epsilon, Intersect, Join, Sample, noise_notice};
 use pgpsi_core::run::Question;
 use pgpsi_driver::IndexHandle;
 
-use crate::{Choice, Column, Decimal, Error, Figure, Key, Protocol, QueryKind, Result, Row};
+use crate::{
+    Choice, Column, Decimal, Error, Figure, Key, Protocol, QueryKind, Report, Result, Row, Table,
+};
 
 /// An index that the connected role may ask.
 ///
@@ -102,7 +104,15 @@ impl<'c> Index<'c> {
     /// ```
     pub fn intersect<'k, K: Key>(&mut self, keys: &'k [K]) -> Result<Vec<&'k K>> {
         let found = self.ask(Intersect, keys)?;
-        Ok(keys.iter().zip(found).filter_map(|(key, found)| found.then_some(key)).collect())
+        Ok(those(keys, found))
+    }
+
+    /// As [`Self::intersect`], for only `size` of the distinct keys that match, drawn at random.
+    ///
+    /// If fewer match, it gives all of those.
+    pub fn sample<'k, K: Key>(&mut self, keys: &'k [K], size: u64) -> Result<Vec<&'k K>> {
+        let found = self.ask(Sample { size }, keys)?;
+        Ok(those(keys, found))
     }
 
     /// The inner join: each given key in order, once with each row that it matches.
@@ -177,6 +187,20 @@ impl<'c> Index<'c> {
         self.totals(Aggregate::sum(columns, Some(weights.into())), keys)
     }
 
+    /// Counts, sums and averages by group; see [`Report`].
+    ///
+    /// [`Self::warnings`] then tells of noise, of groups that were withheld, and of keys that lack
+    /// a date for the window.
+    pub fn report<K: Key>(&mut self, keys: &[K], report: &Report) -> Result<Table> {
+        let keys = self.read(keys)?;
+        let epsilon = self.epsilon.map(Epsilon::from_f64).transpose()?;
+        let draft = report.draft(&self.handle, &keys, epsilon)?;
+        self.warnings.extend(draft.findings()?);
+        let mut table = self.handle.report(draft, keys, |_| {})?;
+        self.warnings.append(&mut table.notices);
+        Ok(Table::of(table))
+    }
+
     /// The protocols that could answer for so many distinct keys: those that `auto` may pick
     /// and then the others, each cheapest first.
     ///
@@ -206,6 +230,22 @@ impl<'c> Index<'c> {
     /// The columns that the role may join or sum.
     pub fn columns(&self) -> impl Iterator<Item = &Column> {
         self.handle.columns()
+    }
+
+    /// The columns that a report may group and filter by.
+    pub fn dimensions(&self) -> impl Iterator<Item = &Column> {
+        self.handle.dimensions()
+    }
+
+    /// Under `epsilon`, the name of each dimension other than a date, and the labels that it has in
+    /// a report. Rows with any other are under NULL.
+    pub fn labels(&self) -> impl Iterator<Item = (&str, &[String])> {
+        self.handle.labels()
+    }
+
+    /// The most keys that [`Self::sample`] may draw; `None` if the grant sets no limit.
+    pub fn sample_size(&self) -> Option<u64> {
+        self.handle.sample_size()
     }
 
     /// The queries that the role may ask.
@@ -244,6 +284,12 @@ impl<'c> Index<'c> {
     }
 
     fn ask<Q: Question, K: Key>(&mut self, question: Q, keys: &[K]) -> Result<Q::Answer> {
+        let keys = self.read(keys)?;
+        self.handle.ask(question, keys)
+    }
+
+    /// Begins a query.
+    fn read<K: Key>(&mut self, keys: &[K]) -> Result<SortedKeys> {
         self.handle.refresh_if_stale()?;
         self.warnings.clear();
         self.figures.clear();
@@ -256,9 +302,12 @@ impl<'c> Index<'c> {
         }
         let place = |position| Some(format!("at position {position}"));
         self.warnings = survey.findings(place, "Ask through Index::with_country_codes.")?;
-        let keys = list.sorted()?;
-        self.handle.ask(question, keys)
+        list.sorted()
     }
+}
+
+fn those<K>(keys: &[K], found: Vec<bool>) -> Vec<&K> {
+    keys.iter().zip(found).filter_map(|(key, found)| found.then_some(key)).collect()
 }
 
 impl fmt::Debug for Index<'_> {

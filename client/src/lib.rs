@@ -26,6 +26,7 @@ struct Manual;
 mod client;
 mod index;
 mod keys;
+mod report;
 
 pub use client::Client;
 pub use index::Index;
@@ -34,4 +35,5 @@ pub use pgpsi_core::protocol::Protocol;
 pub use pgpsi_core::query::{Column, Figure, QueryKind};
 pub use pgpsi_core::run::Choice;
 pub use pgpsi_core::{Decimal, Error, ErrorKind, Result};
-pub use pgpsi_driver::{Row, Traffic};
+pub use pgpsi_driver::{ReportGroup, Row, Traffic};
+pub use report::{Report, Table};

@@ -1,7 +1,7 @@
 //! Asking one index about digests.
 
 use pgpsi_core::grant::Description;
-use pgpsi_core::key::{Digest, GivenKeys, KeyList};
+use pgpsi_core::key::{Digest, GivenKeys, KeyList, SortedKeys};
 use pgpsi_core::protocol::Protocol;
 use pgpsi_core::query::{Column, Epsilon, IndexInfo, Joined, QueryKind, Wanted};
 use pgpsi_core::run::{self, Choice, FetchTags, Plan, Question, Received, Watch};
@@ -9,6 +9,7 @@ use pgpsi_core::{Decimal, ErrorKind, Result};
 
 use crate::driver::Driver;
 use crate::printed::PrintedRows;
+use crate::report::{OwnNames, ReportDraft, ReportRequest, ReportTable};
 
 /// An index that has been looked up, and the connection to ask it over.
 pub struct IndexHandle<'d> {
@@ -46,6 +47,22 @@ impl<'d> IndexHandle<'d> {
     pub fn columns(&self) -> impl Iterator<Item = &Column> {
         let Description { index, rights, .. } = &self.description;
         index.value_columns.iter().filter(|column| rights.columns.contains(&column.name))
+    }
+
+    /// The columns that the role may group and filter by.
+    pub fn dimensions(&self) -> impl Iterator<Item = &Column> {
+        let Description { index, rights, .. } = &self.description;
+        index.value_columns.iter().filter(|column| rights.dimensions.contains(&column.name))
+    }
+
+    /// Under `epsilon`, the labels that each dimension other than a date has in a report.
+    pub fn labels(&self) -> impl Iterator<Item = (&str, &[String])> {
+        let all = self.description.rights.privacy.iter().flat_map(|privacy| &privacy.labels);
+        all.map(|public| (public.column.as_str(), &public.labels[..]))
+    }
+
+    pub fn sample_size(&self) -> Option<u64> {
+        self.description.rights.sample_size
     }
 
     pub fn queries(&self) -> &[QueryKind] {
@@ -100,9 +117,26 @@ impl<'d> IndexHandle<'d> {
     /// Asks about keys that were made by [`Self::description`].
     pub fn ask<Q: Question>(&mut self, question: Q, keys: impl GivenKeys) -> Result<Q::Answer> {
         let answer = self.exchange(question, keys, |_| {}).and_then(Received::open);
-        // Never retried here: a server that can provoke a retry can learn from it.
-        self.is_stale = answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::Changed);
-        answer
+        self.noted(answer)
+    }
+
+    /// Finds a report's names. It fails now, before any key is read, if the grant does not allow it.
+    pub fn draft(&self, request: &ReportRequest, own: &dyn OwnNames) -> Result<ReportDraft> {
+        ReportDraft::new(request, &self.description, self.protocol, own)
+    }
+
+    /// Asks a report whose draft has the values for these keys. `planned` is as for [`Self::exchange`].
+    pub fn report(
+        &mut self,
+        draft: ReportDraft,
+        keys: SortedKeys,
+        planned: impl FnOnce(u64),
+    ) -> Result<ReportTable> {
+        let (report, layout) = draft.finish();
+        let question = report.prepare(&self.description, &keys, self.protocol)?;
+        drop(report);
+        let answer = self.exchange(question, keys, planned).and_then(Received::open);
+        self.noted(answer).map(|answer| layout.table(answer))
     }
 
     /// [`Self::ask`] for a caller who has more to ask before it looks at an answer.
@@ -148,6 +182,12 @@ impl<'d> IndexHandle<'d> {
     /// The answer to a join of these columns, with its values as text.
     pub fn printed(&self, joined: Joined, columns: &[impl AsRef<str>]) -> Result<PrintedRows> {
         PrintedRows::new(joined, columns.iter().map(|name| self.is_binary(name.as_ref())).collect())
+    }
+
+    /// A query is never retried here: a server that can provoke a retry can learn from it.
+    fn noted<T>(&mut self, answer: Result<T>) -> Result<T> {
+        self.is_stale = answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::Changed);
+        answer
     }
 
     fn is_binary(&self, name: &str) -> bool {

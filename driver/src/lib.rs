@@ -8,6 +8,7 @@ mod driver;
 mod handle;
 mod libpq;
 mod printed;
+mod report;
 mod statements;
 mod transport;
 
@@ -15,5 +16,9 @@ pub use driver::Driver;
 pub use handle::IndexHandle;
 pub use libpq::{Canceller, Libpq, Relay, Setting, Wait, wait_in_poll};
 pub use printed::{PrintedRows, Row};
+pub use report::{
+    OwnColumn, OwnNames, ReportColumn, ReportDraft, ReportGroup, ReportRequest, ReportTable,
+    ReportValues, WindowRequest,
+};
 pub use statements::{is_driver_statement, is_pooler_setting};
 pub use transport::{Statement, Traffic, Transport};

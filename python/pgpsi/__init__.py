@@ -1,4 +1,4 @@
-"""Private set intersection, count, sum and join against a PostgreSQL psi index.
+"""Private set intersection, joins and reports against a PostgreSQL psi index.
 
 The server learns how many keys were asked about, but neither the keys nor the answer.
 
@@ -22,6 +22,7 @@ from ._errors import (
     UnknownIndex,
     Unsupported,
     Withheld,
+    WithheldGroupsWarning,
 )
 from ._native import __version__, build_info
 from ._noisy import NoisyCount, NoisySum
@@ -48,6 +49,7 @@ __all__ = [
     "UnknownIndex",
     "Unsupported",
     "Withheld",
+    "WithheldGroupsWarning",
     "__version__",
     "build_info",
 ]

@@ -1,18 +1,19 @@
 """The client, and its handle on one index."""
 
+import functools
 import os
 import threading
 import time
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal, TypeVar, overload
 
 import psycopg
 
-from . import _frames, _native, _rows, _values
-from ._errors import InvalidArgument, NoisyAnswerWarning, SkippedKeysWarning
+from . import _frames, _native, _report, _rows, _values
+from ._errors import WARNINGS, InvalidArgument
 from ._link import Link
 from ._noisy import NoisyCount, NoisySum
 
@@ -28,6 +29,21 @@ class Stats:
     bytes_received: int
     round_trips: int
     seconds: float
+
+
+@dataclass(frozen=True)
+class _Query:
+    """What is asked about the keys."""
+
+    kind: str
+    columns: Sequence[str] | None = ()
+    """`None` is all that are granted."""
+    weights: list[str | None] | None = None
+    epsilon: float | None = None
+    sample_size: int = 0
+    report: _report.Request | None = None
+    on: Sequence[str] = ()
+    """The names of the caller's key columns, if they are not the index's."""
 
 
 class Client:
@@ -114,6 +130,21 @@ class Index:
         return dict(self._description.columns)
 
     @property
+    def dimensions(self) -> dict[str, str]:
+        """The name and the SQL type of each column that a report may group and filter by."""
+        return dict(self._description.dimensions)
+
+    @property
+    def labels(self) -> dict[str, list[str]]:
+        """Under `epsilon`, the labels that each dimension other than a date has in a report."""
+        return dict(self._description.labels)
+
+    @property
+    def sample_size(self) -> int | None:
+        """The most keys that `sample` may draw; `None` if the grant sets no limit."""
+        return self._description.sample_size
+
+    @property
     def queries(self) -> list[str]:
         """The queries that the role may ask, as `psi.grant` names them."""
         return self._description.queries
@@ -141,7 +172,16 @@ class Index:
     def intersect(self, keys: Iterable[K]) -> list[K]:
         """The given keys that match, in their order and with their repeats."""
         asked = _values.Keys(keys)
-        return [asked.given[position] for position in self._ask("intersect", asked).positions]
+        return [asked.given[at] for at in self._ask(_Query("intersect"), asked).positions]
+
+    def sample(self, keys: Iterable[K], n: int) -> list[K]:
+        """As `intersect`, for only `n` of the distinct keys that match, drawn at random."""
+        if not 1 <= n < 2**63:
+            raise InvalidArgument("n must be at least 1, and less than 2**63")
+        asked = _values.Keys(keys)
+        return [
+            asked.given[at] for at in self._ask(_Query("sample", sample_size=n), asked).positions
+        ]
 
     def count(self, keys: Iterable[Any], *, epsilon: float | None = None) -> int:
         """How many distinct keys match.
@@ -149,7 +189,7 @@ class Index:
         Under a grant with epsilon it is a `NoisyCount`, and `epsilon` spends less than the grant
         allows a query. An exact grant ignores that argument.
         """
-        ((count, margin),) = self._ask("count", _values.Keys(keys), epsilon=epsilon).totals
+        ((count, margin),) = self._ask(_Query("count", epsilon=epsilon), _values.Keys(keys)).totals
         return int(count) if margin is None else NoisyCount(int(count), int(margin))
 
     @overload
@@ -190,9 +230,10 @@ class Index:
         """
         given = _values.Keys(keys)
         texts = None if weights is None else _values.weight_texts(weights)
+        answer = self._ask(_Query("sum", _names(columns), texts, epsilon), given)
         totals = [
             Decimal(total) if margin is None else NoisySum(total, margin)
-            for total, margin in self._ask("sum", given, _names(columns), texts, epsilon).totals
+            for total, margin in answer.totals
         ]
         return totals[0] if isinstance(columns, str) else totals
 
@@ -221,11 +262,10 @@ class Index:
         With `as_frame`, the answer is a data frame of the library that `keys` is from: pandas,
         Polars or Arrow. It has all of the given columns, with their types, and then `columns`.
         """
-        if as_frame:
-            # Fails before any key is charged.
-            _frames.library_of(keys)
+        if as_frame and _frames.library_of(keys) is None:
+            raise TypeError("as_frame needs keys in a frame or a column of pandas, Polars or Arrow")
         asked = _values.Keys(keys)
-        answer = self._ask("join", asked, None if columns is None else _names(columns))
+        answer = self._ask(_Query("join", None if columns is None else _names(columns)), asked)
         key_names = _key_names(self._description)
         if as_frame:
             name = key_names[0] if len(key_names) == 1 else "key"
@@ -233,30 +273,74 @@ class Index:
         parts = (asked.parts(position, key_names) for position in answer.positions)
         return _rows.joined(key_names, answer.columns, zip(parts, answer.rows, strict=True))
 
+    def report(
+        self,
+        keys: Any,
+        *,
+        count: bool = False,
+        rows: bool = False,
+        count_of: Sequence[str] = (),
+        sum: Sequence[str] = (),
+        avg: Sequence[str] = (),
+        by: Sequence[str] = (),
+        where: _report.Where = (),
+        window: _report.Window | None = None,
+        on: Sequence[str] = (),
+        epsilon: float | None = None,
+    ) -> Any:
+        """Counts, sums and averages by group, as a data frame of the library that `keys` is from.
+
+        Its columns are the groups, then `count` (of distinct keys), `rows`, `count_x`, `sum_x` and
+        `avg_x`. Under a grant with epsilon each is followed by its margin, such as `count_margin`.
+        If `keys` is not from pandas, Polars or Arrow, the answer is a list of dictionaries.
+
+        `by` names columns of `keys`, which stay private, and the index's dimensions;
+        `"sold_on:month"` cuts a date to its month. `where` has conditions on dimensions, as text
+        such as `"region IN ('north', 'south')"` or as a dictionary of values or lists of them.
+        `window=("sold_on", "seen_on", 0, 14)` takes the rows whose `sold_on` is 0 to 14 days after
+        the key's `seen_on`. A key counts once in a group, from its earliest date.
+
+        `on` names the key's columns in `keys`, if they are not named like the index's.
+        """
+        asked = _values.Keys(keys)
+        asked.require_columns(_names(on))
+        request = _report.Request(
+            count=count,
+            rows=rows,
+            count_of=_names(count_of),
+            sum=_names(sum),
+            avg=_names(avg),
+            by=_names(by),
+            conditions=[] if isinstance(where, Mapping) else _names(where),
+            among=_report.among(where) if isinstance(where, Mapping) else [],
+            window=_report.window_text(window),
+            own_names=asked.column_names(),
+            own_texts=functools.partial(_report.own_texts, asked),
+        )
+        query = _Query("count", epsilon=epsilon, report=request, on=_names(on))
+        table = self._ask(query, asked).table
+        assert table is not None
+        return _report.answer(keys, asked, table)
+
     def _present(self) -> _native.Description:
         with self._client._turn, Link.over(self._client._connection) as link:
             return _native.describe(link, self.name, self._protocol)
 
-    def _ask(
-        self,
-        query: str,
-        keys: _values.Keys,
-        columns: Sequence[str] | None = (),
-        weights: list[str | None] | None = None,
-        epsilon: float | None = None,
-    ) -> _native.Answer:
+    def _ask(self, query: _Query, keys: _values.Keys) -> _native.Answer:
         client, started = self._client, time.perf_counter()
 
         def prepare(present: _native.Description) -> _native.Question:
             self._description = present
+            key_names = _key_names(present)
+            if query.on and len(query.on) != len(key_names):
+                message = f"on names {len(query.on)} column(s), but the key has {len(key_names)}"
+                raise InvalidArgument(message)
             return _native.Question(
                 query,
-                keys.texts(_key_names(present), present.key_types),
+                keys.texts(tuple(query.on) or key_names, present.key_types),
                 len(present.key_types),
-                list(self.columns if columns is None else columns),
-                weights,
+                list(self.columns if query.columns is None else query.columns),
                 self._country_codes,
-                epsilon,
             )
 
         with client._turn, Link.over(client._connection, client._primary) as link:
@@ -277,12 +361,8 @@ class Index:
                 round_trips=round_trips,
                 seconds=time.perf_counter() - started,
             )
-        for message in answer.skipped:
-            warnings.warn(message, SkippedKeysWarning, stacklevel=3)
-        if answer.noise is not None:
-            warnings.warn(answer.noise, NoisyAnswerWarning, stacklevel=3)
-        for message in answer.warnings:
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        for cause, message in answer.warnings:
+            warnings.warn(message, WARNINGS[cause], stacklevel=3)
         return answer
 
 

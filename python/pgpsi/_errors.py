@@ -84,12 +84,23 @@ class ProtocolViolation(Error):
 
 
 class SkippedKeysWarning(UserWarning):
-    """Some keys could not be normalised under the index's rule, and so matched nothing."""
+    """Some keys do not count in full: they are unreadable, lack a date, or have too many groups."""
 
 
 class NoisyAnswerWarning(UserWarning):
     """The grant has `epsilon`, so the answer has noise in it."""
 
+
+class WithheldGroupsWarning(UserWarning):
+    """In some of a report's groups fewer keys match than `min_count`, so they have no figures."""
+
+
+WARNINGS: dict[str, type[Warning]] = {
+    "skipped": SkippedKeysWarning,
+    "noise": NoisyAnswerWarning,
+    "withheld": WithheldGroupsWarning,
+    "other": RuntimeWarning,
+}
 
 _BY_SQLSTATE: dict[str, type[Error]] = {
     **{kind.sqlstate: kind for kind in Error.__subclasses__() if kind is not BudgetExceeded},

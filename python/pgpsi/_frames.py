@@ -1,4 +1,4 @@
-"""The answer to a join as a data frame of the caller's own kind, with the caller's own library."""
+"""The answer to a join or a report as a data frame, made with the caller's own library."""
 
 import datetime
 import re
@@ -46,12 +46,12 @@ _TEXT = _Type(str, "string", "String", "string")
 
 
 def library_of(keys: object) -> Any:
-    """The module whose frame or column this is."""
+    """The module whose frame or column this is, or `None`."""
     for kind in type(keys).__mro__:
         name = kind.__module__.partition(".")[0]
         if name in ("pandas", "polars", "pyarrow"):
             return sys.modules[name]
-    raise TypeError("as_frame needs keys in a frame or a column of pandas, Polars or Arrow")
+    return None
 
 
 def joined(
@@ -68,7 +68,7 @@ def joined(
     library = library_of(keys)
     frame = _taken(library, keys, key_name, list(positions))
     for at, (name, sql_type) in enumerate(columns):
-        column = _column(library, sql_type, [row[at] for row in rows])
+        column = typed_column(library, sql_type, [row[at] for row in rows])
         if library.__name__ == "pyarrow":
             frame = frame.append_column(_rows.unused(name, frame.column_names), column)
         elif library.__name__ == "polars":
@@ -76,6 +76,20 @@ def joined(
         else:
             frame[_rows.unused(name, list(frame.columns))] = column
     return frame
+
+
+def of_columns(library: Any, columns: dict[str, Any]) -> Any:
+    return library.table(columns) if library.__name__ == "pyarrow" else library.DataFrame(columns)
+
+
+def taken_column(library: Any, keys: Any, column: int, positions: list[int]) -> Any:
+    """The values at `positions` in one of the caller's columns, with its type."""
+    if library.__name__ == "pandas" and not isinstance(keys, library.DataFrame):
+        keys = library.DataFrame(list(keys))
+    frame = _taken(library, keys, "key", positions)
+    if library.__name__ == "pandas":
+        return frame.iloc[:, column]
+    return frame.to_series(column) if library.__name__ == "polars" else frame.column(column)
 
 
 def _taken(library: Any, keys: Any, key_name: str, positions: list[int]) -> Any:
@@ -96,7 +110,7 @@ def _taken(library: Any, keys: Any, key_name: str, positions: list[int]) -> Any:
     return keys.take(library.array(positions, library.int64()))
 
 
-def _column(library: Any, sql_type: str, texts: list[str | None]) -> Any:
+def typed_column(library: Any, sql_type: str, texts: list[str | None]) -> Any:
     """Its type follows from the SQL type, unless it has a value that only text can hold."""
     plain = re.sub(r"\(.*?\)", "", sql_type)
     load, kind = _rows.loader(sql_type), _TYPES.get(plain, _TEXT)

@@ -1,6 +1,7 @@
 from collections.abc import Callable
 from typing import final
 
+from ._client import _Query
 from ._link import Link
 
 __all__ = [
@@ -8,6 +9,7 @@ __all__ = [
     "Description",
     "Question",
     "Relay",
+    "Table",
     "__version__",
     "ask",
     "build_info",
@@ -29,6 +31,9 @@ class Description:
     key_columns: list[tuple[str, str]]
     key_types: list[str]
     columns: list[tuple[str, str]]
+    dimensions: list[tuple[str, str]]
+    labels: list[tuple[str, list[str]]]
+    sample_size: int | None
     queries: list[str]
     keys_left: int | None
     epsilon: float | None
@@ -39,13 +44,11 @@ class Description:
 class Question:
     def __new__(
         cls,
-        query: str,
+        query: _Query,
         parts: list[str | None],
         width: int,
         columns: list[str],
-        weights: list[str | None] | None,
         country_codes: bool,
-        epsilon: float | None,
     ) -> Question: ...
 
 def ask(
@@ -64,10 +67,16 @@ class Answer:
     columns: list[tuple[str, str]]
     rows: list[list[str | None]]
     totals: list[tuple[str, str | None]]
-    noise: str | None
-    skipped: list[str]
-    warnings: list[str]
+    table: Table | None
+    warnings: list[tuple[str, str]]
     cost: tuple[str, int, int, int]
+
+@final
+class Table:
+    names: list[str]
+    sources: list[str | int]
+    rows: list[list[str | None]]
+    positions: list[int]
 
 @final
 class Relay:

@@ -1,4 +1,4 @@
-"""The answer to a join, with the owner's values as psycopg would load them."""
+"""The answer to a join or a report, with the owner's values as psycopg would load them."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence

@@ -39,11 +39,44 @@ class Keys:
         self.given = listed(keys, "keys")
         is_frame = hasattr(source, "itertuples") or hasattr(source, "iter_rows")
         self._names = tuple(source.columns) if is_frame else None
+        self._schema: Sequence[str] | None = getattr(source, "column_names", None)
+
+    def column_names(self) -> list[str]:
+        """Those of a data frame, or of the first of some dictionaries or named tuples."""
+        return [str(name) for name in self._columns()]
+
+    def require_columns(self, names: Sequence[str]) -> None:
+        if names and not _places(tuple(self._columns()), tuple(names)):
+            raise InvalidArgument(
+                f"your data does not have one column for each of {list(names)}",
+                f"Its columns are {self.column_names()}.",
+            )
+
+    def column(self, position: int) -> list[Any]:
+        """The values under one of `column_names`."""
+        if self._names:
+            return [row[position] for row in self.given]
+        name = self._columns()[position]
+
+        def value(row: Any) -> Any:
+            if isinstance(row, dict):
+                return row.get(name)
+            return row[position] if isinstance(row, tuple) else None
+
+        return list(map(value, self.given))
+
+    def _columns(self) -> Sequence[Any]:
+        first = next((row for row in self.given if not _is_missing(row)), None)
+        of_row = list(first) if isinstance(first, dict) else getattr(first, "_fields", ())
+        return self._names or self._schema or of_row
 
     def texts(self, key_names: tuple[str, ...], key_types: Sequence[str]) -> list[str | None]:
         """One for each column of each key, key after key."""
-        if len(key_types) == 1 and set(map(type, self.given)) <= {str, type(None)}:
-            return self.given
+        if len(key_types) == 1:
+            places = self._names and _places(self._names, key_names)
+            only = self.column(places[0]) if places else self.given
+            if set(map(type, only)) <= {str, type(None)}:
+                return only
         texts: list[str | None] = []
         for position in range(len(self.given)):
             try:
@@ -107,6 +140,17 @@ def weight_texts(weights: Iterable[Any]) -> list[str | None]:
             message = f"a weight cannot be of type {type(weight).__name__}"
             raise InvalidArgument(message, f"Its position is {position}.")
     return texts
+
+
+def label_text(value: Any) -> str | None:
+    """A value that a report is grouped or filtered by."""
+    if isinstance(value, str):
+        return value
+    value = _from_numpy(value) if _is_numpy(value) else value
+    if _is_missing(value):
+        return None
+    # pandas turns a column of integers into floats as soon as one is missing.
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _spelt(value: Any, key_type: str) -> str | None:

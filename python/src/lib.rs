@@ -7,6 +7,7 @@
 mod entry;
 mod link;
 mod question;
+mod report;
 
 use pgpsi_core::key::{Hash, KeyColumn};
 use pgpsi_core::protocol::Protocol;
@@ -24,6 +25,9 @@ struct Description {
     /// both text and bytes.
     key_types: Vec<String>,
     columns: Vec<(String, String)>,
+    dimensions: Vec<(String, String)>,
+    labels: Vec<(String, Vec<String>)>,
+    sample_size: Option<u64>,
     queries: Vec<String>,
     keys_left: Option<u64>,
     epsilon: Option<f64>,
@@ -44,6 +48,9 @@ impl Description {
             key_columns: index.key_columns().iter().map(pair).collect(),
             key_types: key.columns().iter().zip(key.hashes()).map(key_type).collect(),
             columns: index.columns().map(pair).collect(),
+            dimensions: index.dimensions().map(pair).collect(),
+            labels: index.labels().map(|(name, labels)| (name.into(), labels.into())).collect(),
+            sample_size: index.sample_size(),
             queries: index.queries().iter().map(ToString::to_string).collect(),
             keys_left: index.keys_left(),
             epsilon: index.epsilon(),
@@ -83,6 +90,7 @@ fn checked(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<link::Relay>()?;
     module.add_class::<question::Question>()?;
     module.add_class::<question::Answer>()?;
+    module.add_class::<report::Table>()?;
     module.add_function(wrap_pyfunction!(question::ask, module)?)?;
     module.add_function(wrap_pyfunction!(describe, module)?)?;
     module.add_function(wrap_pyfunction!(indexes, module)?)?;

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use pgpsi_core::key::{GivenKeys, Survey};
 use pgpsi_core::protocol::Protocol;
-use pgpsi_core::query::{Aggregate, Epsilon, Figure, Intersect, Join, QueryKind, noise_notice};
+use pgpsi_core::query::{
+    Aggregate, Epsilon, Figure, Intersect, Join, QueryKind, Sample, noise_notice,
+};
 use pgpsi_core::{Decimal, Error, ErrorKind, Result};
 use pgpsi_driver::{IndexHandle, Row};
 use pyo3::prelude::*;
@@ -13,7 +15,8 @@ use pyo3::pybacked::PyBackedStr;
 use pyo3::types::PyList;
 
 use crate::Description;
-use crate::link::{exception, with_client};
+use crate::link::{Raised, exception, with_client};
+use crate::report::{Request, Table};
 
 #[pyclass(frozen, module = "pgpsi._native")]
 pub struct Question {
@@ -25,6 +28,19 @@ pub struct Question {
     weights: Option<Vec<Option<Decimal>>>,
     country_codes: bool,
     epsilon: Option<Epsilon>,
+    sample_size: u64,
+    /// Asked in place of a plain count.
+    report: Option<Request>,
+}
+
+/// A `pgpsi._client._Query`.
+#[derive(FromPyObject)]
+struct Query {
+    kind: String,
+    weights: Option<Vec<Option<PyBackedStr>>>,
+    epsilon: Option<f64>,
+    sample_size: u64,
+    report: Option<Request>,
 }
 
 /// The fields that are not of the question's kind are empty.
@@ -37,11 +53,9 @@ pub struct Answer {
     rows: Vec<Row>,
     /// The count or each sum, and its margin if it has noise.
     totals: Vec<(String, Option<String>)>,
-    /// The warning that they have noise.
-    noise: Option<String>,
-    /// Warnings of keys that could not be read.
-    skipped: Vec<String>,
-    warnings: Vec<String>,
+    table: Option<Table>,
+    /// Each one's cause, which is among `pgpsi._errors.WARNINGS`, and its words.
+    warnings: Vec<(&'static str, String)>,
     /// The protocol, bytes sent and received, and round trips.
     cost: (String, u64, u64, u64),
 }
@@ -50,14 +64,13 @@ pub struct Answer {
 impl Question {
     #[new]
     fn new(
-        query: &str,
+        query: Query,
         parts: Bound<PyList>,
         width: NonZeroUsize,
         columns: Vec<String>,
-        weights: Option<Vec<Option<PyBackedStr>>>,
         country_codes: bool,
-        epsilon: Option<f64>,
     ) -> PyResult<Self> {
+        let Query { kind, weights, epsilon, sample_size, report } = query;
         let part = |(at, part): (usize, Bound<PyAny>)| {
             // Python's own error would hold the key.
             let error = || Error::new(ErrorKind::InvalidKey, "a key has a lone surrogate");
@@ -68,7 +81,7 @@ impl Question {
         };
         let question = || {
             Ok(Self {
-                kind: query.parse()?,
+                kind: kind.parse()?,
                 parts: parts.iter().enumerate().map(part).collect::<Result<_>>()?,
                 width,
                 columns,
@@ -77,6 +90,8 @@ impl Question {
                     .transpose()?,
                 country_codes,
                 epsilon: epsilon.map(Epsilon::from_f64).transpose()?,
+                sample_size,
+                report,
             })
         };
         question().map_err(|error| exception(parts.py(), &error))
@@ -105,19 +120,19 @@ pub fn ask(
         let index = client.index(name)?.with_protocol(Protocol::parse_choice(protocol)?);
         let question: Py<Question> =
             python.call(|py| Ok(prepare.call1(py, (Description::of(&index),))?.extract(py)?))?;
-        let mut answer = question.get().answer(index)?;
+        let mut answer = question.get().answer(index, python)?;
         let (protocol, traffic) = (client.last_protocol(), client.traffic());
         let protocol = protocol.map(|protocol| protocol.to_string()).unwrap_or_default();
         answer.cost = (protocol, traffic.bytes_sent, traffic.bytes_received, traffic.round_trips);
         if let Some(cause) = client.take_cache_error() {
-            answer.warnings.push(format!("could not keep the filter: {cause}"));
+            answer.warnings.push(("other", format!("could not keep the filter: {cause}")));
         }
         Ok(answer)
     })
 }
 
 impl Question {
-    fn answer(&self, mut index: IndexHandle) -> Result<Answer> {
+    fn answer(&self, mut index: IndexHandle, python: &Raised) -> Result<Answer> {
         let key = &index.description().index.layout.key;
         let mut survey = Survey::new(key).with_country_codes(self.country_codes);
         let (mut list, mut texts) = (index.key_list(), Vec::new());
@@ -131,12 +146,18 @@ impl Question {
             |position| Some(format!("at position {position}")),
             "If they all have a country code, say client.index(..., country_codes=True).",
         )?;
-        let mut answer =
-            Answer { skipped: skipped.iter().map(in_full).collect(), ..Answer::default() };
+        let warnings = skipped.iter().map(|warning| ("skipped", in_full(warning))).collect();
+        let mut answer = Answer { warnings, ..Answer::default() };
+        if let Some(report) = &self.report {
+            let (table, notices) = report.answer(index, keys, self.epsilon, python)?;
+            answer.warnings.extend(notices.iter().map(|(cause, notice)| (*cause, in_full(notice))));
+            return Ok(Answer { table: Some(table), ..answer });
+        }
+        let positions = |found: Vec<bool>| (0..found.len()).filter(|at| found[*at]).collect();
         match self.kind {
-            QueryKind::Intersect => {
-                let found = index.ask(Intersect, keys)?;
-                answer.positions = (0..found.len()).filter(|at| found[*at]).collect();
+            QueryKind::Intersect => answer.positions = positions(index.ask(Intersect, keys)?),
+            QueryKind::Sample => {
+                answer.positions = positions(index.ask(Sample { size: self.sample_size }, keys)?);
             }
             QueryKind::Join => {
                 let joined = index.ask(Join::of(&self.columns), keys)?;
@@ -156,7 +177,8 @@ impl Question {
                 };
                 let measures = question.measures.clone();
                 let figures = index.ask(question.spending(self.epsilon), keys)?;
-                answer.noise = noise_notice(&measures, &figures, "±").as_ref().map(in_full);
+                let noise = noise_notice(&measures, &figures, "±");
+                answer.warnings.extend(noise.map(|notice| ("noise", in_full(&notice))));
                 answer.totals = figures.iter().map(text).collect();
             }
         }

@@ -36,6 +36,7 @@ pub use list::{GivenKeys, KeyList, SortedKeys};
 pub use rule::Rule;
 pub use schema::{KeyColumn, KeySchema, KeyType};
 pub use survey::Survey;
+pub use typed::is_serial_date;
 pub(crate) use typed::{date as parse_date, uuid as parse_uuid};
 
 use crate::error::Result;

@@ -96,7 +96,7 @@ fn day_number(year: &str, month: &str, day: &str, before_christ: bool) -> Option
 }
 
 /// Whether the text is a spreadsheet's count of days, for a date from 1927 to 2173.
-pub(super) fn is_serial_date(text: &str) -> bool {
+pub fn is_serial_date(text: &str) -> bool {
     let (days, time) = text.trim().split_once(['.', ',']).unwrap_or((text.trim(), ""));
     days.len() == 5 && days.bytes().chain(time.bytes()).all(|byte| byte.is_ascii_digit())
 }

@@ -150,14 +150,17 @@ class Database:
 
     def pgpsi(
         self,
-        arguments: str,
+        arguments: str | list[str],
         stdin: str | bytes = "",
         program: str = "PSI_COMMAND",
         **environment: str,
     ) -> Outcome:
         """Runs the program that the variable `program` names."""
         done = subprocess.run(
-            [os.environ[program], *arguments.split()],
+            [
+                os.environ[program],
+                *(arguments.split() if isinstance(arguments, str) else arguments),
+            ],
             input=stdin.encode() if isinstance(stdin, str) else stdin,
             env=self.environment(**environment),
             cwd=self.scratch,

@@ -1,6 +1,6 @@
 //! The public Rust interface.
 
-use pgpsi::{Client, ErrorKind, Protocol};
+use pgpsi::{Client, ErrorKind, Protocol, Report};
 use pgpsi_driver::{Libpq, Statement, Transport, wait_in_poll};
 
 use crate::Database;
@@ -53,6 +53,70 @@ fn answers_under_epsilon_come_with_their_margins() {
     let mut members = members.with_epsilon(Some(1000.1));
     assert_eq!(members.count(&[1]).unwrap_err().kind(), ErrorKind::Denied);
     assert_eq!(members.figures(), []);
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn a_report_has_the_groups_of_plain_sql() {
+    let setup = "CREATE TABLE t AS SELECT n % 9 AS k, nullif(n % 3, 0) AS shop,
+            date '2026-11-01' + n % 7 AS sold_on, (n - 9.5)::numeric(6, 2) AS spend
+        FROM generate_series(1, 90) n;
+        CREATE INDEX members ON t USING psi (k) INCLUDE (shop, sold_on, spend)";
+    let database = Database::create("report", setup);
+    database.sql(
+        "SELECT psi.grant('members', 'report_partner', '{count,sum}', '{spend}', exact => true,
+            dimensions => '{shop,sold_on}')",
+    );
+    let mut client = database.client();
+    let mut members = client.index("members").unwrap();
+    assert_eq!(Vec::from_iter(members.dimensions().map(|of| &of.name)), ["shop", "sold_on"]);
+    let keys = [1, 1, 1, 2, 3, 4, 99];
+    let arms = [Some(10), Some(10), Some(9), Some(9), None, Some(10), Some(7)];
+    let days = [3, 1, 2, 4, 1, 2, 1].map(|day| format!("2026-11-0{day}"));
+    let report = Report::new().column("arm", arms).column("seen_on", days);
+    let asked = (report.clone().count().rows().count_of("spend").sum("spend").avg("spend"))
+        .by("arm")
+        .by("shop")
+        .filter("sold_on <> 2026-11-03")
+        .window("sold_on", "seen_on", -1..=2);
+    let table = members.report(&keys, &asked).unwrap();
+    assert_eq!(table.labels, ["arm", "shop"]);
+    assert_eq!(table.figures, ["count", "rows", "count_spend", "sum_spend", "avg_spend"]);
+    let lines = table.groups.iter().map(|group| {
+        let figures = group.figures.iter().map(|figure| figure.map(|of| of.value.to_string()));
+        let cells = group.labels.iter().cloned().chain(figures);
+        Vec::from_iter(cells.map(Option::unwrap_or_default)).join("|")
+    });
+    let plain =
+        "SELECT arm, shop, count(DISTINCT k), count(*), count(spend), sum(spend), avg(spend)
+        FROM (VALUES (1, 10, 1), (1, 9, 2), (2, 9, 4), (3, NULL, 1), (4, 10, 2)) own (k, arm, day)
+        JOIN t USING (k)
+        WHERE sold_on <> '2026-11-03' AND sold_on - date '2026-10-31' - day BETWEEN -1 AND 2
+        GROUP BY 1, 2 ORDER BY 1, 2";
+    assert_eq!(Vec::from_iter(lines).join("\n"), database.sql(plain));
+
+    let table = members.report(&keys, &Report::new().filter_in("shop", [2])).unwrap();
+    let plain = "SELECT count(DISTINCT k) FROM t WHERE k IN (1, 2, 3, 4) AND shop = 2";
+    assert_eq!(table.groups[0].figures[0].unwrap().value.to_string(), database.sql(plain));
+
+    let report = report.by("arm");
+    assert_eq!(members.report(&[1], &report).unwrap_err().kind(), ErrorKind::InvalidArgument);
+    let error = members.report(&keys, &report.by("spend")).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::UnknownColumn);
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn a_sample_is_some_of_the_matches() {
+    let database = Database::create("sample", SHOP);
+    database.sql("SELECT psi.grant('members', 'sample_partner', '{sample}', sample_size => 2)");
+    let mut client = database.client();
+    let mut members = client.index("members").unwrap();
+    assert_eq!(members.sample_size(), Some(2));
+    let drawn = members.sample(&[3, 8, 1, 2, 9], 2).unwrap();
+    assert!([[&3, &1], [&3, &2], [&1, &2]].iter().any(|pair| drawn == pair), "{drawn:?}");
+    assert_eq!(members.sample(&[3, 8, 3], 2).unwrap(), [&3, &3]);
+    assert_eq!(members.sample(&[1], 3).unwrap_err().kind(), ErrorKind::Denied);
 }
 
 #[test]

@@ -287,15 +287,22 @@ def test_examples_of_the_help_run(host: str, tmp_path: Path) -> None:
     phones = """CREATE INDEX phones ON customers USING psi (phone) INCLUDE (tier);
                 SELECT psi.grant('phones', 'partner', '{intersect,join}')"""
     reader.follow(Example(language="sql", code=phones))
-    sales = """CREATE TABLE purchases AS SELECT email, spend FROM customers;
-               CREATE INDEX sales ON purchases USING psi (email) INCLUDE (spend);
-               SELECT psi.grant('sales', 'partner', '{count}', epsilon => 1)"""
+    sales = """CREATE TABLE purchases AS
+                   SELECT email, spend, 'north' AS region, date '2026-11-05' AS sold_on
+                   FROM customers;
+               CREATE INDEX sales ON purchases USING psi (email) INCLUDE (spend, region, sold_on);
+               SELECT psi.grant('sales', 'partner', '{count,sum}', epsilon => 1,
+                   bounds => '{"spend": [0, 200], "*": [0, 5]}', dimensions => '{region,sold_on}');
+               SELECT psi.grant('members', 'partner',
+                   '{intersect,join,count,sum,weighted_sum,sample}')"""
     reader.follow(Example(language="sql", code=sales))
-    (reader.folder / "exposures.csv").write_text(LEADS_FILE)
+    exposures = "email,campaign,seen_on\nann@example.org,spring,2026-11-01\n"
+    (reader.folder / "exposures.csv").write_text(exposures)
     header, *rows = LEADS_FILE.splitlines()
     with_phones = [f"{header},phone,mobile", *(f"{row},+14155550103," for row in rows)]
     (reader.folder / "leads.csv").write_text("\n".join(with_phones))
-    for command in ("", "intersect", "join", "count", "sum", "describe", "list", "completions"):
+    queries = ("intersect", "join", "count", "sum", "report", "sample")
+    for command in ("", *queries, "describe", "list", "completions"):
         _, text = reader.shell(f"pgpsi {command} --help", "partner")
         code = text.split("Examples:\n")[1].split("\n\n")[0]
         reader.follow(Example(language="sh", code=code))

@@ -12,7 +12,7 @@ use tempfile::SpooledTempFile;
 use super::limits::Limit;
 use super::{Name, invalid};
 use crate::arguments::Compression;
-use crate::{progress, report};
+use crate::{message, progress};
 
 /// A larger copy goes to a temporary file without a name.
 const COPY_IN_MEMORY_BYTES: usize = 64 << 20;
@@ -42,7 +42,7 @@ pub fn open(path: &Path) -> Result<(Name, Content)> {
     let file = if is_stdin { "standard input".into() } else { format!("\"{}\"", path.display()) };
     let name = Name { file, line: "line" };
     if is_stdin && io::stdin().is_terminal() {
-        report::note("Type one key a line, and end with Ctrl-D.");
+        message::note("Type one key a line, and end with Ctrl-D.");
     }
     let failed = |cause| name.unreadable(cause);
     let bytes = if is_stdin { Bytes::of_pipe(io::stdin()) } else { Bytes::of_file(path) };

@@ -37,11 +37,13 @@ fn short(word: &str) -> &str {
     if matches!(word, "sept" | "tues" | "thur" | "thurs") { &word[..3] } else { word }
 }
 
-fn without_time(text: &str) -> &str {
-    let Some((before, _)) = text.split_once(':').filter(|_| !text.ends_with("bc")) else {
+pub fn without_time(text: &str) -> &str {
+    let has_no_era = |_: &_| !text.ends_with("bc") && !text.ends_with("BC");
+    let Some((before, _)) = text.split_once(':').filter(has_no_era) else {
         return text;
     };
-    before.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix([' ', 't']).unwrap_or(text)
+    let before = before.trim_end_matches(|c: char| c.is_ascii_digit());
+    before.strip_suffix([' ', 't', 'T']).unwrap_or(text)
 }
 
 #[cfg(test)]

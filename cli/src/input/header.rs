@@ -10,8 +10,8 @@ use pgpsi_core::{Error, ErrorKind, Result};
 use super::csv::DELIMITERS;
 use super::limits::Limit;
 use super::{Input, Name, Source, counted, invalid};
+use crate::message;
 use crate::record::{Kind, Record};
-use crate::report;
 
 /// The header is among so many of the first rows.
 const SAMPLE_ROWS: usize = 50;
@@ -69,7 +69,7 @@ impl Input {
             let titles = rows.iter().filter(|row| row.line < header.line && !row.is_remark());
             if header.width() == 1 && !wanted.is_chosen && titles.count() > 0 {
                 let message = format!("what stands above {} is no key", self.name.at(header.line));
-                report::warning(
+                message::warning(
                     &invalid(message)
                         .with_detail("That line is taken for the header.")
                         .with_hint("If every line is a key, give --no-header."),
@@ -220,7 +220,7 @@ impl Columns {
     }
 
     /// At least one position.
-    fn named(&self, name: &str, option: &str, file: &Name) -> Result<Vec<usize>> {
+    pub(super) fn named(&self, name: &str, option: &str, file: &Name) -> Result<Vec<usize>> {
         match self {
             Self::Named(header) => Some(matching(name, header))
                 .filter(|positions| !positions.is_empty())

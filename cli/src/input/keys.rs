@@ -12,7 +12,7 @@ use pgpsi_core::{Decimal, Error, ErrorKind, Result};
 use super::csv::DELIMITERS;
 use super::limits::Limit;
 use super::spelling::Speller;
-use super::{InputTable, Name, Source, counted, invalid, several};
+use super::{Beside, InputTable, Name, Source, counted, invalid, several};
 use crate::arguments::Reading;
 use crate::marks::has_any;
 use crate::progress;
@@ -82,11 +82,12 @@ struct Tally {
 
 impl Keys {
     /// Reads those for the table's index of this number. Unless the rows `are_printed`, nothing
-    /// else of them has to be readable.
+    /// else of them has to be readable, apart from what stands `beside` the keys for a report.
     pub fn read(
         table: &mut InputTable,
         (number, schema): (usize, &KeySchema),
         weight: Option<&str>,
+        mut beside: Option<&mut Beside>,
         are_printed: bool,
         options: &Reading,
     ) -> Result<Surveyed> {
@@ -103,7 +104,8 @@ impl Keys {
         let survey = || Survey::new(schema).with_country_codes(options.country_codes);
         let weight = weight.map(|name| table.columns.position(name, "--weight", &file));
         let (keys, weight) = (&table.keys[number], weight.transpose()?);
-        let needed = keys.iter().flatten().copied().chain(weight).collect();
+        let others = beside.iter().flat_map(|beside| beside.positions()).chain(weight);
+        let needed = keys.iter().flatten().copied().chain(others).collect();
         let mut reader = KeyReader {
             schema,
             keys: keys.iter().map(|key| key.iter().copied().zip(spellers()).collect()).collect(),
@@ -116,8 +118,12 @@ impl Keys {
             table.narrow(needed);
         }
         loop {
-            let keys = reader.read(table)?;
-            if !reader.must_read_again()? {
+            let keys = reader.read(table, beside.as_deref_mut())?;
+            let mut again = reader.must_read_again()?;
+            if let Some(beside) = &mut beside {
+                again |= beside.must_read_again()?;
+            }
+            if !again {
                 let findings = reader.findings(table, number, keys.places.rows as u64);
                 return Ok((keys, findings));
             }
@@ -145,16 +151,20 @@ impl Places {
 }
 
 impl KeyReader<'_> {
-    fn read(&mut self, table: &mut InputTable) -> Result<Keys> {
+    fn read(&mut self, table: &mut InputTable, mut beside: Option<&mut Beside>) -> Result<Keys> {
         let (host, mut weights, mut places) =
             (ProcessHost::new(1), WeightList::default(), Places::default());
         let mut found = Gathered { list: KeyList::new(&host), in_row: 0, of_row: Vec::new() };
+        beside.iter_mut().for_each(|beside| beside.begin());
         progress::begin("reading", table.size());
         table.rows(&mut |row| {
             self.find_keys(row, &mut found)?;
             let count = found.end_row()?;
             if let Some(weight) = self.weight(row, count > 0)? {
                 (0..count.max(1)).for_each(|_| weights.push(weight));
+            }
+            if let Some(beside) = &mut beside {
+                beside.take(row, count)?;
             }
             (1..count).for_each(|_| places.further.push(places.rows));
             places.rows += 1;

@@ -3,6 +3,7 @@
 //! No file is held in memory. It is read once for its keys and again for the rows to print,
 //! and no message shows a key or a weight.
 
+mod beside;
 mod bytes;
 mod csv;
 mod date;
@@ -27,6 +28,7 @@ use self::bytes::Content;
 use self::parquet::Parquet;
 use crate::arguments::Reading;
 use crate::record::Record;
+pub use beside::{Beside, LabelKinds};
 use guard::{guarded, unguarded};
 pub use header::KeyColumns;
 pub use keys::{Keys, Places, Surveyed};

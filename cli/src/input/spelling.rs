@@ -16,7 +16,7 @@ use crate::record::{Field, Kind};
 /// Spreadsheets shorten numbers of twelve digits and more, whatever a column's width.
 const LEAST_SHORTENED_EXPONENT: usize = 11;
 
-/// A key's column, or the weights'.
+/// A column of keys, of weights or of a report's dates.
 pub struct Speller {
     /// `None` for weights.
     key_type: Option<KeyType>,
@@ -65,10 +65,7 @@ impl Speller {
         if field.kind == Kind::Bytes {
             return Ok(self.binary(field.text));
         }
-        let text = if self.trims { field.text.trim() } else { field.text };
-        // Exports write ="007" to keep a spreadsheet from making a number of it.
-        let formula = text.strip_prefix("=\"").and_then(|text| text.strip_suffix('"'));
-        let text = formula.filter(|inner| !inner.contains('"')).unwrap_or(text);
+        let text = unwrapped(if self.trims { field.text.trim() } else { field.text });
         let spelled = match self.key_type {
             Some(KeyType::Text | KeyType::Char | KeyType::Bytea) => Ok(text.into()),
             Some(KeyType::Uuid) => Ok(text.trim().trim_start_matches("urn:uuid:").into()),
@@ -195,6 +192,13 @@ impl Speller {
             .with_detail(format!("{cause}, and the other rows do not settle it."))
             .with_hint(hint)
     }
+}
+
+/// Exports write ="007" to keep a spreadsheet from making a number of it.
+#[inline]
+pub fn unwrapped(text: &str) -> &str {
+    let formula = text.strip_prefix("=\"").and_then(|text| text.strip_suffix('"'));
+    formula.filter(|inner| !inner.contains('"')).unwrap_or(text)
 }
 
 /// One digit before any mark, and two in the exponent.

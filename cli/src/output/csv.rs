@@ -9,8 +9,8 @@ use super::{Heading, Rows, Shape, failed};
 use crate::arguments::Writing;
 use crate::escape;
 use crate::marks::has_any;
+use crate::message;
 use crate::record::{Kind, Record};
-use crate::report;
 
 pub(super) fn write(
     out: &mut dyn Write,
@@ -37,14 +37,15 @@ pub(super) fn write(
         })
         .map_err(failed)
     };
-    if heading.shape == Shape::Headed {
+    if matches!(heading.shape, Shape::Headed | Shape::Groups) {
         write(&heading.names)?;
     }
     rows(&mut write)?;
     out.flush().map_err(failed)?;
     if changed > 0 {
-        let message = format!("{changed} of the owner's values got an apostrophe");
-        report::warning(
+        let what = if heading.shape == Shape::Groups { "labels" } else { "owner's values" };
+        let message = format!("{changed} of the {what} got an apostrophe");
+        message::warning(
             &Error::new(ErrorKind::InvalidArgument, message)
                 .with_detail("A spreadsheet runs what starts with =, +, - or @ as a formula.")
                 .with_hint("Give --raw for the exact values, or write .xlsx, .json or .parquet."),

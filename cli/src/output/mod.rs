@@ -39,6 +39,8 @@ pub enum Shape {
     Headless,
     /// One row of numbers: no header in CSV, and no array in JSON.
     Totals,
+    /// A report. It is made to be passed on, so even the caller's own labels are kept text.
+    Groups,
 }
 
 pub fn open(options: &Writing) -> Result<Destination> {

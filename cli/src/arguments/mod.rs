@@ -1,6 +1,9 @@
 //! The command line.
 
-use std::num::NonZeroUsize;
+mod examples;
+mod report;
+
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -11,55 +14,11 @@ use encoding_rs::Encoding;
 use pgpsi_core::protocol::Protocol;
 use pgpsi_core::query::Epsilon;
 
-const EXAMPLES: &str = "\
-Examples:
-  pgpsi describe members -d 'host=db.example.com dbname=crm user=partner'
-  pgpsi intersect members leads.csv --output known.csv
-  pgpsi join members leads.csv --columns tier --format table
-  cut -d , -f 2 leads.csv | pgpsi count members
-  pgpsi sum members leads.csv --columns spend
-
-Exit status: 0 answered, 1 failed, 2 wrong usage, 3 withheld by min_count.";
-
-const INTERSECT_EXAMPLES: &str = "\
-Examples:
-  pgpsi intersect members leads.csv
-  pgpsi intersect members leads.csv --key email --invert --output new.csv
-  pgpsi intersect members leads.csv --or phones
-  pgpsi intersect members leads.csv --watch members.watch";
-
-const JOIN_EXAMPLES: &str = "\
-Examples:
-  pgpsi join members leads.csv --columns tier,spend --format json
-  pgpsi join members leads.csv --or phones=mobile --left --output joined.xlsx";
-
-const COUNT_EXAMPLES: &str = "\
-Examples:
-  pgpsi count members leads.csv
-  pgpsi count sales exposures.csv --epsilon 0.5
-  echo ann@example.org | pgpsi count members";
-
-const SUM_EXAMPLES: &str = "\
-Examples:
-  pgpsi sum members leads.csv --columns 'spend,*'
-  pgpsi sum members leads.csv --columns spend --weight clicks";
-
-const DESCRIBE_EXAMPLES: &str = "\
-Examples:
-  pgpsi describe members --for-keys 50000";
-
-const LIST_EXAMPLES: &str = "\
-Examples:
-  pgpsi list -d 'host=db.example.com dbname=crm user=partner'";
-
-const COMPLETIONS_EXAMPLES: &str = "\
-Examples:
-  source <(pgpsi completions bash)
-  pgpsi completions zsh > _pgpsi";
+use report::Reporting;
 
 /// Asks a PostgreSQL psi index about your keys, without showing them to its server.
 #[derive(Parser)]
-#[command(name = "pgpsi", after_help = EXAMPLES)]
+#[command(name = "pgpsi", after_help = examples::COMMAND)]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -70,7 +29,7 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Print the file's matching rows
-    #[command(after_help = INTERSECT_EXAMPLES)]
+    #[command(after_help = examples::INTERSECT)]
     Intersect {
         /// Print the rows that do not match instead
         #[arg(long)]
@@ -86,7 +45,7 @@ pub enum Command {
         query: Query,
     },
     /// Print the file's matching rows with the owner's columns appended
-    #[command(after_help = JOIN_EXAMPLES)]
+    #[command(after_help = examples::JOIN)]
     Join {
         /// The index's columns to append [default: all that are granted]
         #[arg(long, value_name = "COL", value_delimiter = ',')]
@@ -100,7 +59,7 @@ pub enum Command {
         query: Query,
     },
     /// Print how many distinct keys match
-    #[command(after_help = COUNT_EXAMPLES)]
+    #[command(after_help = examples::COUNT)]
     Count {
         #[command(flatten)]
         spending: Spending,
@@ -108,7 +67,7 @@ pub enum Command {
         query: Query,
     },
     /// Print the totals of the owner's columns over the rows that match
-    #[command(after_help = SUM_EXAMPLES)]
+    #[command(after_help = examples::SUM)]
     Sum {
         /// The index's columns to add up; * counts the rows
         #[arg(long, value_name = "COL", value_delimiter = ',', required = true)]
@@ -121,8 +80,25 @@ pub enum Command {
         #[command(flatten)]
         query: Query,
     },
+    /// Print counts, sums and averages by group, with no right to any row
+    #[command(after_help = examples::REPORT)]
+    Report {
+        #[command(flatten)]
+        reporting: Reporting,
+        #[command(flatten)]
+        query: Query,
+    },
+    /// Print the file's rows for some of the matching keys, drawn at random
+    #[command(after_help = examples::SAMPLE)]
+    Sample {
+        /// How many keys to draw; if fewer match, all of those
+        #[arg(short = 'n', long, value_name = "K")]
+        size: NonZeroU64,
+        #[command(flatten)]
+        query: Query,
+    },
     /// Show an index's key, what you may ask, and what each protocol would cost
-    #[command(after_help = DESCRIBE_EXAMPLES)]
+    #[command(after_help = examples::DESCRIBE)]
     Describe {
         /// The index's name, which may have a schema
         index: String,
@@ -131,10 +107,10 @@ pub enum Command {
         for_keys: u64,
     },
     /// List the indexes that you may ask, with what is left of each budget
-    #[command(after_help = LIST_EXAMPLES)]
+    #[command(after_help = examples::LIST)]
     List,
     /// Print a script that completes this command in a shell
-    #[command(after_help = COMPLETIONS_EXAMPLES)]
+    #[command(after_help = examples::COMPLETIONS)]
     Completions { shell: Shell },
 }
 
@@ -205,7 +181,7 @@ pub struct Reading {
     /// Telephone numbers begin with their country code, even without a plus
     #[arg(long)]
     pub country_codes: bool,
-    /// Remove spaces around keys
+    /// Remove spaces around keys, and around the labels of a report
     #[arg(long)]
     pub trim: bool,
 }
@@ -219,7 +195,7 @@ pub struct Writing {
     /// The form of the answer [default: what the name of --output says, or csv]
     #[arg(long)]
     format: Option<Format>,
-    /// In CSV, give the owner's values exactly, even if a spreadsheet would run them as formulas
+    /// In CSV, give the owner's values and a report's labels exactly, even if a spreadsheet would run them as formulas
     #[arg(long)]
     pub raw: bool,
     /// Start CSV with a byte-order mark, so that Excel takes it for UTF-8
@@ -353,6 +329,8 @@ impl Arguments {
             Command::Intersect { query, .. }
             | Command::Join { query, .. }
             | Command::Count { query, .. }
+            | Command::Report { query, .. }
+            | Command::Sample { query, .. }
             | Command::Sum { query, .. } => query.writing.conflict(),
             _ => None,
         }
