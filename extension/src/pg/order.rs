@@ -108,9 +108,10 @@ pub(super) fn enum_labels(ty: Oid) -> Vec<String> {
     let by_order = Some(pg_sys::EnumTypIdSortOrderIndexId.into());
     let labels = DirectTable::open(pg_sys::EnumRelationId, by_order, Lock::AccessShare);
     let of_type = Where::Equal(pg_sys::Anum_pg_enum_enumtypid as i16, ty.into());
-    labels.collect(&Snapshot::latest(), &[of_type], |row| {
+    let last_first = labels.collect(&Snapshot::latest(), &[of_type], |row| {
         row.value(pg_sys::Anum_pg_enum_enumlabel as i16).text().into_owned()
-    })
+    });
+    last_first.into_iter().rev().collect()
 }
 
 impl Collation {
