@@ -121,7 +121,7 @@ impl Rights {
             .with_detail("A partner who may run both can tell which of its keys match.")
             .with_hint("Name protocols of one kind, or grant intersect too."));
         }
-        self.needing_exact().filter(|_| !exact).map_or(Ok(()), |kind| Err(unprotected(kind)))
+        self.needing_exact().filter(|_| !exact).map_or(Ok(()), |kind| Err(unprotected(kind, self)))
     }
 
     fn validate_beside_epsilon(&self) -> Result<()> {
@@ -382,8 +382,9 @@ pub(super) fn answers_reports(protocol: Protocol) -> bool {
     protocol.spec().asks.grouped.is_some()
 }
 
-fn unprotected(kind: QueryKind) -> Error {
+fn unprotected(kind: QueryKind, rights: &Rights) -> Error {
     let shown = match kind {
+        _ if !rights.dimensions.is_empty() => "that key's values in the dimensions",
         QueryKind::Count => "whether you have that key",
         _ => "that key's value",
     };
