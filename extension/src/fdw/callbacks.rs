@@ -6,9 +6,9 @@ use std::cell::RefCell;
 use pgpsi_core::Result;
 use pgpsi_core::query::QueryKind;
 
-use super::aggregate::Aggregation;
+use super::report::{self, Aggregation};
 use super::scan::Scan;
-use super::{functions, import, plan, plan_aggregate, plan_sets, together};
+use super::{functions, import, plan, plan_sets, together};
 use crate::pg::executor::aggregate::{Input, RunningAggregate};
 use crate::pg::executor::batch::Slots;
 use crate::pg::executor::node::Node;
@@ -17,7 +17,7 @@ use crate::pg::executor::{self, Executing, Explain};
 use crate::pg::foreign::Import;
 use crate::pg::planner::callbacks::{self, PlannedScan, Planning};
 use crate::pg::planner::{Expr, Join, Path, Planner, Rel};
-use crate::pg::{Oid, Value};
+use crate::pg::{Oid, Type, Value};
 
 struct Wrapper;
 
@@ -40,7 +40,7 @@ impl Planning for Wrapper {
     }
 
     fn grouped(&self, planner: Planner, input: Rel, output: Rel) -> Result<()> {
-        plan_aggregate::push_down(planner, input, output)
+        report::push_down(planner, input, output)
     }
 
     fn finished(&self, planner: Planner, output: Rel) {
@@ -94,15 +94,19 @@ impl RunningScan for RefCell<Scan> {
 }
 
 impl RunningAggregate for RefCell<Aggregation> {
-    fn results(&self, input: Input) -> Result<Vec<Option<String>>> {
-        self.borrow_mut().results(input, None)
+    fn prepare(&self, input: Input) -> Result<usize> {
+        self.borrow_mut().prepare(input, None)
+    }
+
+    fn row(&self, number: usize, types: &[Type]) -> Result<Vec<Option<Value>>> {
+        self.borrow().row(number, types)
     }
 
     fn forget(&self) {
         self.borrow_mut().forget();
     }
 
-    fn explain(&self, lines: &Explain, rows: f64) -> Result<()> {
-        self.borrow_mut().explain(lines, rows)
+    fn explain(&self, lines: &Explain, input: Input) -> Result<()> {
+        self.borrow_mut().explain(lines, input)
     }
 }

@@ -9,9 +9,9 @@ use pgpsi_core::protocol::Protocol;
 use pgpsi_core::query::{Aggregate, Figure, IndexInfo, Intersect, Join, Joined, QueryKind, Sample};
 use pgpsi_core::run::{Loopback, Plan, Question, Server};
 
-use super::aggregate::tell_of_noise;
 use super::lookup::Padding;
 use super::remote::Remote;
+use super::report::tell_of_noise;
 use super::types;
 use crate::host::Work;
 use crate::index::keys::{self, Keys};

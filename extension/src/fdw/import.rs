@@ -61,7 +61,9 @@ fn columns(Description { index, rights, .. }: &Description) -> Result<Vec<String
     }
     let mut seen = Vec::new();
     for column in &index.value_columns {
-        if !rights.columns.contains(&column.name) || seen.contains(&&column.name) {
+        let is_granted =
+            [&rights.columns, &rights.dimensions].iter().any(|it| it.contains(&column.name));
+        if !is_granted || seen.contains(&&column.name) {
             continue;
         }
         seen.push(&column.name);

@@ -90,6 +90,11 @@ impl Subject<'_> {
         }
     }
 
+    /// Whether the expression has one of the table's columns in it.
+    pub fn is_in(self, expr: Expr) -> bool {
+        self.planner.relids_in(expr).contains(&self.rel.place())
+    }
+
     /// For each key column, the first condition that gives it.
     fn equalities(self, conditions: &[Expr]) -> Vec<Option<Equality>> {
         let mut by_place = vec![None; self.table.keys.len()];
@@ -131,8 +136,7 @@ impl Subject<'_> {
             let given = if is_any { value.element_type() } else { value.ty() };
             // The digests agree only where this is the `=` that the index itself goes by.
             let is_exact = operator.is_equality_of(compared_as) && gives_key(given, column);
-            let is_known =
-                value.is_repeatable() && !self.planner.relids_in(value).contains(&self.rel.place());
+            let is_known = value.is_repeatable() && !self.is_in(value);
             (is_exact && is_known).then_some(Equality { condition, place, value, is_array: is_any })
         };
         oriented(left, right).or_else(|| oriented(right, left).filter(|_| !is_any))
@@ -149,6 +153,12 @@ impl KeySource {
     /// Whether the keys are those of one row of an enclosing query, with no batch to put them in.
     pub fn is_per_row(&self, planner: Planner) -> bool {
         self.relids.is_empty() && self.values.iter().any(|value| planner.is_correlated(*value))
+    }
+
+    /// The value for each key column, if a row of values makes just one key.
+    pub fn one_key(&self) -> Option<Vec<Expr>> {
+        let [terms] = self.recipe.alternatives() else { return None };
+        terms.iter().map(|term| (!term.is_array).then(|| self.values[term.value])).collect()
     }
 
     /// How many keys the planner expects a row of values to make.

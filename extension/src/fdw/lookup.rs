@@ -1,11 +1,12 @@
 //! What scans and aggregates share: a foreign table, tied to the owner's index for one query.
 
 use std::collections::HashSet;
+use std::ffi::CStr;
 use std::rc::Rc;
 
 use pgpsi_core::codec::{Reader, Writer};
 use pgpsi_core::grant::Description;
-use pgpsi_core::key::{Digest, Hash, KeySchema, KeyType, Rule, Survey};
+use pgpsi_core::key::{Digest, GivenKeys, Hash, KeySchema, KeyType, Rule, Survey};
 use pgpsi_core::query::{self, IndexInfo, Wanted};
 use pgpsi_core::run::Question;
 use pgpsi_core::{Error, ErrorKind, Result};
@@ -93,7 +94,7 @@ impl Lookup {
         remote::choose(&index.description, wanted, 1, self.table.protocol).map(drop)
     }
 
-    pub fn ask<Q: Question>(&mut self, question: &Q, keys: &[Option<Digest>]) -> Result<Q::Answer> {
+    pub fn ask<Q: Question>(&mut self, question: &Q, keys: impl GivenKeys) -> Result<Q::Answer> {
         let index = self.index()?;
         self.remote.ask(&index.description, question, keys, self.table.protocol)
     }
@@ -116,18 +117,21 @@ impl Lookup {
         }
         protocols.dedup();
         lines.text(c"Remote Index", &self.table.index);
-        if !questions.is_empty() {
-            lines.text(
-                c"Private Query",
-                &questions.iter().map(Wanted::to_string).collect::<Vec<_>>().join(", "),
-            );
+        explain_list(lines, c"Private Query", questions, ", ");
+        for breakdown in questions.iter().filter_map(Wanted::breakdown) {
+            let window = breakdown.window.iter().map(|(on, days)| format!("{days} day(s) of {on}"));
+            explain_list(lines, c"Remote Conditions", &breakdown.conditions, " AND ");
+            explain_list(lines, c"Remote Groups", &breakdown.groupings, ", ");
+            explain_list(lines, c"Remote Window", window, ", ");
         }
-        if !protocols.is_empty() {
-            lines.text(c"Protocol", &protocols.join(", "));
-        }
+        explain_list(lines, c"Protocol", protocols, ", ");
         if lines.is_analyze() {
             lines.number(c"Queries", usage.protocols.len() as u64);
             lines.number(c"Keys", usage.keys);
+            if usage.own_groups > 1 {
+                lines.number(c"Local Groups", usage.own_groups.into());
+                lines.number(c"Groups per Key", usage.seats.into());
+            }
             lines.number(c"Bytes Sent", usage.bytes_sent);
             lines.number(c"Bytes Received", usage.bytes_received);
             lines.number(c"Round Trips", usage.round_trips);
@@ -185,6 +189,19 @@ impl RemoteIndex {
     }
 }
 
+/// Leaves the line out if there is no item.
+fn explain_list(
+    lines: &Explain,
+    label: &CStr,
+    items: impl IntoIterator<Item = impl ToString>,
+    separator: &str,
+) {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    if !items.is_empty() {
+        lines.text(label, &items.join(separator));
+    }
+}
+
 /// Whether values that are equal in the declared column are equal in the index's too.
 fn compares_as(declared: &Column, schema: &KeySchema, at: usize) -> bool {
     let (column, is_hashed) = (&schema.columns()[at], schema.hashes()[at] != Hash::None);
@@ -230,11 +247,16 @@ impl KeySet<'_> {
 
     /// The parts are in the table's order.
     pub fn add(&mut self, parts: &[Option<Value>]) {
-        let digest = keys::digest_surveyed(&mut self.survey, &self.index.in_own_order(parts));
+        let digest = self.digest(parts);
         self.digests.extend(digest.map(Some));
         if self.digests.len() > 2 * self.distinct + Self::SLACK {
             self.compact();
         }
+    }
+
+    /// Counts the key among those to be checked, and leaves keeping it to the caller.
+    pub fn digest(&mut self, parts: &[Option<Value>]) -> Option<Digest> {
+        keys::digest_surveyed(&mut self.survey, &self.index.in_own_order(parts))
     }
 
     /// Whether it was given just one value, which may well be no key and so find no row.

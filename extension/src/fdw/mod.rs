@@ -11,11 +11,10 @@
 //!   -> Foreign Scan         one private query, then look-ups in its answer
 //! ```
 //!
-//! The kind of join and every other condition are therefore PostgreSQL's own work. Counts and
-//! sums over `key IN (...)` replace the whole of this with one aggregate node. `together` sees to
-//! statements that make more than one private query.
+//! The kind of join and every other condition are therefore PostgreSQL's own work. For a
+//! statement that wants only counts, sums and averages, `report` replaces the whole of this with
+//! one aggregate node. `together` sees to statements that make more than one private query.
 
-mod aggregate;
 mod cache;
 pub mod callbacks;
 pub mod functions;
@@ -26,9 +25,9 @@ pub mod options;
 mod order;
 mod password;
 mod plan;
-mod plan_aggregate;
 mod plan_sets;
 mod remote;
+mod report;
 mod scan;
 mod table;
 mod together;

@@ -2,6 +2,7 @@
 
 use pgpsi_core::{Condition, Error, ErrorKind, Result, query};
 
+use super::lookup::RemoteIndex;
 use super::table::{Column, RemoteTable};
 use crate::pg::order::{Collation, Order};
 use crate::pg::planner::Use;
@@ -26,8 +27,24 @@ pub fn collate_clause(remote: &query::Column, ty: Type) -> Result<String> {
     Ok(String::new())
 }
 
-/// Fails if using the column so could give another result here than at the owner.
-pub fn require_same(
+/// Fails if using some column so could give another result here than at the owner.
+pub fn require_all_same(
+    table: &RemoteTable,
+    remote: &RemoteIndex,
+    uses: &[(i16, Use)],
+) -> Result<()> {
+    for (number, used) in uses {
+        let key = table.key_place(*number).map(|at| (&table.keys[at], remote.key_column(at)));
+        let value = table.value(*number);
+        let value = value.and_then(|own| Some((own, remote.value_column(&own.remote_name)?)));
+        if let Some((own, theirs)) = key.or(value) {
+            require_same(table, own, theirs, *used)?;
+        }
+    }
+    Ok(())
+}
+
+fn require_same(
     table: &RemoteTable,
     column: &Column,
     remote: &query::Column,

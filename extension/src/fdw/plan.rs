@@ -11,6 +11,7 @@ use pgpsi_core::{Error, ErrorKind, Result};
 use super::key_source::{KeySource, Recipe, Subject};
 use super::lookup::Origin;
 use super::plan_sets::{self, Listing};
+use super::report::Obstacle;
 use super::scan::{Feed, Interest, Repeats, ScanPlan};
 use super::table::RemoteTable;
 use crate::pg::planner::callbacks::PlannedScan;
@@ -18,9 +19,9 @@ use crate::pg::planner::{Aggregate, Expr, Join, NestedLoop, Path, Planner, Rel, 
 use crate::pg::{Oid, catalog};
 
 /// Far above what the `enable_*` settings add.
-const REFUSED_COST: f64 = 1e30;
+pub const REFUSED_COST: f64 = 1e30;
 /// As much as one of those settings adds.
-const EARLY_COST: f64 = 1e10;
+pub const EARLY_COST: f64 = 1e10;
 const QUERY_COST: f64 = 1000.0;
 /// Enough that local conditions are applied first, so that fewer keys are asked about.
 const KEY_COST: f64 = 1.0;
@@ -35,7 +36,9 @@ pub struct Foreign {
     pub columns: Vec<i16>,
     pub interest: Interest,
     /// The columns whose comparisons the query relies on.
-    compared: Vec<(i16, Use)>,
+    pub compared: Vec<(i16, Use)>,
+    /// Why the owner cannot compute the query's aggregates, if it has any.
+    pub obstacle: RefCell<Option<Obstacle>>,
     /// The local tables that its keys could come from.
     local_sources: RefCell<Relids>,
     /// If it is to take its keys from the other arms of a set operation, their columns there.
@@ -73,6 +76,7 @@ impl Foreign {
         Ok(Self {
             compared: uses.filter(|(_, used)| *used != Use::Output).collect(),
             columns,
+            obstacle: RefCell::new(None),
             local_sources: RefCell::default(),
             listed_keys: OnceCell::new(),
             listing: RefCell::new(None),
@@ -244,6 +248,7 @@ pub fn scan(planner: Planner, path: Path) -> Result<PlannedScan> {
         origin: Origin { table: table.oid, checked_as: rel.checked_as(), recipe },
         columns: foreign.columns.clone(),
         compared: foreign.compared.clone(),
+        obstacle: foreign.obstacle.take(),
         interest,
         feeds,
         repeats,
@@ -348,11 +353,8 @@ fn no_keys(table: &RemoteTable) -> Error {
             "Write JOIN {table} USING ({key}), or WHERE {row} IN (SELECT ...) on it. \
              In place of NOT IN, use NOT EXISTS.",
             table = catalog::quoted(&table.name),
-            key = key_names(table),
-            row = match table.keys.len() {
-                1 => key_names(table),
-                _ => format!("({})", key_names(table)),
-            },
+            key = table.key_names(),
+            row = table.key_row(),
         ))
 }
 
@@ -361,12 +363,9 @@ fn per_row(table: &RemoteTable) -> Error {
     Error::new(ErrorKind::Unsupported, message)
         .with_detail("Its keys come from outside the subquery or join that it is in.")
         .with_hint(format!(
-            "Write LEFT JOIN {} USING ({}), which asks about all rows together.",
+            "Write LEFT JOIN {} USING ({}), which asks about all rows together. For a report, \
+             leave out LEFT, and GROUP BY your own columns.",
             catalog::quoted(&table.name),
-            key_names(table)
+            table.key_names()
         ))
-}
-
-fn key_names(table: &RemoteTable) -> String {
-    table.keys.iter().map(|key| catalog::quoted(&key.name)).collect::<Vec<_>>().join(", ")
 }

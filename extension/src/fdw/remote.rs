@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 
 use pgpsi_core::grant::Description;
-use pgpsi_core::key::Digest;
+use pgpsi_core::key::GivenKeys;
 use pgpsi_core::protocol::Protocol;
 use pgpsi_core::query::{MAX_KEYS, Wanted};
 use pgpsi_core::run::{self, Plan, Question};
@@ -44,6 +44,9 @@ pub struct Usage {
     /// One for each query.
     pub protocols: Vec<Protocol>,
     pub keys: u64,
+    /// The most local groups in a query, and the most that one key was in.
+    pub own_groups: u32,
+    pub seats: u32,
     pub bytes_sent: u64,
     pub bytes_received: u64,
     pub round_trips: u64,
@@ -112,13 +115,16 @@ impl Remote {
         &mut self,
         description: &Description,
         question: &Q,
-        keys: &[Option<Digest>],
+        keys: impl GivenKeys,
         protocol: Option<Protocol>,
     ) -> Result<Q::Answer> {
         description.index.require_current_rules()?;
         let plan = Plan::new(description, question, keys, protocol, Some(&Filters))?;
-        self.usage.protocols.push(plan.request().protocol);
-        self.usage.keys += plan.request().task.keys;
+        let (usage, task) = (&mut self.usage, &plan.request().task);
+        usage.protocols.push(plan.request().protocol);
+        usage.keys += task.keys;
+        usage.own_groups = usage.own_groups.max(task.own_groups);
+        usage.seats = usage.seats.max(task.seats);
         let connection = self.take_idle().map_or_else(|| self.connect(), Ok)?;
         self.using(connection, |client| client.run(description, plan, &Work::Query))
     }

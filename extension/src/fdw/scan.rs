@@ -11,6 +11,7 @@ use pgpsi_core::query::{Intersect, Join, Joined, JoinedRow, QueryKind, Wanted};
 use pgpsi_core::{Error, ErrorKind, Result};
 
 use super::lookup::{Lookup, Origin, RemoteIndex, unstable_key};
+use super::report::{Obstacle, may_aggregate};
 use super::table::{Column, RemoteTable};
 use super::{order, types};
 use crate::index::keys::spelling;
@@ -27,6 +28,8 @@ pub struct ScanPlan {
     pub columns: Vec<i16>,
     /// The columns whose comparisons the query relies on.
     pub compared: Vec<(i16, Use)>,
+    /// Why the owner cannot compute the query's aggregates, if it has any.
+    pub obstacle: Option<Obstacle>,
     pub interest: Interest,
     /// None if its keys are not those of rows, and several only if they are [`Repeats::Listed`].
     pub feeds: Vec<Feed>,
@@ -108,6 +111,7 @@ impl ScanPlan {
         writer.list(&self.compared, |writer, (number, used)| {
             writer.u16(*number as u16).u8(*used as u8);
         });
+        writer.option(self.obstacle.as_ref(), |writer, obstacle| obstacle.encode(writer));
         writer.u8(self.interest as u8).list(&self.feeds, |writer, feed| {
             writer.u32(feed.slot).list(&feed.columns, |writer, at| _ = writer.count(*at));
         });
@@ -120,14 +124,13 @@ impl ScanPlan {
             let slot = reader.u32()?;
             Ok(Feed { slot, columns: reader.list(usize::MAX, |reader| reader.count(usize::MAX))? })
         };
-        let compared = |reader: &mut Reader| {
-            let uses = [Use::Output, Use::Equated, Use::Ordered];
-            Ok((reader.u16()? as i16, uses[usize::from(reader.u8()?)]))
-        };
+        let compared =
+            |reader: &mut Reader| Ok((reader.u16()? as i16, Use::ALL[usize::from(reader.u8()?)]));
         Ok(Self {
             origin: Origin::decode(reader)?,
             columns: reader.list(usize::MAX, |reader| Ok(reader.u16()? as i16))?,
             compared: reader.list(usize::MAX, compared)?,
+            obstacle: reader.option(Obstacle::decode)?,
             interest: [Interest::Existence, Interest::DistinctRows, Interest::AllRows]
                 [usize::from(reader.u8()?)],
             feeds: reader.list(usize::MAX, feed)?,
@@ -373,32 +376,33 @@ impl Scan {
         self.slots.batch(feed.slot).expect("the plan has the scan's batch")
     }
 
-    /// Fails if a column would not compare as at the owner, or if a query that reads no column
-    /// lacks the right to join.
+    /// Fails if the grant gives figures and not these rows, if a column would not compare as at
+    /// the owner, or if a query that reads no column lacks the right to join.
     fn question(&mut self) -> Result<Wanted> {
         let (remote, table) = (self.lookup.index()?, &self.lookup.table);
-        let ScanPlan { columns, compared, interest, .. } = &self.plan;
-        for (number, used) in compared {
-            let key = table.key_place(*number).map(|at| (&table.keys[at], remote.key_column(at)));
-            let value = table.value(*number);
-            let value = value.and_then(|own| Some((own, remote.value_column(&own.remote_name)?)));
-            if let Some((own, theirs)) = key.or(value) {
-                order::require_same(table, own, theirs, *used)?;
-            }
-        }
+        let ScanPlan { columns, compared, obstacle, interest, .. } = &self.plan;
         let Description { index, rights, .. } = &remote.description;
         let question = question(table, columns, *interest, rights);
-        let only_counts = question == Wanted::Rows(Vec::new());
-        // Under epsilon, the refusal of the question has the better hint.
-        if !only_counts || rights.queries.contains(&QueryKind::Join) || rights.privacy.is_some() {
+        let may = |kind| rights.queries.contains(&kind);
+        let is_granted = |name: &String| rights.columns.contains(name);
+        if may_aggregate(rights) && !(may(question.kind()) && question.columns().all(is_granted)) {
+            if let Some(obstacle) = obstacle {
+                return Err(obstacle.error(table, rights));
+            }
+            let column = columns.first().and_then(|number| table.value(*number));
+            if !may(QueryKind::Join) && (column.is_some() || !may(QueryKind::Intersect)) {
+                return Err(Obstacle::bare(table, column).error(table, rights));
+            }
+        }
+        order::require_all_same(table, &remote, compared)?;
+        if question != Wanted::Rows(Vec::new()) || may(QueryKind::Join) {
             return Ok(question);
         }
         let message = format!("permission denied for join on index {}", index.name);
         Err(Error::new(ErrorKind::Denied, message)
             .with_detail("The result depends on how many rows each key has, which only join tells.")
             .with_hint(
-                "Test the keys with IN or EXISTS, or use DISTINCT; those need only intersect. \
-                 The table's owner can allow more with psi.grant.",
+                "Test the keys with IN or EXISTS, or use DISTINCT; those need only intersect.",
             ))
     }
 

@@ -55,6 +55,16 @@ impl RemoteTable {
         self.keys.iter().position(|key| key.number == number)
     }
 
+    /// The key's columns, as SQL lists them.
+    pub fn key_names(&self) -> String {
+        self.keys.iter().map(|key| catalog::quoted(&key.name)).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The key as one value in SQL.
+    pub fn key_row(&self) -> String {
+        if self.keys.len() == 1 { self.key_names() } else { format!("({})", self.key_names()) }
+    }
+
     pub fn value(&self, number: i16) -> Option<&Column> {
         self.values.iter().find(|value| value.number == number)
     }

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr;
 
-use pgrx::pg_sys::{self, BoolExprType, NodeTag, Oid};
+use pgrx::pg_sys::{self, BoolExprType, BoolTestType, NodeTag, Oid};
 
 use super::members;
+use super::operator::Operator;
 use crate::pg::call::enter;
-use crate::pg::{Type, list_of, pointers, versions};
+use crate::pg::{Type, Value, encoding, list_of, pointers, versions};
 
 /// A node of the query that is being planned.
 #[derive(Clone, Copy)]
@@ -29,6 +30,24 @@ pub enum Shape {
         right: Expr,
         is_any: bool,
     },
+    /// `left op ALL (right)`, as which `NOT IN` comes.
+    ForAll {
+        operator: Operator,
+        left: Expr,
+        right: Expr,
+    },
+    /// A call of one of PostgreSQL's own functions, which may be written as a cast.
+    Builtin {
+        name: String,
+        arguments: Vec<Expr>,
+    },
+    /// `operand IS value` or `operand IS NOT value`, where `None` is NULL.
+    Is {
+        operand: Expr,
+        value: Option<bool>,
+        is_negated: bool,
+    },
+    Not(Expr),
     And(Vec<Expr>),
     Or(Vec<Expr>),
     Row(Vec<Expr>),
@@ -36,19 +55,13 @@ pub enum Shape {
     Other,
 }
 
-#[derive(Clone, Copy)]
-pub struct Operator {
-    oid: Oid,
-    collation: Oid,
-}
-
 pub struct Aggregate {
-    /// `None` unless the function is one of PostgreSQL's own.
+    pub name: String,
+    /// `None` unless the function is one of PostgreSQL's own that the wrapper knows.
     pub builtin: Option<&'static CStr>,
     pub arguments: Vec<Expr>,
     pub is_distinct: bool,
-    /// With `FILTER` or `ORDER BY`.
-    pub is_qualified: bool,
+    pub has_filter: bool,
 }
 
 impl Expr {
@@ -87,6 +100,10 @@ impl Expr {
                         pg_sys::F_NUMERIC_INT2
                         | pg_sys::F_NUMERIC_INT4
                         | pg_sys::F_NUMERIC_INT8 => Shape::Widened(Self::all(call.args)[0]),
+                        oid if oid < pg_sys::FirstGenbkiObjectId => Shape::Builtin {
+                            name: function_name(call.funcid),
+                            arguments: Self::all(call.args),
+                        },
                         _ => Shape::Other,
                     }
                 }
@@ -94,16 +111,40 @@ impl Expr {
                     let call = &*node.cast::<pg_sys::OpExpr>();
                     compare(call.opno, call.inputcollid, call.args, false)
                 }
-                NodeTag::T_ScalarArrayOpExpr => match &*node.cast::<pg_sys::ScalarArrayOpExpr>() {
-                    call if call.useOr => compare(call.opno, call.inputcollid, call.args, true),
-                    _ => Shape::Other,
+                NodeTag::T_ScalarArrayOpExpr => {
+                    let call = &*node.cast::<pg_sys::ScalarArrayOpExpr>();
+                    match compare(call.opno, call.inputcollid, call.args, true) {
+                        Shape::Comparison { operator, left, right, .. } if !call.useOr => {
+                            Shape::ForAll { operator, left, right }
+                        }
+                        any => any,
+                    }
+                }
+                NodeTag::T_NullTest => match &*node.cast::<pg_sys::NullTest>() {
+                    test if test.argisrow => Shape::Other,
+                    test => Shape::Is {
+                        operand: Self(test.arg.cast()),
+                        value: None,
+                        is_negated: test.nulltesttype == pg_sys::NullTestType::IS_NOT_NULL,
+                    },
                 },
+                NodeTag::T_BooleanTest => {
+                    let test = &*node.cast::<pg_sys::BooleanTest>();
+                    let (value, is_negated) = match test.booltesttype {
+                        BoolTestType::IS_TRUE => (Some(true), false),
+                        BoolTestType::IS_NOT_TRUE => (Some(true), true),
+                        BoolTestType::IS_FALSE => (Some(false), false),
+                        BoolTestType::IS_NOT_FALSE => (Some(false), true),
+                        other => (None, other == BoolTestType::IS_NOT_UNKNOWN),
+                    };
+                    Shape::Is { operand: Self(test.arg.cast()), value, is_negated }
+                }
                 NodeTag::T_BoolExpr => {
                     let logic = &*node.cast::<pg_sys::BoolExpr>();
                     match logic.boolop {
                         BoolExprType::AND_EXPR => Shape::And(Self::all(logic.args)),
                         BoolExprType::OR_EXPR => Shape::Or(Self::all(logic.args)),
-                        _ => Shape::Other,
+                        _ => Shape::Not(Self::all(logic.args)[0]),
                     }
                 }
                 NodeTag::T_RowExpr => Shape::Row(Self::all((*node.cast::<pg_sys::RowExpr>()).args)),
@@ -118,6 +159,54 @@ impl Expr {
         unsafe { Type::new(pg_sys::exprType(self.0), pg_sys::exprTypmod(self.0)) }
     }
 
+    /// Its value, if it is a constant other than NULL.
+    pub fn constant(self) -> Option<Value> {
+        // SAFETY: the tag says what it is, and a constant's datum is of its type.
+        unsafe {
+            let is_constant = pgrx::is_a(self.0, NodeTag::T_Const);
+            let constant = is_constant.then(|| &*self.0.cast::<pg_sys::Const>())?;
+            (!constant.constisnull).then(|| Value::new(constant.constvalue, self.ty()))
+        }
+    }
+
+    /// What its top node is called in a message, which holds none of its values.
+    pub fn construct(self) -> String {
+        // SAFETY: each node is cast to the type that its tag names.
+        unsafe {
+            match (self.shape(), (*self.0).type_) {
+                (Shape::Comparison { operator, .. } | Shape::ForAll { operator, .. }, _) => {
+                    operator.construct()
+                }
+                (Shape::Aggregate(call), _) => call.name,
+                (Shape::Or(_), _) => "OR".into(),
+                (Shape::Not(_), _) => "NOT".into(),
+                (_, NodeTag::T_RelabelType) => {
+                    Self((*self.0.cast::<pg_sys::RelabelType>()).arg.cast()).construct()
+                }
+                (_, NodeTag::T_FuncExpr) => match &*self.0.cast::<pg_sys::FuncExpr>() {
+                    call if call.funcformat == pg_sys::CoercionForm::COERCE_EXPLICIT_CAST
+                        || call.funcformat == pg_sys::CoercionForm::COERCE_IMPLICIT_CAST =>
+                    {
+                        format!("a cast to {}", self.ty().name())
+                    }
+                    call => format!("the function {}", function_name(call.funcid)),
+                },
+                (_, NodeTag::T_CoerceViaIO) => format!("a cast to {}", self.ty().name()),
+                (_, NodeTag::T_CaseExpr) => "CASE".into(),
+                (_, NodeTag::T_CoalesceExpr) => "COALESCE".into(),
+                (_, NodeTag::T_DistinctExpr) => "IS DISTINCT FROM".into(),
+                (_, NodeTag::T_GroupingFunc) => "GROUPING".into(),
+                (_, NodeTag::T_SubPlan | NodeTag::T_AlternativeSubPlan) => "a subquery".into(),
+                _ => "an expression".into(),
+            }
+        }
+    }
+
+    pub fn collation(self) -> Oid {
+        // SAFETY: takes any expression.
+        unsafe { pg_sys::exprCollation(self.0) }
+    }
+
     /// The type of an array's elements.
     pub fn element_type(self) -> Type {
         // SAFETY: a catalog look-up.
@@ -126,12 +215,30 @@ impl Expr {
 
     /// Whether `DISTINCT` on it goes by its column's own type and by a deterministic collation.
     pub fn is_plain(self) -> bool {
-        // SAFETY: takes any expression; the look-up is of a collation that exists.
-        unsafe {
-            let collation = pg_sys::exprCollation(self.0);
-            (*self.0).type_ == NodeTag::T_Var
-                && (collation == Oid::INVALID || pg_sys::get_collation_isdeterministic(collation))
-        }
+        // SAFETY: every node has a tag.
+        self.has_strict_collation() && unsafe { pgrx::is_a(self.0, NodeTag::T_Var) }
+    }
+
+    /// Whether its collation, if it has one, equates only what is the same text.
+    pub fn has_strict_collation(self) -> bool {
+        let collation = self.collation();
+        // SAFETY: the look-up is of a collation that exists.
+        collation == Oid::INVALID || unsafe { pg_sys::get_collation_isdeterministic(collation) }
+    }
+
+    /// Whether it is an aggregate call, or `GROUPING`.
+    pub fn is_of_group(self) -> bool {
+        // SAFETY: every node has a tag.
+        matches!(unsafe { (*self.0).type_ }, NodeTag::T_Aggref | NodeTag::T_GroupingFunc)
+    }
+
+    /// Whether it holds a parameter whose value the client gives.
+    pub(super) fn has_parameters(self) -> bool {
+        // SAFETY: the tag says what the node is.
+        self.nodes().into_iter().any(|node| unsafe {
+            pgrx::is_a(node.0, NodeTag::T_Param)
+                && (*node.0.cast::<pg_sys::Param>()).paramkind == pg_sys::ParamKind::PARAM_EXTERN
+        })
     }
 
     /// How many elements the planner expects an array to have.
@@ -144,6 +251,17 @@ impl Expr {
     pub fn is_repeatable(self) -> bool {
         // SAFETY: both take any expression.
         unsafe { !pg_sys::contain_volatile_functions(self.0) && !pg_sys::contain_subplans(self.0) }
+    }
+
+    /// Whether it holds a subquery, the result of one, or a column of an enclosing query.
+    pub fn needs_other_rows(self) -> bool {
+        // SAFETY: takes any expression.
+        !self.internal_parameters().is_empty() || unsafe { pg_sys::contain_subplans(self.0) }
+    }
+
+    pub fn returns_set(self) -> bool {
+        // SAFETY: takes any expression.
+        unsafe { pg_sys::expression_returns_set(self.0) }
     }
 
     /// The numbers of the relation's columns in it; 0 is the whole row.
@@ -221,35 +339,30 @@ impl PartialEq for Expr {
     }
 }
 
-impl Operator {
-    /// Whether it is the type's ordinary `=`, under a collation that equates nothing more.
-    pub fn is_equality_of(self, ty: Type) -> bool {
-        // SAFETY: catalog look-ups; entries of the type cache are never freed.
+impl Aggregate {
+    fn new(call: &pg_sys::Aggref) -> Self {
+        const KNOWN: [&CStr; 6] = [c"count", c"sum", c"avg", c"min", c"max", c"array_agg"];
+        // SAFETY: the function exists, and an aggregate's arguments are target entries.
         unsafe {
-            let entry =
-                pg_sys::lookup_type_cache(ty.oid, pg_sys::TYPECACHE_BTREE_OPFAMILY as c_int);
-            let strategy = pg_sys::get_op_opfamily_strategy(self.oid, (*entry).btree_opf);
-            strategy == pg_sys::BTEqualStrategyNumber as c_int
-                && (self.collation == Oid::INVALID
-                    || pg_sys::get_collation_isdeterministic(self.collation))
+            let name = function_name(call.aggfnoid);
+            let is_builtin = call.aggfnoid.to_u32() < pg_sys::FirstGenbkiObjectId;
+            let mut entries = pointers::<pg_sys::TargetEntry>(call.args);
+            entries.retain(|entry| !(**entry).resjunk);
+            Self {
+                builtin: KNOWN
+                    .into_iter()
+                    .find(|known| is_builtin && known.to_bytes() == name.as_bytes()),
+                arguments: entries.into_iter().map(|entry| Expr((*entry).expr.cast())).collect(),
+                is_distinct: !call.aggdistinct.is_null(),
+                has_filter: !call.aggfilter.is_null(),
+                name,
+            }
         }
     }
 }
 
-impl Aggregate {
-    fn new(call: &pg_sys::Aggref) -> Self {
-        const KNOWN: [&CStr; 5] = [c"count", c"sum", c"min", c"max", c"array_agg"];
-        // SAFETY: the function exists, and an aggregate's arguments are target entries.
-        unsafe {
-            let name = CStr::from_ptr(pg_sys::get_func_name(call.aggfnoid));
-            let is_builtin = call.aggfnoid.to_u32() < pg_sys::FirstGenbkiObjectId;
-            let entries = pointers::<pg_sys::TargetEntry>(call.args);
-            Self {
-                builtin: KNOWN.into_iter().find(|known| is_builtin && *known == name),
-                arguments: entries.into_iter().map(|entry| Expr((*entry).expr.cast())).collect(),
-                is_distinct: !call.aggdistinct.is_null(),
-                is_qualified: !call.aggfilter.is_null() || !call.aggorder.is_null(),
-            }
-        }
-    }
+/// Of a function that exists.
+fn function_name(function: Oid) -> String {
+    // SAFETY: a catalog look-up that returns a C string.
+    unsafe { encoding::from_c_string(pg_sys::get_func_name(function)) }
 }

@@ -79,19 +79,7 @@ pub fn json_object(fields: &[(&str, Option<Value>)]) -> Value {
         for value in values {
             let constant = match value {
                 None => pg_sys::makeNullConst(pg_sys::TEXTOID, -1, no_collation),
-                Some(value) => {
-                    let (ty, (length, by_value, _)) = (value.ty(), value.ty().storage());
-                    let length = length.into();
-                    pg_sys::makeConst(
-                        ty.oid,
-                        -1,
-                        no_collation,
-                        length,
-                        value.datum,
-                        false,
-                        by_value,
-                    )
-                }
+                Some(value) => value.constant(),
             };
             arguments = pg_sys::lappend(arguments, constant.cast());
         }

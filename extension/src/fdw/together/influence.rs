@@ -135,7 +135,9 @@ impl Influence {
         }
         if matches!(kind, Kind::Scan | Kind::Aggregate) {
             facts.answers.insert(self.askers.len());
-            facts.answers_pick_rows |= kind == Kind::Scan || !node.filter().is_empty();
+            facts.answers_pick_rows |= kind == Kind::Scan
+                || !node.filter().is_empty()
+                || node.aggregation().borrow().is_grouped();
             self.askers.push(if kind == Kind::Scan {
                 Asker::Scan(node)
             } else {

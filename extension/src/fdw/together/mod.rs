@@ -24,9 +24,9 @@ use pgpsi_core::key::Digest;
 use pgpsi_core::query::QueryKind;
 use pgpsi_core::{Error, ErrorKind, Result};
 
-use super::aggregate::Aggregation;
 use super::functions;
 use super::lookup::{Padding, RemoteIndex, error_is_private};
+use super::report::Aggregation;
 use super::scan::{Repeats, Scan};
 use crate::pg::Value;
 use crate::pg::executor::node::Node;
@@ -141,7 +141,9 @@ impl Asker {
     fn require(self) -> Result<()> {
         match self {
             Self::Scan(node) => node.scan().borrow_mut().require(),
-            Self::Aggregate(node) => node.aggregation().borrow_mut().require(),
+            Self::Aggregate(node) => {
+                node.aggregation().borrow_mut().require(node.aggregate_input())
+            }
             Self::Call { .. } => Ok(()),
         }
     }
@@ -162,6 +164,9 @@ impl Early {
         let given = match asker {
             Asker::Scan(node) => Some(candidates::keys_of_scan(node, influence)),
             _ if keys.answers.is_empty() => return Ok(Self { asker, candidates: None }),
+            Asker::Aggregate(node) if !node.aggregation().borrow().shows_only_keys() => {
+                return Err(dependent_groups(asker));
+            }
             Asker::Aggregate(node) => Some(candidates::keys_of_aggregate(node, influence)),
             Asker::Call { kind, .. } => {
                 let mut others = asker.arguments();
@@ -202,7 +207,7 @@ impl Early {
         match asker {
             Asker::Scan(node) => node.scan().borrow_mut().ask_once(known.digests),
             Asker::Aggregate(node) => {
-                node.aggregation().borrow_mut().results(node.aggregate_input(), padding).map(drop)
+                node.aggregation().borrow_mut().prepare(node.aggregate_input(), padding).map(drop)
             }
             Asker::Call { node, call, kind } => {
                 let mut arguments = asker.arguments();
@@ -251,6 +256,18 @@ fn dependent(asker: Asker, gives_keys: bool) -> Error {
             "Join each foreign table to the local rows, by keys that those hold. If its owner may \
              learn this much, store the first answer in a temporary table, and ask in a second \
              statement.",
+        )
+}
+
+fn dependent_groups(asker: Asker) -> Error {
+    dependent(asker, true)
+        .with_detail(
+            "The number of its local groups, or how often one key is among its local rows, would \
+             depend on another answer in this statement.",
+        )
+        .with_hint(
+            "If its owner may learn this much, store the first answer in a temporary table, and \
+             ask in a second statement.",
         )
 }
 

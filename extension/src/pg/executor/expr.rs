@@ -161,6 +161,14 @@ impl Expr {
         self.0 == other.0
     }
 
+    /// Its items if it is a list, and else itself.
+    pub(super) fn items(self) -> Vec<Self> {
+        // SAFETY: the tag says what it is, and a plan's lists are of expressions.
+        unsafe {
+            self.cast::<pg_sys::List>(NodeTag::T_List).map_or(vec![self], |list| Self::all(list))
+        }
+    }
+
     pub fn is_volatile(self) -> bool {
         // SAFETY: takes any expression.
         unsafe { pg_sys::contain_volatile_functions(self.0) }
@@ -187,10 +195,7 @@ impl Expr {
     /// Whether it has one value for a row, wherever and however often it is evaluated.
     pub fn is_of_one_row(self) -> bool {
         let of_groups = [NodeTag::T_Aggref, NodeTag::T_GroupingFunc, NodeTag::T_WindowFunc];
-        // SAFETY: takes any expression.
-        self.is_repeatable()
-            && !self.has_any(&of_groups)
-            && !unsafe { pg_sys::expression_returns_set(self.0) }
+        self.is_repeatable() && !self.has_any(&of_groups) && !self.returns_set()
     }
 
     fn has_any(self, tags: &[NodeTag]) -> bool {

@@ -233,12 +233,17 @@ unsafe extern "C-unwind" fn plan_aggregate(
     _: *mut List,
     children: *mut List,
 ) -> *mut pg_sys::Plan {
-    // SAFETY: the path was made with these three lists.
+    // SAFETY: the path was made with these four lists, and the plan is a custom scan.
     enter(|| unsafe {
         let lists = pointers::<List>((*path).custom_private);
-        let [data, calls, having] = lists.try_into().expect("the three lists of such a path");
-        let results = pg_sys::add_to_flat_tlist(ptr::null_mut(), calls);
-        Ok(custom_scan(&executor::aggregate::PLAN, outputs, having, results, children, data))
+        let [data, columns, filter, arguments] = lists.try_into().expect("the path's four lists");
+        let entry =
+            |(column, number)| pg_sys::makeTargetEntry(column, number, ptr::null_mut(), false);
+        let columns = list_of(pointers(columns).into_iter().zip(1..).map(entry));
+        let plan =
+            custom_scan(&executor::aggregate::PLAN, outputs, filter, columns, children, data);
+        (*plan.cast::<pg_sys::CustomScan>()).custom_exprs = arguments;
+        Ok(plan)
     })
 }
 

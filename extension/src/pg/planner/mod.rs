@@ -12,7 +12,7 @@ use std::ptr;
 use pgrx::pg_sys::{self, JoinType, NodeTag, Oid};
 
 pub use super::expr::{Aggregate, Expr, Shape};
-pub use path::{Join, NestedLoop, Path};
+pub use path::{AggregateNode, Join, NestedLoop, Path};
 pub use sets::{Operation, SetKind, SetTree};
 pub use uses::Use;
 
@@ -36,6 +36,22 @@ pub struct Existence {
     pub inside: Relids,
     /// The other relations that its conditions mention, or that were folded into one of its own.
     pub outside: Relids,
+}
+
+/// A join that is not an inner one.
+pub struct SpecialJoin {
+    pub kind: JoinKind,
+    /// The relations on its left that it cannot be made without.
+    pub needed: Relids,
+    /// Those whose rows it only tests, or replaces by NULLs.
+    pub inside: Relids,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum JoinKind {
+    Outer,
+    Semi,
+    Anti,
 }
 
 impl Planner {
@@ -149,6 +165,29 @@ impl Planner {
         gone.filter(|place| is_twin(*place)).collect()
     }
 
+    pub fn special_joins(self) -> Vec<SpecialJoin> {
+        // SAFETY: the list holds what its name says, and the sets are the planner's.
+        let describe = |join: *mut pg_sys::SpecialJoinInfo| unsafe {
+            let (join, mut inside) = (&*join, members((*join).syn_righthand));
+            if join.jointype == JoinType::JOIN_FULL {
+                inside.extend(members(join.syn_lefthand));
+            }
+            let kind = match join.jointype {
+                JoinType::JOIN_SEMI => JoinKind::Semi,
+                JoinType::JOIN_ANTI => JoinKind::Anti,
+                _ => JoinKind::Outer,
+            };
+            SpecialJoin { kind, needed: members(join.min_lefthand), inside }
+        };
+        // SAFETY: as above.
+        unsafe { pointers(self.info().join_info_list) }.into_iter().map(describe).collect()
+    }
+
+    /// Every node of the conditions as the query has them, without those that the planner derives.
+    pub fn written_conditions(self) -> Vec<Expr> {
+        Expr(self.query().jointree.cast()).nodes()
+    }
+
     /// The aggregate calls of this level.
     pub fn aggregates(self) -> Vec<Aggregate> {
         let outputs = [self.info().processed_tlist.cast(), self.query().havingQual];
@@ -168,6 +207,21 @@ impl Planner {
 
     pub fn has_group_by(self) -> bool {
         !self.query().groupClause.is_null() || !self.query().groupingSets.is_null()
+    }
+
+    /// What `GROUP BY` lists, or `None` if it has grouping sets.
+    pub fn groups(self) -> Option<Vec<Expr>> {
+        let (query, targets) = (self.query(), self.info().processed_tlist);
+        // SAFETY: the clauses refer to these targets, whose expressions are returned.
+        let listed =
+            || unsafe { Expr::all(pg_sys::get_sortgrouplist_exprs(query.groupClause, targets)) };
+        query.groupingSets.is_null().then(listed)
+    }
+
+    /// Whether this is a generic plan, in which some parameter has no value yet.
+    pub fn has_parameters(self) -> bool {
+        let parts = [self.query().jointree.cast(), self.info().processed_tlist.cast()];
+        parts.into_iter().any(|part| Expr(part).has_parameters())
     }
 
     pub fn has_aggregates(self) -> bool {

@@ -25,6 +25,18 @@ pub struct Join {
     pub(super) extra: *mut pg_sys::JoinPathExtraData,
 }
 
+/// What an aggregate node is made of.
+pub struct AggregateNode {
+    pub input: Path,
+    /// The columns of the rows that it makes, from which the stage's outputs are computed.
+    pub columns: Vec<Expr>,
+    /// The conditions on those rows.
+    pub filter: Vec<Expr>,
+    /// Expressions without columns, whose values it needs.
+    pub arguments: Vec<Expr>,
+    pub data: Vec<u8>,
+}
+
 impl Join {
     /// Whether it keeps the outer rows that have a match, by conditions for which the planner
     /// cannot make the inner rows unique, and so cannot read those first.
@@ -89,15 +101,18 @@ impl Rel {
     }
 
     /// Makes an aggregate node the only way to compute this stage of the query.
-    pub fn aggregate_by(self, input: Path, calls: &[Expr], having: &[Expr], data: &[u8]) {
-        let data = [private(data), Expr::list(calls), Expr::list(having)];
+    pub fn aggregate_by(self, node: AggregateNode) {
+        let AggregateNode { input, columns, filter, arguments, data } = node;
+        let data =
+            [private(&data), Expr::list(&columns), Expr::list(&filter), Expr::list(&arguments)];
+        let rows = self.paths().first().map_or(1.0, |path| path.info().rows);
         // SAFETY: the other paths are only forgotten, and the new one is complete.
         unsafe {
             let path = input.under(&AGGREGATE_PATH, list_of(data));
             (*path).parent = self.0;
             (*path).pathtarget = self.info().reltarget;
             (*path).pathkeys = ptr::null_mut();
-            (*path).rows = 1.0;
+            (*path).rows = rows;
             (*path).startup_cost = (*path).total_cost;
             ((*self.0).pathlist, (*self.0).partial_pathlist) = (list_of([path]), ptr::null_mut());
         }

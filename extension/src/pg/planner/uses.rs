@@ -16,6 +16,10 @@ pub enum Use {
     Ordered,
 }
 
+impl Use {
+    pub const ALL: [Self; 3] = [Self::Output, Self::Equated, Self::Ordered];
+}
+
 /// PostgreSQL's own functions that no collation affects.
 #[rustfmt::skip]
 const INDIFFERENT: &[&CStr] = &[

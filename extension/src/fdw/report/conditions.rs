@@ -1,0 +1,267 @@
+//! Sorting the conditions on a foreign table into those that the owner applies, and those that
+//! stay here.
+//!
+//! Only a constant, a parameter or a stable expression goes to the owner, and only from a
+//! condition that the statement itself has on the column.
+
+use pgpsi_core::query::TimeUnit;
+
+use super::obstacle::Obstacle;
+use super::plan::{Test, TestKind, WindowEnd};
+use super::reading::Reading;
+use super::window::{self, End};
+use crate::fdw::key_source::Subject;
+use crate::fdw::table::Column;
+use crate::pg::Type;
+use crate::pg::catalog::quoted;
+use crate::pg::operator::{Comparison, Operator};
+use crate::pg::planner::{Expr, Shape};
+use crate::pg::time::Dated;
+
+#[derive(Default)]
+pub struct Conditions {
+    pub tests: Vec<Test>,
+    pub window: Vec<WindowEnd>,
+    /// The local date that the window counts from.
+    pub date: Option<Expr>,
+    /// The values of the tests and the window.
+    pub arguments: Vec<Expr>,
+    /// A column whose days are taken in the session's time zone.
+    pub zoned: Option<i16>,
+    /// Those without the foreign table, which each local row must pass.
+    pub gates: Vec<Expr>,
+    /// Those on the groups alone, which each row of the report must pass. PostgreSQL makes such
+    /// of a `HAVING` without aggregates, and of an enclosing query's `WHERE`.
+    pub on_groups: Vec<Expr>,
+}
+
+/// A condition that the owner can apply, before its value has a place among the arguments.
+struct Travelling<'a> {
+    column: &'a Column,
+    kind: TestKind,
+    value: Option<Expr>,
+    needs_utc: bool,
+}
+
+impl Conditions {
+    /// Of those that do not give the key. `groups` is what the statement groups by.
+    pub fn sort(subject: Subject, conditions: &[Expr], groups: &[Expr]) -> Result<Self, Obstacle> {
+        let is_on_groups = |condition: Expr| {
+            let rest = condition.rewritten(&|part| groups.contains(&part).then(|| part.as_null()));
+            !condition.is_volatile() && subject.planner.relids_in(rest).is_empty()
+        };
+        let (mut sorted, mut ends) = (Self::default(), Vec::new());
+        for &condition in conditions {
+            if !subject.is_in(condition) && !condition.is_volatile() {
+                sorted.gates.push(condition);
+            } else if let Some(Ok(end)) = End::of(subject, condition) {
+                ends.push((condition, end));
+            } else if !says_key_is_not_null(subject, condition) {
+                match travelling(subject, condition, sorted.arguments.len()) {
+                    Ok(test) if !(test.may_be_refused() && is_on_groups(condition)) => {
+                        sorted.add_test(test);
+                    }
+                    Err(obstacle) if !is_on_groups(condition) => return Err(obstacle),
+                    _ => sorted.on_groups.push(condition),
+                }
+            }
+        }
+        match one_window(&ends) {
+            Ok(()) => ends.into_iter().for_each(|(_, end)| sorted.add_end(end)),
+            Err(_) if ends.iter().all(|(condition, _)| is_on_groups(*condition)) => {
+                sorted.on_groups.extend(ends.iter().map(|(condition, _)| *condition));
+            }
+            Err(obstacle) => return Err(obstacle),
+        }
+        Ok(sorted)
+    }
+
+    fn add_test(&mut self, Travelling { column, kind, value, needs_utc }: Travelling) {
+        self.tests.push(Test { column: column.number, kind });
+        self.arguments.extend(value);
+        self.zoned = self.zoned.or(needs_utc.then_some(column.number));
+    }
+
+    fn add_end(&mut self, End { column, date, comparison, terms, needs_utc }: End) {
+        let place = |(term, is_minus)| {
+            self.arguments.push(term);
+            (self.arguments.len() - 1, is_minus)
+        };
+        let terms = terms.into_iter().map(place).collect();
+        self.window.push(WindowEnd { column: column.number, comparison, terms });
+        self.date = Some(date);
+        self.zoned = self.zoned.or(needs_utc.then_some(column.number));
+    }
+}
+
+impl Travelling<'_> {
+    /// The owner has ranges of text under few collations.
+    fn may_be_refused(&self) -> bool {
+        matches!(self.kind, TestKind::Compares(comparison, _) if comparison.is_range())
+            && self.column.ty.class().is_text()
+    }
+}
+
+fn one_window(ends: &[(Expr, End)]) -> Result<(), Obstacle> {
+    let Some((_, first)) = ends.first() else { return Ok(()) };
+    let is_same = |end: &End| end.column.number == first.column.number && end.date == first.date;
+    let has = |wanted: [Comparison; 2]| {
+        let bounds = |it: Comparison| it == Comparison::Equal || wanted.contains(&it);
+        ends.iter().any(|(_, end)| bounds(end.comparison))
+    };
+    let part = if !ends.iter().all(|(_, end)| is_same(end)) {
+        "a window between two local dates, or on two columns"
+    } else if !has([Comparison::AtLeast, Comparison::Greater]) {
+        "a window that has no first day"
+    } else if !has([Comparison::AtMost, Comparison::Less]) {
+        "a window that has no last day"
+    } else {
+        return Ok(());
+    };
+    Err(window::obstacle(part, first.column))
+}
+
+/// That holds of every row that matches.
+fn says_key_is_not_null(subject: Subject, condition: Expr) -> bool {
+    matches!(condition.shape(), Shape::Is { operand, value: None, is_negated: true }
+        if subject.key_place(operand).is_some())
+}
+
+/// `at` is the place that its value is to have.
+fn travelling(subject: Subject, condition: Expr, at: usize) -> Result<Travelling, Obstacle> {
+    if let Some(Err(obstacle)) = End::of(subject, condition) {
+        return Err(obstacle);
+    }
+    let without_value = |operand: Expr, kind| {
+        let column = dimension(subject, operand)?;
+        Ok(Travelling { column, kind, value: None, needs_utc: false })
+    };
+    match condition.shape() {
+        Shape::Column { .. } => without_value(condition, TestKind::Is(true)),
+        Shape::Not(operand) => without_value(operand, TestKind::Is(false)),
+        Shape::Is { operand, value, is_negated } => match (value, is_negated) {
+            (None, false) => without_value(operand, TestKind::IsNull),
+            (None, true) => without_value(operand, TestKind::IsNotNull),
+            (Some(value), false) => without_value(operand, TestKind::Is(value)),
+            (Some(true), true) => Err(other_condition("IS NOT TRUE")),
+            (Some(false), true) => Err(other_condition("IS NOT FALSE")),
+        },
+        Shape::Comparison { operator, left, right, is_any: false } => {
+            let is_reversed = !subject.is_in(left);
+            let (side, value) = if is_reversed { (right, left) } else { (left, right) };
+            let reading = Some(Reading::of(side)).filter(|it| is_date_of_timestamp(side, it));
+            let column = dimension(subject, reading.map_or(side, |it| it.source))?;
+            let comparison = comparison(operator, side, column)?;
+            let comparison = if is_reversed { comparison.reversed() } else { comparison };
+            require_known(subject, column, value)?;
+            if comparison == Comparison::Equal && !is_written(subject, side, value) {
+                return Err(with_local_column(column));
+            }
+            let kind = match reading {
+                None => TestKind::Compares(comparison, at),
+                Some(_) if comparison != Comparison::Unequal => {
+                    TestKind::ComparesDay(comparison, at)
+                }
+                Some(_) => return Err(other_condition("<> on a timestamp's date")),
+            };
+            let needs_utc = reading.is_some_and(Reading::needs_utc);
+            Ok(Travelling { column, kind, value: Some(value), needs_utc })
+        }
+        shape @ (Shape::Comparison { operator, left, right, .. }
+        | Shape::ForAll { operator, left, right }) => {
+            let column = dimension(subject, left)?;
+            let kind = match (shape, comparison(operator, left, column)?) {
+                (Shape::Comparison { .. }, Comparison::Equal) => TestKind::In(at),
+                (Shape::ForAll { .. }, Comparison::Unequal) => TestKind::NotIn(at),
+                _ => return Err(other_condition(&format!("{} on an array", operator.construct()))),
+            };
+            require_known(subject, column, right)?;
+            Ok(Travelling { column, kind, value: Some(right), needs_utc: false })
+        }
+        _ => Err(other_condition(&condition.construct())),
+    }
+}
+
+fn is_date_of_timestamp(side: Expr, reading: &Reading) -> bool {
+    side.ty().dated() == Some(Dated::Date)
+        && reading.source.ty().dated() != Some(Dated::Date)
+        && reading.unit == Some(TimeUnit::Day)
+}
+
+/// The column that the expression is, perhaps as a `numeric`.
+fn dimension(subject: Subject<'_>, expr: Expr) -> Result<&Column, Obstacle> {
+    if let Shape::Widened(integer) = expr.shape() {
+        return dimension(subject, integer);
+    }
+    if subject.key_place(expr).is_some() {
+        return Err(Obstacle::new(
+            "a further condition on its key",
+            "Give the key once, by = or IN, and put the condition on the local rows.",
+        ));
+    }
+    let column = subject.column(expr).and_then(|number| subject.table.value(number));
+    column.ok_or_else(|| other_condition(&expr.construct()))
+}
+
+fn comparison(operator: Operator, side: Expr, column: &Column) -> Result<Comparison, Obstacle> {
+    let compared_as = match side.shape() {
+        Shape::Column { .. } => column.ty,
+        Shape::Widened(_) => Type::parse("numeric"),
+        _ => side.ty(),
+    };
+    let Some(comparison) = operator.comparison_of(compared_as) else {
+        return Err(other_condition(&operator.construct()));
+    };
+    if comparison.is_range() && operator.collation() != column.collation {
+        let part = format!("a range of column \"{}\" under another collation", column.name);
+        return Err(Obstacle::new(part, "List the values with IN."));
+    }
+    Ok(comparison)
+}
+
+/// Fails unless the value is one that the statement's author means the owner to see.
+fn require_known(subject: Subject, column: &Column, value: Expr) -> Result<(), Obstacle> {
+    let with = if subject.is_in(value) {
+        return Err(other_condition("a comparison between its columns"));
+    } else if !subject.planner.relids_in(value).is_empty() {
+        return Err(with_local_column(column));
+    } else if value.needs_other_rows() {
+        "a subquery's result or an enclosing query's column"
+    } else if value.is_volatile() {
+        "a volatile function"
+    } else {
+        return Ok(());
+    };
+    Err(Obstacle::new(
+        format!("a comparison of column \"{}\" with {with}", column.name),
+        "The owner would see that value. If it may, give it as a constant or a parameter.",
+    ))
+}
+
+/// From `region = l.region AND l.region = 'x'`, the planner derives `region = 'x'`.
+fn is_written(subject: Subject, side: Expr, value: Expr) -> bool {
+    let sides = [side.bare(), value.bare()];
+    subject.planner.written_conditions().into_iter().any(|node| {
+        matches!(node.shape(), Shape::Comparison { left, right, .. }
+            if sides == [left.bare(), right.bare()] || sides == [right.bare(), left.bare()])
+    })
+}
+
+fn with_local_column(column: &Column) -> Obstacle {
+    Obstacle::new(
+        format!("a comparison of column \"{}\" with a local column", column.name),
+        format!(
+            "Add both columns to GROUP BY, so that the groups are compared here. Or compare {} \
+             with constants or parameters, which the owner sees.",
+            quoted(&column.name)
+        ),
+    )
+}
+
+fn other_condition(construct: &str) -> Obstacle {
+    Obstacle::new(
+        format!("{construct} in a condition"),
+        "Test a dimension itself by =, <>, IN, a range or IS NULL, and combine the tests by AND. \
+         Any condition works on what GROUP BY lists.",
+    )
+}
