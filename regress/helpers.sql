@@ -88,6 +88,8 @@ DECLARE
     hashed text;
 BEGIN
     definition := substr(definition, 1, position(last_column IN definition) - 1) || last_column;
+    -- An empty list of dimensions follows.
+    definition := definition || '\000'::bytea;
     CREATE TEMP TABLE output (line text);
     EXECUTE format('COPY output FROM PROGRAM ''echo %s | basenc --base16 -d | b2sum -l 128''',
         upper(encode('psi/v1/definition\000'::bytea || definition, 'hex')));

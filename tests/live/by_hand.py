@@ -26,17 +26,21 @@ def field(number: int, value: bytes, is_required: bool = True) -> bytes:
 
 
 class Partner:
-    """Asks the index `members`, whose last column is `k text` unless another is given."""
+    """Asks the index `members`, whose key is `k text`, under a grant with no dimensions.
 
-    def __init__(
-        self, db: Database, user: str = "partner", last_column: bytes = b"\x01k\x04text"
-    ) -> None:
+    `integers` has the one-letter names of the columns that the index includes, which must all be granted.
+    """
+
+    def __init__(self, db: Database, user: str = "partner", integers: str = "") -> None:
         self.connection = db.connect(user)
         self.pid = self.connection.info.backend_pid
         description = self.value("SELECT psi.describe('members')")
         # After a version, the name and the identity; up to the end of the last column.
+        last_column = f"\x01{integers[-1]}\x07integer".encode() if integers else b"\x01k\x04text"
         start = 2 + description[1] + 16
         definition = description[start : description.index(last_column, start) + len(last_column)]
+        # No dimensions; each included column is a number; each may be NULL.
+        definition += b"\x00" + b"\x01\x01\x01" * len(integers) + bytes(len(integers))
         hashed = hashlib.blake2b(b"psi/v1/definition\0" + definition, digest_size=16)
         self.definition = hashed.digest()
 

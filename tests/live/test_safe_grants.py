@@ -99,7 +99,7 @@ def test_a_default_grant_has_a_budget_that_no_protocol_escapes(db: Database) -> 
         *("public.members", "k", "intersect,join,count,sum", "v,w", "9999998")
     ]
     # A changed client, which pays no heed to the description.
-    with Partner(db, last_column=b"\x01w\x07integer") as partner:
+    with Partner(db, integers="vw") as partner:
         with pytest.raises(errors.InsufficientPrivilege, match="by protocol ot"):
             partner.open(1, protocol="ot")
         with pytest.raises(errors.ConfigurationLimitExceeded, match=r"psi\.alter_grant"):
