@@ -21,10 +21,24 @@ pub(crate) enum Defence {
     SecretsApart,
     /// Each word of a hint has a pad of its own.
     PadForEachWord,
-    /// Each bin has masks of its own.
+    /// Each spot has masks of its own.
     FreshMasks,
+    /// A pad depends on the one day that the client put in the spot.
+    OneDayASpot,
+    /// A key has hints for no more groups and days than the grant says.
+    CellsPerKey,
+    /// The server's share is under the pads of all of a tree's leaves, its padding included.
+    AllLeavesSummed,
+    /// A leaf has another pad for each column.
+    PadForEachColumn,
+    /// The totals of a tree's padding are never opened.
+    PaddingStaysClosed,
     /// A total gets noise.
     Noise,
+    /// Each group's noise is drawn anew.
+    NoiseForEachGroup,
+    /// The noise grows with the groups and days in which one key can count.
+    NoiseForEachTerm,
     /// A total is opened once.
     OneOpening,
 }

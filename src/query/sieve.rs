@@ -23,7 +23,8 @@ impl<'a, F: Fn(usize) -> Option<&'a [u8]>> Row<'a> for F {}
 /// be read counts as NULL, and [`Self::require_readable`] says afterwards whether there was one.
 pub(crate) struct Sieve<'c> {
     pub columns: &'c [Column],
-    layout: &'c Layout,
+    /// For each column that can be summed, its scale and the limit of a value's units.
+    sums: Vec<Option<(i16, I256)>>,
     tests: Vec<(usize, Comparison<Datum<'static>>)>,
     pub groupings: Vec<Grouping<usize>>,
     window: Option<usize>,
@@ -35,7 +36,7 @@ impl<'c> Sieve<'c> {
     pub fn new(
         breakdown: &Breakdown<usize>,
         columns: &'c [Column],
-        layout: &'c Layout,
+        layout: &Layout,
     ) -> Result<Self> {
         let mut tests = Vec::new();
         for condition in &breakdown.conditions {
@@ -64,7 +65,15 @@ impl<'c> Sieve<'c> {
                 .with_hint("A window needs a date or a timestamp of the owner's."));
         }
         let groupings = breakdown.groupings.clone();
-        Ok(Self { columns, layout, tests, groupings, window, unreadable: Cell::new(None) })
+        let sums = layout.values.iter().map(|value| value.sum.map(|sum| (sum.scale, sum.limit())));
+        Ok(Self {
+            columns,
+            sums: sums.collect(),
+            tests,
+            groupings,
+            window,
+            unreadable: Cell::new(None),
+        })
     }
 
     pub fn kind(&self, column: usize) -> &DimensionKind {
@@ -121,7 +130,7 @@ impl<'c> Sieve<'c> {
             Measure::Values(column) => return row(column).is_some().into(),
             Measure::Sum(column) => column,
         };
-        let sum = self.layout.values[column].sum.expect("it was authorized");
+        let (scale, limit) = self.sums[column].expect("it was authorized");
         // The index adds up the digits that a cast to numeric gives a float.
         let units = |text: &str| {
             let number = match self.columns[column].sql_type.as_str() {
@@ -129,8 +138,8 @@ impl<'c> Sieve<'c> {
                 "double precision" => &format!("{:.14e}", text.parse::<f64>().ok()?),
                 _ => text,
             };
-            let units = Decimal::parse_rounded(number, sum.scale)?.units;
-            (units.abs() < sum.limit()).then_some(units)
+            let units = Decimal::parse_rounded(number, scale)?.units;
+            (units.abs() < limit).then_some(units)
         };
         self.read(row, column, units).unwrap_or_default()
     }

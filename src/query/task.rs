@@ -47,6 +47,15 @@ impl Task {
         self.wanted.reads_rows() || self.own_groups > 1 || self.seats > 1
     }
 
+    /// How many columns of the owner's it is grouped by.
+    pub(crate) fn groupings(&self) -> usize {
+        self.wanted.breakdown().map_or(0, |breakdown| breakdown.groupings.len())
+    }
+
+    pub(crate) fn is_grouped(&self) -> bool {
+        self.own_groups > 1 || self.groupings() > 0
+    }
+
     /// The days of its window, if it has one.
     pub(crate) fn window_days(&self) -> Option<u32> {
         self.wanted.breakdown()?.window.map(|(_, days)| days)
@@ -70,7 +79,7 @@ impl Task {
             return Err(too_many_groups());
         }
         if spots * measures > 4 * MOST_LAYERS
-            || self.own_groups as usize * layers * measures > MOST_FIGURES
+            || self.own_groups.max(self.seats) as usize * layers * measures > MOST_FIGURES
         {
             return Err(Error::new(ErrorKind::Limit, "the report has too many figures")
                 .with_detail(format!(

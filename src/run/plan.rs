@@ -177,7 +177,7 @@ impl Exchange<'_> {
             terms,
             keys: &distinct,
             weights: &weights.units,
-            seats: seats.as_deref(),
+            seats,
             link: Link::new(self.channel, request.id),
             host: self.host,
             cache,

@@ -14,6 +14,8 @@ mod session;
 pub(crate) mod tests;
 
 pub(crate) use arithmetic::{Ring, Slot, Wide};
-pub(crate) use gates::{AndInputs, ClientGates, CountedBits, GateCost, Gates, ServerGates};
+pub(crate) use gates::{
+    AndInputs, ClientGates, GateCost, Gates, GroupShares, LiftedBits, ServerGates,
+};
 pub(crate) use party::{Party, Role};
 pub(crate) use session::{Conversation, Session, Turn};

@@ -35,7 +35,7 @@ pub(crate) struct Mechanism {
     zero: u64,
     /// How many steps the greatest value lies above the least.
     sensitivity: u64,
-    client_keys: u64,
+    terms: u64,
     noise: Laplace,
 }
 
@@ -46,17 +46,20 @@ pub fn margin(low: I256, high: I256, epsilon: f64) -> I256 {
 }
 
 impl Mechanism {
-    /// For a total over at most `client_keys` keys, which each add `low..=high`. The bounds
-    /// must fit an `i128`.
+    /// For a total of at most `terms` values in `low..=high`: one for each key, or for each of
+    /// its days. The bounds must fit an `i128`.
     ///
-    /// It spends `epsilon / parts`. So `parts` is the number of totals that one key can move.
-    pub fn new(low: I256, high: I256, epsilon: f64, parts: u64, client_keys: u64) -> Self {
+    /// One term costs `epsilon / parts`. So `parts` is the number of terms, in all of a query's
+    /// totals, that one key can move.
+    pub fn new(low: I256, high: I256, epsilon: f64, parts: u64, terms: u64) -> Self {
         let span = span(low, high);
-        // Rounding's standard deviation is at most √keys / 2 steps, and the noise's is
-        // √2 · steps / ε. So with 3 ε √keys steps, the first is under an eighth of the second.
-        let wanted_steps = 3.0 * epsilon / parts as f64 * (client_keys as f64).sqrt();
+        // Rounding's standard deviation is at most √terms / 2 steps, and the noise's is
+        // √2 · steps / ε. So with 3 ε √terms steps, the first is under an eighth of the second.
+        let wanted_steps = 3.0 * epsilon / parts as f64 * (terms as f64).sqrt();
         let wanted_bits = (wanted_steps as u64).max(1).ilog2() + 1;
         let bits = wanted_bits.clamp(*PRECISION_BITS.start(), *PRECISION_BITS.end());
+        // The total must fit 64 bits, with its sign and its noise.
+        let bits = bits.min(60 - terms.max(1).ilog2());
         // Zero must fall on a step, so bounds on both sides of it may need one step more.
         let most_divisions = (1u64 << bits) - 1 - u64::from(low < 0 && high > 0);
         let divisions = span.min(most_divisions.into()).as_u64();
@@ -65,7 +68,7 @@ impl Mechanism {
         let sensitivity = (zero + steps_to(high.max(I256::ZERO)).as_u64()).max(1);
         let noise = Laplace::new(epsilon, sensitivity * parts);
         let steps_per_unit = divisions as f64 / span.as_f64();
-        Self { low, high, span, divisions, steps_per_unit, zero, sensitivity, client_keys, noise }
+        Self { low, high, span, divisions, steps_per_unit, zero, sensitivity, terms, noise }
     }
 
     /// The bits in which a value is written.
@@ -98,7 +101,7 @@ impl Mechanism {
 
     /// The bits that hold any noisy total of an honest client's, with its sign.
     pub fn total_bits(&self) -> u32 {
-        (self.client_keys.max(1) * self.sensitivity + self.noise.limit()).ilog2() + 2
+        (self.terms.max(1) * self.sensitivity + self.noise.limit()).ilog2() + 2
     }
 
     /// Fresh noise, in steps.
@@ -121,7 +124,7 @@ impl Mechanism {
             return whole(exact_margin(scale));
         }
         // By Hoeffding's lemma, rounding widens a Laplace tail by its variance over twice the scale.
-        let steps = tail_start(scale) + self.client_keys as f64 / 4.0 / (2.0 * scale);
+        let steps = tail_start(scale) + self.terms as f64 / 4.0 / (2.0 * scale);
         whole((steps * self.span.as_f64() / self.divisions as f64 + 0.5).ceil())
     }
 

@@ -27,6 +27,7 @@ use zeroize::Zeroizing;
 use self::batch::{Forest, Pool};
 pub(crate) use self::seed::{ClientSeed, ClientVole, ServerSeed};
 use self::seed::{batches, levels_for, packed_for};
+pub(crate) use self::tree::{copy_together, plant_together};
 use super::gf128::double;
 use super::ot::{ReceiverSetup, Sender, SenderSetup};
 use super::random::{Generator, random};
@@ -36,7 +37,6 @@ use crate::error::Result;
 /// A [`SilentClient`] that waits for the server's first message.
 pub(crate) struct SilentClientSetup {
     extension: ReceiverSetup,
-    transfers: usize,
 }
 
 /// A [`SilentServer`] that waits for the client's second message.
@@ -79,18 +79,23 @@ pub(crate) fn vole_tree_bytes(positions: usize) -> usize {
 }
 
 impl SilentClientSetup {
-    /// For at most so many transfers, those of every VOLE included.
-    pub fn start(transfers: usize, message: &mut Writer) -> Self {
-        Self { extension: ReceiverSetup::start(1, message), transfers }
+    pub fn start(message: &mut Writer) -> Self {
+        Self { extension: ReceiverSetup::start(1, message) }
     }
 
-    pub fn finish(self, reply: &mut Reader, message: &mut Writer) -> Result<SilentClient> {
+    /// For at most so many transfers, those of every VOLE included.
+    pub fn finish(
+        self,
+        transfers: usize,
+        reply: &mut Reader,
+        message: &mut Writer,
+    ) -> Result<SilentClient> {
         let (forest, mut extension) = (Forest::new(reply.array()?), self.extension.finish(reply)?);
-        let (count, mut coins) = (Pool::first_transfers(self.transfers), Generator::fresh());
+        let (count, mut coins) = (Pool::first_transfers(transfers), Generator::fresh());
         let choices: Vec<_> = (0..count).map(|_| coins.array::<1>()[0] & 1 == 1).collect();
         let rows = extension.choose_checked(&choices, message).rows;
         let first = rows.iter().zip(choices).map(|([row], choice)| row & !1 | u128::from(choice));
-        Ok(SilentClient { pool: Pool::new(self.transfers, first.collect()), forest })
+        Ok(SilentClient { pool: Pool::new(transfers, first.collect()), forest })
     }
 }
 

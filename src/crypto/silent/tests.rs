@@ -4,9 +4,9 @@ use crate::crypto::gf128::add_multiples;
 /// The server's side, and the client's second message before the server has read it.
 fn half_set_up(transfers: usize) -> (SilentClient, SilentServerSetup, Vec<u8>, usize) {
     let [mut greeting, mut reply, mut message] = [(); 3].map(|()| Writer::new());
-    let client = SilentClientSetup::start(transfers, &mut greeting);
+    let client = SilentClientSetup::start(&mut greeting);
     let server = SilentServerSetup::start(transfers, &mut Reader::message(&greeting.0), &mut reply);
-    let client = client.finish(&mut Reader::message(&reply.0), &mut message).unwrap();
+    let client = client.finish(transfers, &mut Reader::message(&reply.0), &mut message).unwrap();
     let bytes = greeting.0.len() + reply.0.len() + message.0.len();
     (client, server.unwrap(), message.0, bytes)
 }

@@ -54,6 +54,64 @@ pub(super) fn copy(
     Ok(lacking)
 }
 
+/// Many small trees at once. `levels` has `depth` transfers for one tree after another, whose
+/// choices the client has set. The result has the first leaf of each, then the second, and so on.
+pub(crate) fn plant_together(
+    cipher: &Cipher,
+    delta: u128,
+    levels: &[u128],
+    depth: usize,
+    reply: &mut Writer,
+) -> Vec<u128> {
+    let trees = levels.len() / depth;
+    let mut leaves = vec![0; trees << depth];
+    for (tree, levels) in levels.chunks(depth).enumerate() {
+        (leaves[tree], leaves[trees + tree]) = (levels[0], levels[0] ^ delta);
+    }
+    for level in 1..depth {
+        let lefts = branch_together(cipher, &mut leaves[..trees << (level + 1)], trees);
+        for (left, levels) in lefts.iter().zip(levels.chunks(depth)) {
+            reply.raw(&(left ^ levels[level]).to_le_bytes());
+        }
+    }
+    leaves
+}
+
+/// The client's side of [`plant_together`]. Each tree's choices are the complements of the bits of
+/// its `lacking` leaf, which comes out with `Δ` added.
+pub(crate) fn copy_together(
+    cipher: &Cipher,
+    levels: &[u128],
+    lacking: &[u32],
+    reply: &mut Reader,
+) -> Result<Vec<u128>> {
+    let (trees, depth) = (lacking.len(), levels.len() / lacking.len());
+    let mut leaves = vec![0; trees << depth];
+    for (tree, levels) in levels.chunks(depth).enumerate() {
+        (leaves[tree], leaves[trees + tree]) = (levels[0], levels[0]);
+    }
+    for level in 1..depth {
+        let lefts = branch_together(cipher, &mut leaves[..trees << (level + 1)], trees);
+        for (tree, (left, levels)) in lefts.iter().zip(levels.chunks(depth)).enumerate() {
+            let correction = u128::from_le_bytes(reply.array()?) ^ levels[level] ^ left;
+            let node = lacking[tree] as usize % (1 << level);
+            leaves[node * trees + tree] ^= correction;
+            leaves[(node + (1 << level)) * trees + tree] ^= correction;
+        }
+    }
+    Ok(leaves)
+}
+
+/// [`branch`], with a sum for each tree.
+fn branch_together(cipher: &Cipher, nodes: &mut [u128], trees: usize) -> Vec<u128> {
+    branch(cipher, nodes, u128::MAX);
+    let mut sums = vec![0; trees];
+    for lefts in nodes[..nodes.len() / 2].chunks(trees) {
+        sums.iter_mut().zip(lefts).for_each(|(sum, left)| *sum ^= left);
+    }
+    sums
+}
+
 fn kept_bits(level: usize, levels: &[u128]) -> u128 {
     !u128::from(level + 1 == levels.len())
 }

@@ -1,6 +1,7 @@
 //! The interface of a protocol: what it says of itself, and the client's and the server's roles.
 
 use std::any::Any;
+use std::sync::Arc;
 
 use ethnum::I256;
 
@@ -119,7 +120,7 @@ pub(crate) struct ClientSide<'a> {
     /// One for each key in a weighted sum, and otherwise none.
     pub weights: &'a WholeNumbers,
     /// Each key's groups and dates, if the client has any.
-    pub seats: Option<&'a Seats>,
+    pub seats: Option<Arc<Seats>>,
     pub link: Link<'a>,
     pub host: &'a dyn Host,
     pub cache: Option<&'a dyn Cache>,

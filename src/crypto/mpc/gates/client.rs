@@ -1,9 +1,12 @@
 //! The client's end of the gates. All that it sends is under the transfers' random choices.
 
-use super::{AndInputs, CountedBits, Gates, STEP, next_cipher, table_pad};
+use ethnum::U256;
+
+use super::groups::Leaves;
+use super::{AndInputs, Gates, GroupShares, LiftedBits, STEP, next_cipher, table_pad};
 use crate::codec::{Reader, packed_bytes};
-use crate::crypto::mpc::{Conversation, Role};
-use crate::crypto::silent::SilentClient;
+use crate::crypto::mpc::{Conversation, Ring, Role};
+use crate::crypto::silent::{SilentClient, choose, copy_together};
 use crate::error::Result;
 
 pub(crate) struct ClientGates {
@@ -54,37 +57,74 @@ impl Gates for ClientGates {
         Ok(outputs)
     }
 
-    async fn count(&mut self, columns: &[CountedBits]) -> Result<Vec<u64>> {
+    async fn lift(&mut self, columns: &[LiftedBits]) -> Result<Vec<Vec<u64>>> {
         let conversation = &self.conversation.clone();
-        let mut choices: Vec<_> =
-            columns.iter().map(|column| vec![0; column.shares.len()]).collect();
-        let mut counts = vec![0u64; columns.len()];
+        let mut drawn: Vec<(Vec<u8>, Vec<u64>)> = Vec::new();
         let drawing = conversation.read_section(|reply| {
-            choices.iter_mut().zip(&mut counts).try_for_each(|(choices, count)| {
-                self.draw(choices, reply, |slot, choice, pad| {
-                    (*slot, *count) = (choice, count.wrapping_add(pad));
-                })
+            columns.iter().try_for_each(|LiftedBits { shares, .. }| {
+                let (mut choices, mut pads) =
+                    (vec![0; shares.len()], Vec::with_capacity(shares.len()));
+                self.draw(&mut choices, reply, |slot, choice, pad| {
+                    *slot = choice;
+                    pads.push(pad);
+                })?;
+                drawn.push((choices, pads));
+                Ok(())
             })
         });
         drawing.await?;
-        for (column, choices) in columns.iter().zip(&choices) {
+        for (column, (choices, _)) in columns.iter().zip(&drawn) {
             let shifts = choices.iter().zip(&column.shares).map(|(choice, own)| choice ^ own);
             conversation.write(|message| _ = message.packed(shifts.map(u64::from), 1));
         }
 
-        for ((column, choices), count) in columns.iter().zip(choices).zip(&mut counts) {
+        for (column, (choices, pads)) in columns.iter().zip(&mut drawn) {
             let correcting =
                 conversation.read(packed_bytes(choices.len(), column.ring_bits), |reply| {
-                    for (correction, choice) in
-                        reply.packed(choices.len(), column.ring_bits)?.zip(&choices)
-                    {
-                        *count = count.wrapping_add(correction & u64::from(*choice).wrapping_neg());
+                    let corrections = reply.packed(choices.len(), column.ring_bits)?;
+                    for ((correction, choice), pad) in corrections.zip(&*choices).zip(pads) {
+                        *pad = pad.wrapping_add(correction & u64::from(*choice).wrapping_neg());
                     }
                     Ok(())
                 });
             correcting.await?;
         }
-        Ok(counts)
+        Ok(drawn.into_iter().map(|(_, shares)| shares).collect())
+    }
+
+    async fn route(
+        &mut self,
+        rows: &[U256],
+        groups: &[u32],
+        totals: &mut GroupShares,
+    ) -> Result<()> {
+        let Self { conversation, silent, hash_key } = self;
+        let (depth, columns, batch) = (totals.depth, totals.columns(), totals.batch_rows());
+        let drawing = conversation
+            .read_section(|reply| Ok(silent.transfers(depth * groups.len(), reply)?.to_vec()));
+        let levels = drawing.await?;
+        // At each level it takes the side that does not lead to its group.
+        let sides = groups.iter().flat_map(|group| (0..depth).map(move |at| group >> at & 1 == 0));
+        conversation.write(|message| choose(&levels, sides, message));
+
+        let batches = groups.chunks(batch).zip(levels.chunks(batch * depth));
+        let reading = conversation.read(totals.reply_bytes(groups.len()), |reply| {
+            for ((groups, levels), rows) in batches.zip(rows.chunks(batch * columns)) {
+                let leaves = copy_together(&next_cipher(hash_key), levels, groups, reply)?;
+                let mut leaves = Leaves::new(next_cipher(hash_key), leaves);
+                for column in 0..columns {
+                    // The pad of the leaf that it lacks is junk, which goes in and comes out again.
+                    let sums = totals.enter_pads(Role::Client, column, &mut leaves);
+                    let theirs = totals.ring(column).read(groups.len(), reply)?;
+                    for (row, (group, sum)) in groups.iter().zip(sums).enumerate() {
+                        let both = rows[row * columns + column].wrapping_add(theirs[row]);
+                        totals.add(*group as usize, column, both.wrapping_sub(sum));
+                    }
+                }
+            }
+            Ok(())
+        });
+        reading.await
     }
 }
 

@@ -9,9 +9,13 @@
 //! gate's value at some input. A cheating server learns nothing, but can make that value wrong.
 
 mod client;
+mod groups;
 mod server;
 
+use ethnum::U256;
+
 pub(crate) use self::client::ClientGates;
+pub(crate) use self::groups::GroupShares;
 pub(crate) use self::server::ServerGates;
 use super::party::Role;
 use crate::crypto::defence::Defence;
@@ -34,10 +38,56 @@ pub(crate) trait Gates {
     /// client's is under some bit that it does not know, and that nothing else is under.
     async fn and(&mut self, columns: &[AndInputs]) -> Result<Vec<Vec<u8>>>;
 
-    /// For each column, an additive share of how many of its bits are 1.
+    /// From XOR shares of bits, additive shares of the same bits.
     ///
-    /// Each bit adds 0 or 1 whatever the client does, since the server alone makes the numbers.
-    async fn count(&mut self, columns: &[CountedBits]) -> Result<Vec<u64>>;
+    /// Each is 0 or 1 whatever the client does, since the server alone makes the numbers.
+    async fn lift(&mut self, columns: &[LiftedBits]) -> Result<Vec<Vec<u64>>>;
+
+    /// One round trip of [`Self::add_to_groups`], with a tree for each row.
+    async fn route(
+        &mut self,
+        rows: &[U256],
+        groups: &[u32],
+        totals: &mut GroupShares,
+    ) -> Result<()>;
+
+    /// Adds each row of shares, which has one for each column, to the totals of its group. The
+    /// server leaves `groups` empty.
+    async fn add_to_groups(
+        &mut self,
+        rows: &[U256],
+        groups: &[u32],
+        totals: &mut GroupShares,
+    ) -> Result<()> {
+        if totals.depth == 0 {
+            for row in rows.chunks(totals.columns()) {
+                row.iter().enumerate().for_each(|(column, share)| totals.add(0, column, *share));
+            }
+            return Ok(());
+        }
+        let mut groups = groups.chunks(totals.round_rows());
+        for rows in rows.chunks(totals.round_rows() * totals.columns()) {
+            self.route(rows, groups.next().unwrap_or_default(), totals).await?;
+        }
+        Ok(())
+    }
+
+    /// From XOR shares of bits, XOR shares of whether any is 1 in each `run` of them.
+    async fn any_set(&mut self, mut shares: Vec<u8>, mut run: usize) -> Result<Vec<u8>> {
+        // Some bit is 1 unless all their complements are, and the server alone complements.
+        let one = u8::from(Self::ROLE == Role::Server);
+        while run > 1 {
+            let width = run.min(MOST_INPUTS as usize);
+            let inputs = shares.chunks(run).flat_map(|run| run.chunks(width)).map(|bits| {
+                bits.iter().rfold(0, |high, bit| high << 1 | bit) ^ (one * ((1 << width) - 1))
+            });
+            let inputs = AndInputs { width: width as u32, shares: inputs.collect() };
+            shares = self.and(&[inputs]).await?.remove(0);
+            shares.iter_mut().for_each(|share| *share ^= one);
+            run = run.div_ceil(width);
+        }
+        Ok(shares)
+    }
 
     /// From XOR shares of numbers, XOR shares of whether the lowest `bits` of each are all 1.
     async fn all_set(&mut self, mut shares: Vec<u64>, mut bits: u32) -> Result<Vec<u8>> {
@@ -68,9 +118,9 @@ pub(crate) struct AndInputs {
     pub shares: Vec<u8>,
 }
 
-/// One party's XOR shares of some bits that are to be counted.
-pub(crate) struct CountedBits {
-    /// The count is wanted modulo `2^ring_bits`, from 1 to 64.
+/// One party's XOR shares of some bits that are to be added up.
+pub(crate) struct LiftedBits {
+    /// The additive shares are wanted modulo `2^ring_bits`, from 1 to 64, and carry junk above.
     pub ring_bits: u32,
     /// A byte for each bit.
     pub shares: Vec<u8>,
@@ -89,7 +139,7 @@ impl GateCost {
         Self { transfers: width as usize, bits: width as usize + (1 << width) }
     }
 
-    pub fn of_counting(ring_bits: u32) -> Self {
+    pub fn of_lifting(ring_bits: u32) -> Self {
         Self { transfers: 1, bits: 1 + ring_bits as usize }
     }
 
@@ -100,6 +150,22 @@ impl GateCost {
         } else {
             level
         }
+    }
+
+    pub fn of_any_set(run: usize) -> Self {
+        if run == 1 {
+            return Self::default();
+        }
+        let width = run.min(MOST_INPUTS as usize);
+        Self::of_and(width as u32) * run.div_ceil(width) + Self::of_any_set(run.div_ceil(width))
+    }
+}
+
+impl std::ops::Mul<usize> for GateCost {
+    type Output = Self;
+
+    fn mul(self, gates: usize) -> Self {
+        Self { transfers: self.transfers * gates, bits: self.bits * gates }
     }
 }
 

@@ -1,11 +1,14 @@
 //! The server's end of the gates. It makes every table, and masks each afresh.
 
-use super::{AndInputs, CountedBits, Gates, MOST_INPUTS, STEP, next_cipher, table_pad};
+use ethnum::U256;
+
+use super::groups::Leaves;
+use super::{AndInputs, Gates, GroupShares, LiftedBits, MOST_INPUTS, STEP, next_cipher, table_pad};
 use crate::codec::{Reader, Writer, packed_bytes};
 use crate::crypto::defence::Defence;
-use crate::crypto::mpc::{Conversation, Role};
+use crate::crypto::mpc::{Conversation, Ring, Role};
 use crate::crypto::ot::Cipher;
-use crate::crypto::silent::SilentServer;
+use crate::crypto::silent::{SilentServer, follow, plant_together};
 use crate::error::Result;
 
 /// For each input of an AND gate, the entries of the table in which it is 1.
@@ -58,13 +61,14 @@ impl Gates for ServerGates {
 
     /// With choice 0 the client's share of a bit is its pad. With choice 1 it is its pad plus a
     /// correction, which makes it the other pad plus what the choice changes in the bit.
-    async fn count(&mut self, columns: &[CountedBits]) -> Result<Vec<u64>> {
+    async fn lift(&mut self, columns: &[LiftedBits]) -> Result<Vec<Vec<u64>>> {
         let conversation = &self.conversation.clone();
-        let drawn: Vec<(u64, Vec<u64>)> = conversation.write_section(|reply| {
-            let draw = |column: &CountedBits| {
-                let (mut zeros, mut gaps) = (0u64, vec![0; column.shares.len()]);
+        let drawn: Vec<(Vec<u64>, Vec<u64>)> = conversation.write_section(|reply| {
+            let draw = |LiftedBits { shares, .. }: &LiftedBits| {
+                let (mut zeros, mut gaps) =
+                    (Vec::with_capacity(shares.len()), vec![0; shares.len()]);
                 self.draw(&mut gaps, reply, |gap, [zero, one]| {
-                    zeros = zeros.wrapping_add(zero);
+                    zeros.push(zero);
                     *gap = zero.wrapping_sub(one);
                 });
                 (zeros, gaps)
@@ -73,8 +77,8 @@ impl Gates for ServerGates {
         });
         conversation.hand_over().await;
 
-        let mut counts = Vec::new();
-        for (CountedBits { ring_bits, shares }, (zeros, gaps)) in columns.iter().zip(drawn) {
+        let mut lifted = Vec::new();
+        for (LiftedBits { ring_bits, shares }, (mut zeros, gaps)) in columns.iter().zip(drawn) {
             // What each bit is if the transfer's choice is 0.
             let mut bits = read_bytes(conversation, shares.len(), 1).await?;
             bits.iter_mut().zip(shares).for_each(|(bit, own)| *bit ^= own);
@@ -82,9 +86,39 @@ impl Gates for ServerGates {
                 gap.wrapping_add(1).wrapping_sub(2 * u64::from(*bit)) & u64::MAX >> (64 - ring_bits)
             });
             conversation.write(|reply| _ = reply.packed(corrections, *ring_bits));
-            counts.push(bits.iter().map(|bit| u64::from(*bit)).sum::<u64>().wrapping_sub(zeros));
+            zeros
+                .iter_mut()
+                .zip(bits)
+                .for_each(|(zero, bit)| *zero = u64::from(bit).wrapping_sub(*zero));
+            lifted.push(zeros);
         }
-        Ok(counts)
+        Ok(lifted)
+    }
+
+    async fn route(&mut self, rows: &[U256], _: &[u32], totals: &mut GroupShares) -> Result<()> {
+        let Self { conversation, silent, hash_key } = self;
+        let (depth, columns, batch) = (totals.depth, totals.columns(), totals.batch_rows());
+        let (count, delta) = (depth * rows.len() / columns, silent.delta());
+        let mut levels =
+            conversation.write_section(|reply| silent.transfers(count, reply).to_vec());
+        conversation.hand_over().await;
+        conversation.read(count.div_ceil(8), |message| follow(&mut levels, delta, message)).await?;
+
+        conversation.write(|reply| {
+            for (levels, rows) in levels.chunks(batch * depth).zip(rows.chunks(batch * columns)) {
+                let leaves = plant_together(&next_cipher(hash_key), delta, levels, depth, reply);
+                let mut leaves = Leaves::new(next_cipher(hash_key), leaves);
+                for column in 0..columns {
+                    let mut sums = totals.enter_pads(Role::Server, column, &mut leaves);
+                    for (sum, share) in sums.iter_mut().zip(rows[column..].iter().step_by(columns))
+                    {
+                        *sum = sum.wrapping_add(*share);
+                    }
+                    totals.ring(column).write(&sums, reply);
+                }
+            }
+        });
+        Ok(())
     }
 }
 

@@ -1,16 +1,19 @@
-//! The client's role. What it sends has the same size whatever it has decrypted, and nothing that
-//! it decrypts can make it fail.
+//! The client's role. What it sends has the same size whatever it has decrypted, and whichever
+//! groups and dates its keys have. Nothing that it decrypts can make it fail.
+
+use std::sync::Arc;
 
 use ethnum::I256;
 
 use super::format::HintFormat;
-use super::hints::read_page;
+use super::hints::read_sheet;
+use super::labels::SealedLabels;
 use super::pads::OwnPads;
 use super::placement::Placement;
-use super::scatter::{Scatter, Scattered, prefix};
+use super::scatter::{Cell, Records, Salt, Scatter, Scattered, prefix};
 use super::sizing::{Binning, Paging};
-use super::totals::{BinShares, ExactTotals, NoisyTotal, NoisyTotals, Totals};
-use crate::codec::Writer;
+use super::totals::{BinShares, ExactTotals, NoisyTotals, Totals};
+use crate::codec::{Reader, Writer};
 use crate::crypto::defence::Defence;
 use crate::crypto::mpc::{ClientGates, Conversation, Role, Session};
 use crate::crypto::silent::SilentClientSetup;
@@ -18,9 +21,12 @@ use crate::error::Result;
 use crate::protocol::parts::role::{ClientSide, Finish, GroupTotals, Grouped};
 use crate::protocol::parts::tally::withheld;
 use crate::protocol::parts::turns::converse;
+use crate::query::layers::Layers;
+use crate::query::{Seats, Sieve};
 
-/// No index has more keys.
+/// No index has more keys, or more cells for each on average.
 const MOST_SERVER_KEYS: u64 = 1 << 40;
+const MOST_CELLS_PER_KEY: u64 = 1 << 16;
 /// The client's keys are read so many at a time.
 const STEP: usize = 1 << 14;
 
@@ -30,123 +36,242 @@ pub(super) struct Greeted {
     pub format: HintFormat,
     pub binning: Binning,
     pub paging: Paging,
-    /// With two words for each key in a weighted sum: its weight.
+    pub salt: Salt,
+    /// With each key's position if there are seats, or else with its weight if there is one.
     pub keys: Scattered,
+    seats: Option<Arc<Seats>>,
+    is_weighted: bool,
     min_count: u32,
+    /// There may be none, though the bins always have one.
+    layers: usize,
+    labels: LayerLabels,
 }
 
-pub(in crate::protocol::vole) fn ask(client: ClientSide) -> Result<Finish<Grouped>> {
-    assert!(!client.task.is_report(), "reports are still to come");
-    let finish = ask_noisy(client)?;
-    Ok(Box::new(|| {
-        let (totals, margins) = finish()?.into_iter().map(|of| (of.units, of.margin)).unzip();
-        let whole = GroupTotals { own_group: 0, labels: Vec::new(), totals: Some(totals) };
-        Ok(Grouped { groups: vec![whole], margins: Some(margins), min_count: 0 })
-    }))
+enum LayerLabels {
+    Public(Layers),
+    Sealed(SealedLabels),
 }
 
-fn ask_noisy(mut client: ClientSide) -> Result<Finish<Vec<NoisyTotal>>> {
-    let mut greeted = Greeted::new(&mut client)?;
-    let (conversation, mut totals) =
-        (greeted.gates.conversation.clone(), NoisyTotals::new(&greeted.format));
-    let session = Session::new(&conversation.clone(), async move {
-        greeted.add_slices(&mut totals).await?;
-        let totals = totals.receive(&conversation).await?;
-        Ok(greeted.finish(Ok(totals)))
-    });
-    converse(&mut client, session)
+/// For totals that are neither grouped nor noisy.
+pub(in crate::protocol::vole) fn ask_totals(client: ClientSide) -> Result<Finish<Vec<I256>>> {
+    let finish = ask(client)?;
+    Ok(Box::new(|| Ok(finish()?.groups.remove(0).totals.expect("only a group is withheld"))))
 }
 
-pub(in crate::protocol::vole) fn ask_exact(mut client: ClientSide) -> Result<Finish<Vec<I256>>> {
-    let mut greeted = Greeted::new(&mut client)?;
-    let (conversation, min_count) = (greeted.gates.conversation.clone(), greeted.min_count);
-    let mut totals =
-        ExactTotals::new(Role::Client, client.task, &client.index.layout, &conversation);
-    let session = Session::new(&conversation, async move {
-        greeted.add_slices(&mut totals).await?;
-        let totals = totals.tally.open(min_count).await?;
-        Ok(greeted.finish(totals.ok_or_else(|| withheld(min_count))))
-    });
-    converse(&mut client, session)
+pub(in crate::protocol::vole) fn ask(mut client: ClientSide) -> Result<Finish<Grouped>> {
+    let greeted = Greeted::new(&mut client)?;
+    let conversation = greeted.gates.conversation.clone();
+    if client.terms.noise.is_some() {
+        return converse(&mut client, Session::new(&conversation, greeted.ask_noisy()));
+    }
+    let (asked, is_grouped) = ((client.task, &client.index.layout), client.task.is_grouped());
+    let totals =
+        ExactTotals::new(Role::Client, asked, &greeted.format, greeted.binning, &conversation);
+    converse(&mut client, Session::new(&conversation, greeted.ask_exact(totals, is_grouped)))
 }
 
 impl Greeted {
     pub fn new(client: &mut ClientSide) -> Result<Self> {
-        let format =
-            HintFormat::new(client.task, client.terms.noise.as_ref(), &client.index.layout);
-        let (binning, conversation) = (Binning::new(client.task), Conversation::default());
-        let mut message = Writer::new();
-        let setup = SilentClientSetup::start(binning.transfers(&format), &mut message);
-        let (salt, gates, server_keys, min_count) = client.link.exchange(&message.0, |reply| {
-            let (salt, hash_key) = (reply.array()?, u128::from_le_bytes(reply.array()?));
-            let (server_keys, min_count) = (reply.u64()?, reply.u32()?);
-            let is_in_range = match client.terms.noise.as_ref().filter(|_| Defence::Padding.is_up())
-            {
-                Some(noise) => server_keys == noise.capacity,
-                None => server_keys <= MOST_SERVER_KEYS,
-            };
-            reply.require(is_in_range, "a size is out of range")?;
-            let silent = conversation.write_section(|message| setup.finish(reply, message))?;
-            Ok((salt, ClientGates { conversation, silent, hash_key }, server_keys, min_count))
-        })?;
-        let (paging, keys) =
-            (Paging::new(server_keys, binning, &format), scatter(client, salt, binning)?);
-        Ok(Self { gates, format, binning, paging, keys, min_count })
+        let ClientSide { task, terms, index, .. } = &*client;
+        let (task, layout, noise) = (*task, &index.layout, terms.noise.clone());
+        let breakdown = task.wanted.breakdown().expect("it wants totals");
+        let sieve = Sieve::new(breakdown, &terms.columns, layout)?;
+        let public = noise.as_ref().map(|noise| Layers::public(&sieve, noise)).transpose()?;
+
+        let (conversation, mut message) = (Conversation::default(), Writer::new());
+        let setup = SilentClientSetup::start(&mut message);
+        let greeting = client.link.exchange(&message.0, |reply| Ok(reply.rest().to_vec()))?;
+        let reply = &mut Reader::message(&greeting);
+        let (salt, hash_key) = (reply.array()?, u128::from_le_bytes(reply.array()?));
+        let (server_keys, min_count) = (reply.u64()?, reply.u32()?);
+        let (cells_per_key, layers) = (u64::from(reply.u32()?), usize::from(reply.u16()?));
+        let padding =
+            noise.as_ref().filter(|_| Defence::Padding.is_up() && Defence::CellsPerKey.is_up());
+        let are_sizes_public = padding.is_none_or(|noise| {
+            let (in_layers, days) = task.cells_per_key(noise, layers);
+            (server_keys, cells_per_key) == (noise.capacity, (in_layers * days) as u64)
+        });
+        let known_layers =
+            public.as_ref().map(Layers::count).or((task.groupings() == 0).then_some(1));
+        let is_in_range = are_sizes_public
+            && server_keys <= MOST_SERVER_KEYS
+            && (1..=MOST_CELLS_PER_KEY).contains(&cells_per_key)
+            && known_layers.is_none_or(|known| known == layers)
+            && task.require_room(layers).is_ok();
+        reply.require(is_in_range, "a size is out of range")?;
+        let labels = match public {
+            Some(layers) => LayerLabels::Public(layers),
+            None => LayerLabels::Sealed(SealedLabels::read(layers, task.groupings(), reply)?),
+        };
+        let format = HintFormat::new(task, noise.as_ref(), layout, layers);
+        let binning = Binning::new(task, layers);
+        let transfers = binning.transfers(&format);
+        let silent =
+            conversation.write_section(|message| setup.finish(transfers, reply, message))?;
+        reply.finish()?;
+        Ok(Self {
+            gates: ClientGates { conversation, silent, hash_key },
+            paging: Paging::new(server_keys, cells_per_key, binning, &format),
+            salt: binning.salt(salt),
+            keys: scatter(client, Salt { splits_keys: false, ..binning.salt(salt) })?,
+            seats: client.seats.clone(),
+            is_weighted: task.weight_bits > 0,
+            format,
+            binning,
+            min_count,
+            layers,
+            labels,
+        })
     }
 
-    /// The server picks the salt, and so must not see whether that has lost a key.
-    fn finish<T: 'static>(self, answer: Result<T>) -> Finish<T> {
-        let answer = self.keys.require_whole().and(answer);
-        Box::new(|| answer)
+    async fn ask_noisy(mut self) -> Result<Finish<Grouped>> {
+        let mut totals = NoisyTotals::new(&self.format, self.binning);
+        self.add_slices(&mut totals).await?;
+        let opened = totals.receive(&self.gates.conversation).await?;
+        let measures = self.format.noisy_measures().iter();
+        let margins = measures.map(|measure| measure.mechanism.margin()).collect();
+        let opened = opened.into_iter().map(|totals| Some((totals, Vec::new()))).collect();
+        Ok(self.finish(opened, Some(margins)))
+    }
+
+    async fn ask_exact(
+        mut self,
+        mut totals: ExactTotals,
+        is_grouped: bool,
+    ) -> Result<Finish<Grouped>> {
+        self.add_slices(&mut totals).await?;
+        let (opened, min_count) = (totals.open(self.min_count, &[]).await?, self.min_count);
+        if !is_grouped && opened[0].is_none() {
+            return Ok(Box::new(move || Err(withheld(min_count))));
+        }
+        let opened = opened.into_iter().map(|group| group.map(|group| (group.totals, group.key)));
+        Ok(self.finish(opened.collect(), None))
+    }
+
+    /// From each group's totals and the key of its labels. The server picks the salt and makes the
+    /// labels, and so must not see whether the one has lost a key or the others can be read.
+    fn finish(
+        self,
+        opened: Vec<Option<(Vec<I256>, Vec<ethnum::U256>)>>,
+        margins: Option<Vec<I256>>,
+    ) -> Finish<Grouped> {
+        let Self { keys, layers, labels, min_count, .. } = self;
+        let is_whole = keys.require_whole();
+        Box::new(move || {
+            is_whole?;
+            let mut groups = Vec::new();
+            for (at, opened) in opened.into_iter().enumerate().filter(|_| layers > 0) {
+                if opened.is_none() && min_count < 2 {
+                    continue;
+                }
+                let (totals, key) = opened.unzip();
+                let labels = match &labels {
+                    LayerLabels::Public(public) => public.labels(at % layers),
+                    LayerLabels::Sealed(sealed) => {
+                        sealed.open(at % layers, &key.unwrap_or_default())?
+                    }
+                };
+                groups.push(GroupTotals { own_group: (at / layers) as u32, labels, totals });
+            }
+            Ok(Grouped { groups, margins, min_count })
+        })
     }
 
     async fn add_slices(&mut self, totals: &mut impl Totals) -> Result<()> {
-        for slice in 0..self.binning.slices.count() {
-            let keys = self.keys.take(slice)?;
+        let Binning { slices, windows, seats, .. } = self.binning;
+        for slice in 0..slices.count() {
+            let keys = self.keys.take(slices, slice)?;
             let place = || Placement::new(&keys.items, self.binning);
-            let placement = place().or_else(|_| place())?;
-            let mut bins = self.open_hints(slice, &placement).await?;
-            for (key, [low, high]) in placement.keys.iter().zip(keys.words.as_chunks().0) {
-                bins.weights[key.bin as usize] = I256::from_words(*high as i128, *low as i128);
+            let mut placement = place().or_else(|_| place())?;
+            let seated = self.seat(&keys, &mut placement);
+            let words = self.open_hints(slice, &placement).await?;
+            for bins in self.binning.rounds() {
+                let each = |count: usize| bins.start * count..bins.end * count;
+                let shares = BinShares {
+                    words: words[each(self.binning.spots() * self.format.words())].into(),
+                    is_unused: seated.is_unused[each(windows)].into(),
+                    groups: seated.groups[each(seats)].into(),
+                    weights: seated.weights.get(each(seats)).unwrap_or_default().into(),
+                };
+                totals.add(&mut self.gates, shares).await?;
             }
-            totals.add(&mut self.gates, &self.format, bins).await?;
         }
         Ok(())
     }
 
-    /// The client's shares for a slice, with weights of zero.
-    pub async fn open_hints(&mut self, slice: usize, placement: &Placement) -> Result<BinShares> {
-        let Self { gates, format, binning, paging, .. } = self;
+    /// What the client puts in for each bin besides its words, and in `placement` its first days.
+    fn seat(&self, keys: &Records, placement: &mut Placement) -> BinShares {
+        let Binning { bins, windows, seats, own_groups, has_window, .. } = self.binning;
+        let no_group = if self.binning.has_spare_group() { own_groups as u32 } else { 0 };
+        let mut seated = BinShares {
+            words: Vec::new(),
+            is_unused: vec![true; bins * windows],
+            groups: vec![no_group; bins * seats],
+            weights: vec![I256::ZERO; if self.is_weighted { bins * seats } else { 0 }],
+        };
+        placement.first_days = vec![0; if has_window { bins * windows } else { 0 }];
+        for (at, key) in placement.keys.iter().enumerate() {
+            let bin = key.bin as usize;
+            let Some(all) = &self.seats else {
+                seated.is_unused[bin] = false;
+                if let Some([low, high]) = keys.words.as_chunks().0.get(at) {
+                    seated.weights[bin] = I256::from_words(*high as i128, *low as i128);
+                }
+                continue;
+            };
+            for (number, seat) in all.of(keys.words[at] as usize).iter().enumerate() {
+                let (window, place) = (bin * windows + number % windows, bin * seats + number);
+                (seated.is_unused[window], seated.groups[place]) = (false, seat.group);
+                if has_window {
+                    placement.first_days[window] = seat.first_day;
+                }
+                if self.is_weighted {
+                    seated.weights[place] = seat.copies.into();
+                }
+            }
+        }
+        seated
+    }
+
+    /// The client's words for every spot of a slice.
+    pub async fn open_hints(&mut self, slice: usize, placement: &Placement) -> Result<Vec<u128>> {
+        let Self { gates, format, binning, paging, salt, .. } = self;
         let conversation = gates.conversation.clone();
         let pads = OwnPads::agree(gates, *binning, placement).await?;
-        let (mut words, mut rest) = (vec![0; binning.bins * format.words()], &placement.keys[..]);
-        for pages in paging.replies(slice) {
+        let hints = Vec::from_iter((0..binning.windows).map(|at| pads.hints(placement, at, *salt)));
+        let mut unread = Vec::from_iter(hints.iter().map(Vec::as_slice));
+        let mut words = vec![0; binning.bins * binning.spots() * format.words()];
+        for sheets in paging.replies(slice) {
             // All at once, so that a server cannot time the work on one page of its choice.
-            let reading = conversation.read(pages.len() * paging.page_bytes, |reply| {
-                pages.into_iter().try_for_each(|page| {
-                    let last = *paging.pages.prefixes(page).end();
-                    let keys;
-                    (keys, rest) =
-                        rest.split_at(rest.partition_point(|key| prefix(key.item) <= last));
-                    read_page(keys, &pads.secrets(keys), &mut words, format, *paging, reply)
+            let reading = conversation.read(sheets.len() * paging.sheet_bytes, |reply| {
+                sheets.into_iter().try_for_each(|sheet| {
+                    let (page, window) = (sheet / binning.windows, sheet % binning.windows);
+                    let (last, rest) = (*paging.pages.prefixes(page).end(), &mut unread[window]);
+                    let count = rest.partition_point(|hint| prefix(hint.label) <= last);
+                    let own = rest.split_off(..count).expect("it has so many");
+                    let (spots, secrets) = pads.secrets(own, window);
+                    read_sheet((&spots, &secrets), &mut words, format, *paging, reply)
                 })
             });
             reading.await?;
         }
-        let mut is_empty = vec![true; binning.bins];
-        placement.keys.iter().for_each(|key| is_empty[key.bin as usize] = false);
-        Ok(BinShares { words, is_empty, weights: vec![I256::ZERO; binning.bins] })
+        Ok(words)
     }
 }
 
-fn scatter(client: &ClientSide, salt: [u8; 16], binning: Binning) -> Result<Scattered> {
-    let word_bits: &[u32] = if client.task.weight_bits > 0 { &[128, 128] } else { &[] };
-    let (mut scatter, mut weights) =
-        (Scatter::new(salt, binning.slices, word_bits), client.weights.iter());
+fn scatter(client: &ClientSide, salt: Salt) -> Result<Scattered> {
+    let word_bits: &[u32] = match (&client.seats, client.task.weight_bits) {
+        (Some(_), _) => &[32],
+        (None, 0) => &[],
+        (None, _) => &[128, 128],
+    };
+    let mut scatter = Scatter::new(salt, word_bits);
     for first in (0..client.keys.len()).step_by(STEP) {
-        for key in client.keys.read(first..client.keys.len().min(first + STEP))? {
-            let (high, low) = weights.next().unwrap_or_default().as_u256().into_words();
-            scatter.push(key, &[low, high][..word_bits.len()], client.host)?;
+        let keys = client.keys.read(first..client.keys.len().min(first + STEP))?;
+        for (position, key) in (first..).zip(keys) {
+            let number = client.weights.get(position).unwrap_or(I256::from(position as u64));
+            let (high, low) = number.as_u256().into_words();
+            scatter.push(key, Cell::default(), &[low, high][..word_bits.len()], client.host)?;
         }
     }
     scatter.finish(client.host)

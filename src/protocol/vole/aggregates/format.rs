@@ -1,16 +1,16 @@
 //! What a hint holds: a tag, and then a key's value for each sum, in words of up to 128 bits.
 //!
-//! A key's own tag is zero, so the client finds the bin's mask there if its key matches.
+//! A key's own tag is zero, so the client finds the spot's mask there if its key matches.
 
-use ethnum::U256;
+use ethnum::{I256, U256};
 
+use crate::crypto::defence::Defence;
 use crate::crypto::mpc::Wide;
 use crate::crypto::noise::Mechanism;
 use crate::crypto::random::Generator;
-use crate::protocol::parts::tally::Tally;
+use crate::protocol::parts::tally::{COUNT_BITS, Tally};
 use crate::query::{Measure, NoiseTerms, Task};
 use crate::store::Layout;
-use crate::store::encoded::EncodedEntry;
 
 /// An index may allow more false matches, but the margins of its counts would not.
 const LEAST_TAG_BITS: u32 = 40;
@@ -31,12 +31,11 @@ pub(super) enum ValueFormat {
     /// One for each measure. The bits are packed, and masked by XOR.
     Noisy(Vec<NoisyMeasure>),
     /// Each sum is a number of the ring, in one or two words of its own, less the mask.
-    Exact { ring: Wide, sums: Vec<Measure<usize>> },
+    Exact { ring: Wide, sums: usize },
 }
 
 #[derive(Clone)]
 pub(super) struct NoisyMeasure {
-    pub measure: Measure<usize>,
     pub mechanism: Mechanism,
     /// The word of its value, and its lowest bit there. The number of keys needs no value.
     pub place: Option<(usize, u32)>,
@@ -44,22 +43,23 @@ pub(super) struct NoisyMeasure {
 
 impl HintFormat {
     /// `noise` is there exactly if the task spends some epsilon.
-    pub fn new(task: &Task, noise: Option<&NoiseTerms>, layout: &Layout) -> Self {
+    pub fn new(task: &Task, noise: Option<&NoiseTerms>, layout: &Layout, layers: usize) -> Self {
         // A false match adds one key's worth to other totals, but makes nonsense of an exact sum.
-        // So there the odds are those of the whole query.
+        // So there the odds are those of the whole query, and elsewhere those of one key.
         let is_exact_sum = noise.is_none() && task.kind().is_sum();
-        let spare_bits = if is_exact_sum { task.keys.next_power_of_two().ilog2() } else { 0 };
+        let tries = task.spots(layers) as u64 * if is_exact_sum { task.keys } else { 1 };
+        let spare_bits = tries.next_power_of_two().ilog2();
         let tag_bits = u32::from(layout.false_match_bits).max(LEAST_TAG_BITS);
         let tag_bits = (tag_bits + spare_bits).min(MOST_TAG_BITS);
         let mut word_bits = vec![tag_bits];
         let values = match noise {
-            Some(noise) => ValueFormat::Noisy(place_measures(task, noise, &mut word_bits)),
+            Some(noise) => ValueFormat::Noisy(place_measures(task, noise, layers, &mut word_bits)),
             None => {
                 let ring = Tally::ring(task, layout);
                 let bits = 8 * ring.bytes as u32;
                 let of_sum = [bits.min(128), bits.saturating_sub(128)];
                 word_bits.extend(task.sums().flat_map(|_| of_sum).filter(|bits| *bits > 0));
-                ValueFormat::Exact { ring, sums: task.sums().collect() }
+                ValueFormat::Exact { ring, sums: task.sums().count() }
             }
         };
         Self { tag_bits, word_bits, values }
@@ -77,25 +77,30 @@ impl HintFormat {
         }
     }
 
-    /// Writes a key's words. No value makes this fail.
-    pub fn encode(&self, entry: EncodedEntry, generator: &mut Generator, words: &mut [u128]) {
-        let total = |measure: Measure<usize>| match measure.position() {
-            Some(column) => entry.total(column),
-            None => entry.rows().into(),
-        };
+    /// The bits of the rings in which one layer's totals are shared: that of each noisy measure, or
+    /// that of the number of keys and then of each exact sum.
+    pub fn column_bits(&self) -> Vec<u32> {
+        match &self.values {
+            ValueFormat::Noisy(all) => all.iter().map(|of| of.mechanism.total_bits()).collect(),
+            ValueFormat::Exact { ring, sums } => {
+                [vec![COUNT_BITS], vec![8 * ring.bytes as u32; *sums]].concat()
+            }
+        }
+    }
+
+    /// Writes a record's words, from its total for each sum. No value makes this fail.
+    pub fn encode(&self, totals: &[I256], generator: &mut Generator, words: &mut [u128]) {
         words.fill(0);
         match &self.values {
             ValueFormat::Noisy(measures) => {
-                for NoisyMeasure { measure, mechanism, place } in measures {
-                    if let Some((word, shift)) = *place {
-                        let bits = mechanism.encode(total(*measure), generator);
-                        words[word] |= u128::from(bits) << shift;
-                    }
+                let sums = measures.iter().filter_map(|of| Some((&of.mechanism, of.place?)));
+                for ((mechanism, (word, shift)), total) in sums.zip(totals) {
+                    words[word] |= u128::from(mechanism.encode(*total, generator)) << shift;
                 }
             }
-            ValueFormat::Exact { ring, sums } => {
-                for (sum, words) in sums.iter().zip(words[1..].chunks_mut(words_of(*ring))) {
-                    let (high, low) = total(*sum).as_u256().into_words();
+            ValueFormat::Exact { ring, .. } => {
+                for (total, words) in totals.iter().zip(words[1..].chunks_mut(words_of(*ring))) {
+                    let (high, low) = total.as_u256().into_words();
                     words.iter_mut().zip([low, high]).for_each(|(word, half)| *word = half);
                 }
             }
@@ -116,7 +121,7 @@ impl HintFormat {
     }
 }
 
-/// The numbers in one bin's words of an exact sum.
+/// The numbers in one spot's words of an exact sum.
 pub(super) fn exact_values(ring: Wide, words: &[u128]) -> impl Iterator<Item = U256> {
     let number = |words: &[u128]| U256::from_words(words.get(1).copied().unwrap_or(0), words[0]);
     words[1..].chunks(words_of(ring)).map(number)
@@ -128,14 +133,23 @@ fn words_of(ring: Wide) -> usize {
 }
 
 /// Splits the task's epsilon evenly, and finds room for each value.
-fn place_measures(task: &Task, noise: &NoiseTerms, word_bits: &mut Vec<u32>) -> Vec<NoisyMeasure> {
+fn place_measures(
+    task: &Task,
+    noise: &NoiseTerms,
+    layers: usize,
+    word_bits: &mut Vec<u32>,
+) -> Vec<NoisyMeasure> {
     let epsilon = task.epsilon.expect("a task with noise was authorized with epsilon");
     // Rounding must not make it more than was charged.
     let epsilon = epsilon.to_f64().next_down();
     let measures = task.wanted.measures();
     let each = |measure: &Measure<usize>| {
-        let (bounds, parts) = (noise.bounds(*measure), measures.len() as u64);
-        let mechanism = Mechanism::new(bounds.low, bounds.high, epsilon, parts, task.keys);
+        let (bounds, terms) = (noise.bounds(*measure), task.terms_per_key(*measure, noise, layers));
+        let parts =
+            measures.len() as u64 * if Defence::NoiseForEachTerm.is_up() { terms } else { 1 };
+        // In one group, a key adds one term for each of its days.
+        let days = terms / task.terms_per_key(Measure::Keys, noise, layers);
+        let mechanism = Mechanism::new(bounds.low, bounds.high, epsilon, parts, task.keys * days);
         let place = (*measure != Measure::Keys).then(|| {
             if word_bits[word_bits.len() - 1] + mechanism.value_bits() > 128 {
                 word_bits.push(0);
@@ -144,7 +158,7 @@ fn place_measures(task: &Task, noise: &NoiseTerms, word_bits: &mut Vec<u32>) -> 
             word_bits[word] += mechanism.value_bits();
             (word, word_bits[word] - mechanism.value_bits())
         });
-        NoisyMeasure { measure: *measure, mechanism, place }
+        NoisyMeasure { mechanism, place }
     };
     measures.iter().map(each).collect()
 }

@@ -1,37 +1,67 @@
-//! A page of hints: for each of the server's keys in a range, and each of that key's three bins,
-//! the key's words under the bin's masks, under the pad.
+//! A sheet of hints: for each of the server's records in a range, and each of its key's three bins,
+//! the record's words under the masks of its spot there, under the pad.
 //!
-//! The client can take off one pad for each bin, and then sees the bin's masks, which are uniform.
-//! All other hints are under pads that it cannot compute. So to any client every hint is uniform,
-//! and so is the key-value store that holds them.
+//! The client can take off one pad for each spot, and then sees the spot's masks, which are
+//! uniform. All other hints are under pads that it cannot compute. So to any client every hint is
+//! uniform, and so is the key-value store that holds them.
+
+use std::ops::Range;
 
 use super::format::HintFormat;
 use super::pads::{AllPads, PadSecrets};
-use super::placement::{CHOICES, PlacedKey};
-use super::scatter::SaltedKeys;
+use super::placement::CHOICES;
+use super::scatter::Records;
 use super::sizing::Paging;
 use crate::codec::{Reader, Writer};
+use crate::crypto::defence::Defence;
 use crate::crypto::okvs::{Decoder, Okvs, read_cells, write_cells};
 use crate::crypto::ot::Cipher;
 use crate::crypto::random::random;
 use crate::error::Result;
 
-/// The store of a page, and the cipher of its pads.
+/// The server's masks for the words of every spot of a slice. They are a stream, so that a report
+/// of many spots takes no memory for them.
+pub(super) struct Masks {
+    cipher: Cipher,
+    words: usize,
+}
+
+impl Masks {
+    pub fn fresh(format: &HintFormat) -> Self {
+        Self { cipher: Cipher::new(random()), words: format.words() }
+    }
+
+    /// Those of one spot after those of another.
+    pub fn of(&self, spots: impl ExactSizeIterator<Item = usize>) -> Vec<u128> {
+        let mut masks = Vec::with_capacity(spots.len() * self.words);
+        for spot in spots {
+            let first = if Defence::FreshMasks.is_up() { spot * self.words } else { 0 };
+            masks.extend((first..first + self.words).map(|counter| counter as u128));
+        }
+        self.cipher.encrypt(&mut masks);
+        masks
+    }
+
+    pub fn of_bins(&self, bins: Range<usize>, spots: usize) -> Vec<u128> {
+        self.of(bins.start * spots..bins.end * spots)
+    }
+}
+
+/// The store of a sheet, and the cipher of its pads.
 fn from_seed(seed: [u8; 16], paging: Paging) -> (Okvs, Cipher) {
     (Okvs::new(paging.hints(), seed), Cipher::new((!u128::from_le_bytes(seed)).to_le_bytes()))
 }
 
-/// `masks` has the words of one bin after those of another.
-pub(super) fn write_page(
-    keys: &SaltedKeys,
+pub(super) fn write_sheet(
+    (records, window): (&Records, usize),
     pads: &AllPads,
-    masks: &[u128],
+    masks: &Masks,
     format: &HintFormat,
     paging: Paging,
     reply: &mut Writer,
 ) -> Result<()> {
-    let (words, (bins, secrets)) = (format.words(), pads.secrets(&keys.items));
-    assert_eq!(bins.len(), paging.hints(), "the page has been filled");
+    let (words, (spots, secrets)) = (format.words(), pads.secrets(records, window));
+    assert_eq!(spots.len(), paging.hints(), "the page has been filled");
     let attempt = || {
         let seed = random();
         let (store, cipher) = from_seed(seed, paging);
@@ -40,21 +70,20 @@ pub(super) fn write_page(
     // With a second try, a query of many pages fails no more often than one of few.
     let (seed, cipher, encoder) = attempt().or_else(|_| attempt())?;
     reply.raw(&seed);
+    let masks = masks.of(spots.into_iter());
     for (word, bits) in format.word_bits.iter().enumerate() {
         let mut hints = secrets.pads(&cipher, word);
-        for (number, (hint, bin)) in hints.iter_mut().zip(&bins).enumerate() {
-            let values = &keys.words[number / CHOICES * words..];
-            *hint ^= format.masked(word, values, &masks[bin * words..]);
+        for (number, (hint, masks)) in hints.iter_mut().zip(masks.chunks(words)).enumerate() {
+            *hint ^= format.masked(word, &records.words[number / CHOICES * words..], masks);
         }
         write_cells(&encoder.encode(&hints), *bits, reply);
     }
     Ok(())
 }
 
-/// Opens the hints of `keys`, and puts each among the `shares` of its bin.
-pub(super) fn read_page(
-    keys: &[PlacedKey],
-    secrets: &PadSecrets,
+/// Opens some hints, and puts each among the `shares` of its spot.
+pub(super) fn read_sheet(
+    (spots, secrets): (&[usize], &PadSecrets),
     shares: &mut [u128],
     format: &HintFormat,
     paging: Paging,
@@ -65,9 +94,10 @@ pub(super) fn read_page(
     for (word, bits) in format.word_bits.iter().enumerate() {
         let cells = read_cells(store.cells(), *bits, reply)?;
         let decoder = Decoder::new(&cells);
-        for ((key, footprint), pad) in keys.iter().zip(&footprints).zip(secrets.pads(&cipher, word))
+        for ((spot, footprint), pad) in
+            spots.iter().zip(&footprints).zip(secrets.pads(&cipher, word))
         {
-            shares[key.bin as usize * format.words() + word] = decoder.get(footprint) ^ pad;
+            shares[spot * format.words() + word] = decoder.get(footprint) ^ pad;
         }
     }
     Ok(())

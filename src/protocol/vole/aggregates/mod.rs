@@ -10,14 +10,19 @@
 //! 5. [`totals`]: gates find the matches and add up their values, all on shares, and the server
 //!    opens the totals.
 //!
-//! The server learns the number of the client's keys and nothing else, even if it cheats. Under
+//! In a report, [`cells`] splits each key's rows by the owner's groups and by day, and a bin has a
+//! *spot* for each, with a hint of its own. [`labels`] tells the client what the groups are.
+//!
+//! The server learns the task and nothing else, even if it cheats. Under
 //! `epsilon`, all that any client receives is differentially private in one key of the server's:
 //! `docs/privacy-argument.md` has the argument. Under an exact grant an honest client learns the
 //! totals alone, and one that cheats learns the values of at most one key for each bin.
 
 mod ask;
+mod cells;
 mod format;
 mod hints;
+mod labels;
 mod pads;
 mod placement;
 mod scatter;
@@ -27,6 +32,6 @@ mod sizing;
 mod tests;
 mod totals;
 
-pub(super) use self::ask::{ask, ask_exact as ask_totals};
+pub(super) use self::ask::{ask, ask_totals};
 pub(super) use self::serve::serve;
 pub(super) use self::sizing::{charge, estimate};

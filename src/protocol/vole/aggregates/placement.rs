@@ -27,6 +27,8 @@ pub(super) struct Placement {
     pub choice_cells: Vec<u128>,
     /// In the order of the items.
     pub keys: Vec<PlacedKey>,
+    /// For each window of each bin, if the report has a window.
+    pub first_days: Vec<i64>,
 }
 
 #[derive(Clone, Copy)]
@@ -83,7 +85,7 @@ impl Placement {
         }
         let choices: Vec<u128> = keys.iter().map(|key| key.choice.into()).collect();
         let choice_cells = hash.choices.encoder(&hash.choices.footprints(items))?.encode(&choices);
-        Ok(Self { seed, items: in_bins, choice_cells, keys })
+        Ok(Self { seed, items: in_bins, choice_cells, keys, first_days: Vec::new() })
     }
 }
 

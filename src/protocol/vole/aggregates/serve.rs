@@ -1,21 +1,24 @@
-//! The server's role. It reads the table once, before its first reply, and never again.
+//! The server's role. It reads the table before its first reply, and never again.
 
+use ethnum::U256;
+
+use super::cells::{find_layers, for_each_cell};
 use super::format::{HintFormat, ValueFormat};
-use super::hints::write_page;
+use super::hints::{Masks, write_sheet};
+use super::labels;
 use super::pads::AllPads;
-use super::scatter::{Scatter, Scattered};
+use super::scatter::{Records, Scatter, Scattered};
 use super::sizing::{Binning, Paging};
 use super::totals::{BinShares, ExactTotals, NoisyTotals, Totals};
 use crate::codec::{Reader, Writer};
 use crate::crypto::defence::Defence;
 use crate::crypto::mpc::{Conversation, Role, ServerGates, Session};
-use crate::crypto::ot::Cipher;
 use crate::crypto::random::{Generator, random};
 use crate::crypto::silent::SilentServerSetup;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::protocol::parts::role::Serve;
 use crate::protocol::parts::turns::take_turn;
-use crate::query::{Task, Terms};
+use crate::query::{Sieve, Task, Terms};
 use crate::store::{IndexView, Layout};
 use crate::wire::unexpected;
 
@@ -26,7 +29,7 @@ enum TotalsServer {
     Done,
 }
 
-/// The server's keys, and all that is public about the query.
+/// The server's records, and all that is public about the query.
 struct Owned {
     task: Task,
     layout: Layout,
@@ -34,10 +37,11 @@ struct Owned {
     format: HintFormat,
     binning: Binning,
     paging: Paging,
-    salt: [u8; 16],
-    /// What the hints are padded to.
-    padded_keys: u64,
-    keys: Scattered,
+    hash_key: u128,
+    /// What the client is told first.
+    greeting: Writer,
+    label_keys: Vec<U256>,
+    records: Scattered,
 }
 
 pub(in crate::protocol::vole) fn serve(
@@ -45,36 +49,51 @@ pub(in crate::protocol::vole) fn serve(
     terms: &Terms,
     view: &mut IndexView,
 ) -> Result<Box<dyn Serve>> {
-    let format = HintFormat::new(task, terms.noise.as_ref(), &view.index.layout);
-    let (binning, own_keys) = (Binning::new(task), view.manifest.summary.keys);
-    let capacity = terms.noise.as_ref().filter(|_| Defence::Padding.is_up());
-    let padded_keys = capacity.map_or(own_keys, |noise| noise.capacity);
-    let paging = Paging::new(padded_keys, binning, &format);
+    let (layout, host, noise) = (&view.index.layout, view.host, terms.noise.as_ref());
+    let breakdown = task.wanted.breakdown().expect("it wants totals");
+    let sieve = Sieve::new(breakdown, &terms.columns, layout)?;
+    let mut layers = find_layers(&sieve, terms, view)?;
+    let count = layers.count();
+    task.require_room(count)?;
+    let (format, binning) =
+        (HintFormat::new(task, noise, layout, count), Binning::new(task, count));
 
     let salt = if Defence::FreshSalt.is_up() { random() } else { [0; 16] };
-    let mut keys = Scatter::new(salt, paging.pages, &format.word_bits);
-    let (host, mut generator) = (view.host, Generator::fresh());
-    let (mut words, mut seen) = (vec![0; format.words()], 0);
-    view.for_each_in(0..=u64::MAX, |entry, _| {
-        seen += 1;
-        format.encode(entry, &mut generator, &mut words);
-        keys.push(entry.digest(), &words, host)
+    let mut records = Scatter::new(binning.salt(salt), &format.word_bits);
+    let (mut words, mut generator) = (vec![0; format.words()], Generator::fresh());
+    for_each_cell(task, terms, (&sieve, &mut layers), view, |key, cell, totals| {
+        format.encode(totals, &mut generator, &mut words);
+        records.push(key, cell, &words, host)
     })?;
-    // It is the summary's count that was held against the capacity.
-    if seen != own_keys {
-        return Err(Error::damaged("its counts do not agree with its entries"));
-    }
-    keys.fill(host)?;
+    let padding = noise.filter(|_| Defence::Padding.is_up());
+    let keys = padding.map_or(view.manifest.summary.keys, |noise| noise.capacity);
+    let cells_per_key = match padding.filter(|_| Defence::CellsPerKey.is_up()) {
+        Some(noise) => {
+            let (layers, days) = task.cells_per_key(noise, count);
+            records.fill(keys * (layers * days) as u64, host)?;
+            (layers * days) as u64
+        }
+        None => records.fullest_slice(host)?.div_ceil(binning.slice_keys(keys).max(1)).max(1),
+    };
+
+    let (hash_key, mut greeting) = (u128::from_le_bytes(random()), Writer::new());
+    greeting.raw(&salt).raw(&hash_key.to_le_bytes()).u64(keys).u32(terms.min_count);
+    greeting.u32(cells_per_key.try_into().unwrap_or(u32::MAX)).u16(count as u16);
+    let label_keys = match noise {
+        Some(_) => Vec::new(),
+        None => labels::seal(&layers, terms.min_count > 1, &mut greeting),
+    };
     Ok(Box::new(TotalsServer::Ready(Box::new(Owned {
         task: task.clone(),
-        layout: view.index.layout.clone(),
+        layout: layout.clone(),
         min_count: terms.min_count,
+        paging: Paging::new(keys, cells_per_key, binning, &format),
         format,
         binning,
-        paging,
-        salt,
-        padded_keys,
-        keys: keys.finish(host)?,
+        hash_key,
+        greeting,
+        label_keys,
+        records: records.finish(host)?,
     }))))
 }
 
@@ -100,12 +119,8 @@ impl Serve for TotalsServer {
 
 impl Owned {
     fn greet(self, message: &mut Reader, reply: &mut Writer) -> Result<Session<()>> {
-        let (hash_key, conversation) = (u128::from_le_bytes(random()), Conversation::default());
-        reply
-            .raw(&self.salt)
-            .raw(&hash_key.to_le_bytes())
-            .u64(self.padded_keys)
-            .u32(self.min_count);
+        let (hash_key, conversation) = (self.hash_key, Conversation::default());
+        reply.raw(&self.greeting.0);
         let setup = SilentServerSetup::start(self.binning.transfers(&self.format), message, reply)?;
         Ok(Session::new(&conversation.clone(), async move {
             let silent = conversation.read_section(|message| setup.finish(message)).await?;
@@ -117,7 +132,7 @@ impl Owned {
         let conversation = gates.conversation.clone();
         match self.format.values {
             ValueFormat::Noisy(_) => {
-                let mut totals = NoisyTotals::new(&self.format);
+                let mut totals = NoisyTotals::new(&self.format, self.binning);
                 self.add_slices(&mut gates, &mut totals).await?;
                 totals.send(&conversation);
                 while !Defence::OneOpening.is_up() {
@@ -126,10 +141,16 @@ impl Owned {
                 }
             }
             ValueFormat::Exact { .. } => {
-                let mut totals =
-                    ExactTotals::new(Role::Server, &self.task, &self.layout, &conversation);
+                let asked = (&self.task, &self.layout);
+                let mut totals = ExactTotals::new(
+                    Role::Server,
+                    asked,
+                    &self.format,
+                    self.binning,
+                    &conversation,
+                );
                 self.add_slices(&mut gates, &mut totals).await?;
-                totals.tally.open(self.min_count).await?;
+                totals.open(self.min_count, &self.label_keys).await?;
             }
         }
         Ok(())
@@ -140,29 +161,29 @@ impl Owned {
         gates: &mut ServerGates,
         totals: &mut impl Totals,
     ) -> Result<()> {
-        let Self { format, binning, paging, keys, .. } = self;
-        let conversation = gates.conversation.clone();
+        let Self { format, binning, paging, records, .. } = self;
+        let (conversation, mut page) = (gates.conversation.clone(), Records::default());
         for slice in 0..binning.slices.count() {
-            let pads = AllPads::agree(gates, *binning).await?;
-            let mut masks = Cipher::random_words(binning.bins * format.words());
-            if !Defence::FreshMasks.is_up() {
-                masks = masks[..format.words()].repeat(binning.bins);
-            }
-            for (sent, pages) in paging.replies(slice).enumerate() {
+            let (pads, masks) = (AllPads::agree(gates, *binning).await?, Masks::fresh(format));
+            for (sent, sheets) in paging.replies(slice).enumerate() {
                 if sent > 0 {
                     conversation.hand_over().await;
                 }
-                for page in pages {
-                    let own = keys.take(page)?;
-                    keys.require_whole()?;
-                    conversation
-                        .write(|reply| write_page(&own, &pads, &masks, format, *paging, reply))?;
+                for sheet in sheets {
+                    let window = sheet % binning.windows;
+                    if window == 0 {
+                        page = records.take_filled(paging.pages, sheet / binning.windows)?;
+                        records.require_whole()?;
+                    }
+                    conversation.write(|reply| {
+                        write_sheet((&page, window), &pads, &masks, format, *paging, reply)
+                    })?;
                 }
             }
-            let is_empty = vec![false; binning.bins];
-            totals
-                .add(gates, format, BinShares { words: masks, is_empty, weights: Vec::new() })
-                .await?;
+            for bins in binning.rounds() {
+                let words = masks.of_bins(bins, binning.spots());
+                totals.add(gates, BinShares { words, ..BinShares::default() }).await?;
+            }
         }
         Ok(())
     }

@@ -5,39 +5,57 @@ use std::ops::Range;
 
 use super::format::HintFormat;
 use super::placement::{CHOICES, bins_for};
+use super::scatter::{Cell, Salt};
 use super::totals;
 use crate::codec::packed_bytes;
 use crate::crypto::okvs::Okvs;
 use crate::crypto::silent::{traffic, transfers_for_vole, vole_tree_bytes};
 use crate::protocol::parts::role::Cost;
 use crate::protocol::vole::slices::Slices;
-use crate::query::{Bounds, IndexInfo, NoiseTerms, Task};
+use crate::query::{Bounds, Breakdown, IndexInfo, Measure, NoiseTerms, Task};
 
-/// A slice has up to so many of the client's keys on average, or fewer if hints are wide.
+/// A slice has up to so many of the client's keys on average, or fewer if bins are wide.
 const SLICE_KEYS: usize = 1 << 17;
-/// And a page so many of the server's. Its hints then make one cluster, which fits the cache.
+/// Smaller slices would have more than three bins for each key, and so raise the charge.
+const LEAST_SLICE_KEYS: usize = 512;
+/// A page has so many of the server's records. Its hints then make one cluster, which fits the cache.
 const PAGE_KEYS: usize = 10_000;
-/// Hints of more words than this make for smaller slices and pages.
+/// Hints or bins of more words than this make for smaller pages or slices.
 const NARROW_WORDS: usize = 8;
 /// A reply takes pages until it has about so many bytes.
 const REPLY_BYTES: usize = 4 << 20;
+/// The bins that go through the gates together have up to so many spots.
+const ROUND_SPOTS: usize = 1 << 18;
 
-/// What follows from the client's number of keys.
+/// What follows from the client's number of keys, and the shape of the report.
+///
+/// A bin has a *spot* for each window, each layer and each day, in that order, and the client opens
+/// one hint for each spot. Without a window or the owner's groups, a bin is one spot.
 #[derive(Clone, Copy)]
 pub(super) struct Binning {
     pub slices: Slices,
     /// In each slice.
     pub bins: usize,
+    pub layers: usize,
+    /// One for each seat if there is a window, and otherwise one for them all.
+    pub windows: usize,
+    /// In a window, or 1.
+    pub days: usize,
+    pub has_window: bool,
+    splits_keys: bool,
+    pub seats: usize,
+    pub own_groups: usize,
 }
 
-/// What follows from the server's as well.
+/// What follows from the server's records as well. Each page is sent once for each window, as a
+/// *sheet* with pads and masks of its own.
 #[derive(Clone, Copy)]
 pub(super) struct Paging {
     /// Those of all slices, in turn.
     pub pages: Slices,
-    pages_per_slice: usize,
-    pages_per_reply: usize,
-    pub page_bytes: usize,
+    sheets_per_slice: usize,
+    sheets_per_reply: usize,
+    pub sheet_bytes: usize,
 }
 
 /// So many keys, or fewer in proportion if each takes many words.
@@ -46,11 +64,68 @@ fn narrowed(keys: usize, words: usize) -> usize {
 }
 
 impl Binning {
-    pub fn new(task: &Task) -> Self {
-        // The charge must follow from the task alone, so this is the most words that it can take.
-        let slice_keys = narrowed(SLICE_KEYS, 1 + 2 * task.sums().count());
+    pub fn new(task: &Task, layers: usize) -> Self {
+        // The charge must not depend on the index, so this is the most words that it can take.
+        let words = (1 + 2 * task.sums().count()) * task.spots(layers);
+        let slice_keys = narrowed(SLICE_KEYS, words).max(LEAST_SLICE_KEYS);
         let slices = Slices::new(task.keys, (task.keys as usize).div_ceil(slice_keys).max(1));
-        Self { slices, bins: bins_for(slices.capacity()) }
+        Self {
+            slices,
+            bins: bins_for(slices.capacity()),
+            layers: layers.max(1),
+            windows: task.windows(),
+            days: task.window_days().unwrap_or(1) as usize,
+            has_window: task.window_days().is_some(),
+            splits_keys: task.wanted.breakdown().is_some_and(Breakdown::splits_keys),
+            seats: task.seats as usize,
+            own_groups: task.own_groups as usize,
+        }
+    }
+
+    pub fn salt(self, bytes: [u8; 16]) -> Salt {
+        Salt { bytes, slices: self.slices, splits_keys: self.splits_keys }
+    }
+
+    /// In each bin.
+    pub fn spots(self) -> usize {
+        self.windows * self.layers * self.days
+    }
+
+    /// The one spot of a slice where a cell of a bin's key can match in a window.
+    #[inline]
+    pub fn spot(self, bin: usize, window: usize, cell: Cell) -> usize {
+        ((bin * self.windows + window) * self.layers + usize::from(cell.layer)) * self.days
+            + self.day_place(cell.day)
+    }
+
+    /// The position of the VOLE that commits the client to that spot's day. The layers share it.
+    #[inline]
+    pub fn day_position(self, bin: usize, window: usize, day: i64) -> usize {
+        self.bins + (bin * self.windows + window) * self.days + self.day_place(day)
+    }
+
+    /// Any window's days take every place once, so the places say nothing of its date.
+    #[inline]
+    fn day_place(self, day: i64) -> usize {
+        if self.has_window { day.rem_euclid(self.days as i64) as usize } else { 0 }
+    }
+
+    /// Of a slice's VOLE: one for each bin, and then one for each day of each window.
+    pub fn positions(self) -> usize {
+        self.bins * (1 + if self.has_window { self.windows * self.days } else { 0 })
+    }
+
+    /// Whether a key may have seats that go to no group. An unused window just matches nothing.
+    pub fn has_spare_group(self) -> bool {
+        self.seats > self.windows
+    }
+
+    /// The bins of a slice that go through the gates together.
+    pub fn rounds(self) -> impl Iterator<Item = Range<usize>> {
+        let step = (ROUND_SPOTS / self.spots().max(self.seats * self.layers)).max(1);
+        // Equal rounds, since a short one takes as many round trips.
+        let step = self.bins.div_ceil(self.bins.div_ceil(step));
+        (0..self.bins).step_by(step).map(move |first| first..self.bins.min(first + step))
     }
 
     /// The cells in which the client says which of its bins each key of a slice took.
@@ -60,70 +135,95 @@ impl Binning {
 
     /// All the silent transfers that a query draws.
     pub fn transfers(self, format: &HintFormat) -> usize {
-        let for_pads = transfers_for_vole(self.bins) + 2 * self.choice_cells();
-        self.slices.count() * (for_pads + self.bins * totals::cost_per_bin(format).transfers)
+        let for_pads = transfers_for_vole(self.positions()) + 2 * self.choice_cells();
+        self.slices.count() * (for_pads + self.bins * totals::cost_per_bin(format, self).transfers)
+    }
+
+    /// The most of so many keys of the server's that a slice has.
+    pub fn slice_keys(self, server_keys: u64) -> u64 {
+        Slices::new(server_keys, self.slices.count()).capacity() as u64
     }
 }
 
 impl Paging {
-    pub fn new(server_keys: u64, binning: Binning, format: &HintFormat) -> Self {
+    /// No slice has more than `cells_per_key` records for each of [`Binning::slice_keys`].
+    pub fn new(
+        server_keys: u64,
+        cells_per_key: u64,
+        binning: Binning,
+        format: &HintFormat,
+    ) -> Self {
         let (slices, page_keys) = (binning.slices.count(), narrowed(PAGE_KEYS, format.words()));
-        let pages_per_slice = (server_keys.div_ceil((slices * page_keys) as u64) as usize).max(1);
-        let pages = Slices::new(server_keys, slices * pages_per_slice);
+        // The records of one key fall into one slice together, and only there apart.
+        let records = match binning.splits_keys {
+            true => slices as u64 * binning.slice_keys(server_keys) * cells_per_key,
+            false => server_keys,
+        };
+        let pages_per_slice = (records.div_ceil((slices * page_keys) as u64) as usize).max(1);
+        let pages = Slices::new(records, slices * pages_per_slice);
         let cells = Okvs::cells_for(CHOICES * pages.capacity());
         let of_words = format.word_bits.iter().map(|bits| match *bits {
             bits @ ..=64 => packed_bytes(cells, bits),
             bits => 8 * cells + packed_bytes(cells, bits - 64),
         });
-        let page_bytes = 16 + of_words.sum::<usize>();
-        let pages_per_reply = REPLY_BYTES.div_ceil(page_bytes);
-        Self { pages, pages_per_slice, pages_per_reply, page_bytes }
+        let sheet_bytes = 16 + of_words.sum::<usize>();
+        let sheets_per_reply = REPLY_BYTES.div_ceil(sheet_bytes);
+        Self {
+            pages,
+            sheets_per_slice: pages_per_slice * binning.windows,
+            sheets_per_reply,
+            sheet_bytes,
+        }
     }
 
-    /// For each reply that brings some of a slice's pages, their numbers.
+    /// For each reply that brings some of a slice's sheets, their numbers: a page's number times
+    /// the windows, plus the window.
     pub fn replies(self, slice: usize) -> impl Iterator<Item = Range<usize>> {
-        let end = (slice + 1) * self.pages_per_slice;
-        let firsts = (end - self.pages_per_slice..end).step_by(self.pages_per_reply);
-        firsts.map(move |first| first..end.min(first + self.pages_per_reply))
+        let end = (slice + 1) * self.sheets_per_slice;
+        let firsts = (end - self.sheets_per_slice..end).step_by(self.sheets_per_reply);
+        firsts.map(move |first| first..end.min(first + self.sheets_per_reply))
     }
 
-    /// The hints in a page, with its padding.
+    /// The hints in a sheet, with its padding.
     pub fn hints(self) -> usize {
         CHOICES * self.pages.capacity()
     }
 }
 
-/// A cheating client can try a key in every bin, and a budget allows three tries for each key.
+/// A cheating client can try a key in every bin, and a budget allows three tries for each key. With
+/// more layers there may be more slices, but then they have under three bins for each key.
 pub(in crate::protocol::vole) fn charge(task: &Task) -> u64 {
-    let Binning { slices, bins } = Binning::new(task);
+    let Binning { slices, bins, .. } = Binning::new(task, 1);
     task.keys.max((slices.count() * bins).div_ceil(3) as u64)
 }
 
 pub(in crate::protocol::vole) fn estimate(index: &IndexInfo, task: &Task) -> Cost {
-    // The grant's bounds are not known here. Most are rounded, and so cost what these do.
+    // The grant's terms and the owner's groups are not known here. Most bounds are rounded, and so
+    // cost what these do.
     let wide = Bounds { low: 0.into(), high: u64::MAX.into() };
-    let of_sums = task.sums().map(|sum| (sum, wide)).collect();
     let noise = task.epsilon.map(|_| NoiseTerms {
         capacity: index.sizes.keys,
-        of_sums,
+        of_sums: task.sums().chain([Measure::Rows]).map(|sum| (sum, wide)).collect(),
         labels: Vec::new(),
         groups_per_key: 1,
         days_per_key: 1,
     });
-    let (format, binning) =
-        (HintFormat::new(task, noise.as_ref(), &index.layout), Binning::new(task));
-    let paging = Paging::new(index.sizes.keys, binning, &format);
+    let layers = if task.groupings() > 0 { 8 } else { 1 };
+    let format = HintFormat::new(task, noise.as_ref(), &index.layout, layers);
+    let binning = Binning::new(task, layers);
+    let paging = Paging::new(index.sizes.keys, 1, binning, &format);
 
     let (slices, transfers) = (binning.slices.count() as f64, binning.transfers(&format));
-    let (bins, pages) = (slices * binning.bins as f64, paging.pages.count() as f64);
-    let for_pads = vole_tree_bytes(binning.bins) + 16 * binning.bins + binning.choice_cells() / 4;
-    let in_tally = totals::tally_bytes(task, &format, bins);
+    let (bins, sheets) = (slices * binning.bins as f64, slices * paging.sheets_per_slice as f64);
+    let positions = binning.positions();
+    let for_pads = vole_tree_bytes(positions) + 16 * positions + binning.choice_cells() / 4;
+    let in_tally = totals::tally_bytes(task, &format, bins * binning.spots() as f64);
     let bytes = traffic(transfers, 0) as f64
         + slices * for_pads as f64
-        + pages * paging.page_bytes as f64
-        + bins * totals::cost_per_bin(&format).bits as f64 / 8.0
+        + sheets * paging.sheet_bytes as f64
+        + bins * totals::cost_per_bin(&format, binning).bits as f64 / 8.0
         + in_tally;
-    let hints = pages * paging.hints() as f64;
+    let hints = sheets * paging.hints() as f64;
     let seconds = 0.03
         + transfers as f64 * 45e-9
         + bins * 400e-9

@@ -113,7 +113,7 @@ impl Session {
         let (task, layout) = (client.task, &client.index.layout);
         let Some(tables) = TableShape::new(task) else { return Ok(None) };
         let (mut greeting, mut transfers) = (Writer::new(), Writer::new());
-        let setup = SilentClientSetup::start(tables.transfers(), &mut greeting);
+        let setup = SilentClientSetup::start(&mut greeting);
         let session = client.link.exchange(&greeting.0, |reply| {
             let keys = reply.count(MOST_SERVER_KEYS)? as u64;
             let hashes = Hashes::new([reply.array()?, reply.array()?]);
@@ -124,7 +124,11 @@ impl Session {
                 layout.false_match_bits,
                 Columns::decode(task, layout, reply)?,
             );
-            Ok(Self { generator: setup.finish(reply, &mut transfers)?, geometry, hashes })
+            Ok(Self {
+                generator: setup.finish(tables.transfers(), reply, &mut transfers)?,
+                geometry,
+                hashes,
+            })
         })?;
         client.link.send_only(&transfers.0)?;
         Ok(Some(session))
