@@ -5,6 +5,7 @@
 //! the cryptography. Both mend checksums first, or hardly any input would get past them.
 
 mod edit;
+mod reports;
 mod sample;
 mod scenarios;
 pub(crate) mod sent;

@@ -6,7 +6,8 @@
 use std::cell::LazyCell;
 use std::collections::HashMap;
 
-use super::sample::{HOST, SampleIndex, wanted};
+use super::reports::Shape;
+use super::sample::{HOST, Query, SampleIndex, wanted};
 use super::sent::{HEADER_BYTES, stores_for};
 use super::{edit, layout, sealed};
 use crate::crypto::group::{Curve, Scalar};
@@ -65,19 +66,30 @@ fn layouts(protocol: Protocol) -> Vec<Layout> {
     [plain.clone(), other].into_iter().chain(encoded).collect()
 }
 
-/// Each layout's table, with each kind of query that the protocol answers on it.
-fn cases(protocol: Protocol) -> Vec<(SampleIndex, QueryKind)> {
+/// Each layout's table, with each kind of query that the protocol answers on it. Then reports
+/// under each kind of grant.
+fn cases(protocol: Protocol) -> Vec<(SampleIndex, Query)> {
     let mut cases = Vec::new();
     let mut tables: Vec<_> = layouts(protocol).into_iter().map(SampleIndex::new).collect();
-    tables.extend(protocol.spec().asks.noisy.map(|_| tables[0].clone().under_epsilon()));
+    tables.extend(protocol.spec().asks.grouped.map(|_| tables[0].clone().under_epsilon()));
     for mut table in tables {
         let description = table.description().expect("a sound index");
         let is_answered = |kind: &QueryKind| {
             choose(&description, &wanted(*kind), 0, Some(protocol), None).is_ok()
         };
         cases.extend(
-            QueryKind::ALL.into_iter().filter(is_answered).map(|kind| (table.clone(), kind)),
+            QueryKind::ALL
+                .into_iter()
+                .filter(is_answered)
+                .map(|kind| (table.clone(), Query::Plain(kind))),
         );
+    }
+    if protocol.spec().asks.grouped.is_some() {
+        let joined = SampleIndex::dated();
+        let [exact, gated] = [0, 2].map(|least| joined.clone().under_min_count(least));
+        for table in [exact, gated, joined.clone().under_epsilon(), joined] {
+            cases.extend(Shape::ALL.map(|shape| (table.clone(), Query::Report(shape))));
+        }
     }
     cases
 }
@@ -93,10 +105,10 @@ fn messages(protocol: Protocol) -> Run {
     Box::new(move |input| {
         let Some(([case, low, high], script)) = input.split_first_chunk() else { return };
         let case = usize::from(*case) % cases.len();
-        let (mut table, kind) = cases[case].clone();
+        let (mut table, query) = cases[case].clone();
         let length = *lengths.entry(case).or_insert_with(|| {
             let mut length = 0;
-            assert!(table.ask(protocol, kind, None, &mut |_| length += 1).unwrap());
+            assert!(table.ask(protocol, query, None, &mut |_| length += 1).unwrap());
             length
         });
         let (victim, mut seen) = (usize::from(u16::from_be_bytes([*low, *high])) % length, 0);
@@ -109,7 +121,7 @@ fn messages(protocol: Protocol) -> Run {
             seen += 1;
         };
         use ErrorKind::{Limit, Malformed, Withheld};
-        allow(table.ask(protocol, kind, None, &mut tap), &[Malformed, Limit, Withheld]);
+        allow(table.ask(protocol, query, None, &mut tap), &[Malformed, Limit, Withheld]);
     })
 }
 
@@ -119,7 +131,7 @@ fn blocks(protocol: Protocol) -> Run {
     let cases = LazyCell::new(move || cases(protocol));
     Box::new(move |input| {
         let Some(([case, part, place], script)) = input.split_first_chunk() else { return };
-        let (mut table, kind) = pick(&cases, *case).clone();
+        let (mut table, query) = pick(&cases, *case).clone();
         let addresses: Vec<_> = table.store.blocks.keys().copied().collect();
         let parts: Vec<_> = addresses.chunk_by(|a, b| a.0 == b.0).map(Some).chain([None]).collect();
         match pick(&parts, *part) {
@@ -133,7 +145,7 @@ fn blocks(protocol: Protocol) -> Run {
         let merge = store::merge(&merged.index, &mut merged.store, store::Depth::Whole, &HOST);
         merged.store.log.clear();
         let asked = if place & 0x80 == 0 || merge.is_err() { &mut table } else { &mut merged };
-        let answer = asked.ask(protocol, kind, None, &mut |_| {});
+        let answer = asked.ask(protocol, query, None, &mut |_| {});
         if is_sound {
             assert!(answer.unwrap() && merge.is_ok(), "a fault went unnoticed");
             assert_eq!(merged.faults().unwrap(), []);
@@ -148,16 +160,19 @@ fn blocks(protocol: Protocol) -> Run {
 /// Edits a description, and plans a query by the sizes that it claims.
 fn plan() -> Run {
     let sound = LazyCell::new(|| {
-        let description = SampleIndex::new(layout()).description().expect("a sound index");
-        super::unsealed(&description.encode())
+        let under_epsilon = SampleIndex::dated().under_epsilon();
+        [SampleIndex::new(layout()), SampleIndex::dated().under_min_count(2), under_epsilon]
+            .map(|mut table| super::unsealed(&table.description().expect("a sound index").encode()))
     });
     Box::new(move |input| {
-        let Some(([kind, keys, _], script)) = input.split_first_chunk() else { return };
-        let mut bytes = sound.clone();
+        let Some(([kind, keys, table], script)) = input.split_first_chunk() else { return };
+        let mut bytes = pick(&*sound, *table).clone();
         edit::apply(script, &mut bytes);
         if let Ok(description) = Description::decode(&sealed(&bytes)) {
-            let wanted = wanted(*pick(&QueryKind::ALL, *kind));
-            let _ = choices(&description, &wanted, (1 << (keys % 30)) - 1, None);
+            let report = pick(&Shape::ALL, *kind).report().wanted(&description, None);
+            for wanted in report.into_iter().chain([wanted(*pick(&QueryKind::ALL, *kind))]) {
+                let _ = choices(&description, &wanted, (1 << (keys % 30)) - 1, None);
+            }
         }
     })
 }
@@ -196,11 +211,26 @@ mod tests {
         }
     }
 
-    /// The few samples that the tests run may all miss those under epsilon.
+    /// The few samples that the tests run may all miss the reports, and those under epsilon.
     #[test]
     fn every_case_of_vole_is_answered_right_without_an_edit() {
-        for (case, (mut table, kind)) in cases(Protocol::Vole).into_iter().enumerate() {
-            assert!(table.ask(Protocol::Vole, kind, None, &mut |_| {}).unwrap(), "case {case}");
+        for (case, (mut table, query)) in cases(Protocol::Vole).into_iter().enumerate() {
+            assert!(table.ask(Protocol::Vole, query, None, &mut |_| {}).unwrap(), "case {case}");
+        }
+    }
+
+    #[test]
+    fn samples_and_reports_survive_edits_all_along_their_messages() {
+        let is_chosen = |query| matches!(query, Query::Report(_) | Query::Plain(QueryKind::Sample));
+        let mut generator = Generator::from_seed([5; 32]);
+        for (protocol, most, edits) in [(Protocol::Shares, 1, 6), (Protocol::Vole, 9, 4)] {
+            let (mut run, cases) = (messages(protocol), cases(protocol));
+            let chosen = Vec::from_iter((0..cases.len()).filter(|case| is_chosen(cases[*case].1)));
+            for case in &chosen[..most] {
+                for _ in 0..edits {
+                    run(&[&[*case as u8], &generator.array::<{ SAMPLE_BYTES - 1 }>()[..]].concat());
+                }
+            }
         }
     }
 
@@ -209,8 +239,9 @@ mod tests {
     fn pepsi_survives_an_edit_to_each_kind_of_message() {
         let (protocol, mut lengths) = (Protocol::Pepsi, Vec::new());
         let mut cases = cases(protocol).into_iter().enumerate();
-        let (case, (mut table, kind)) = cases.find(|(_, case)| case.1 == QueryKind::Sum).unwrap();
-        table.ask(protocol, kind, None, &mut |message| lengths.push(message.len())).unwrap();
+        let (case, (mut table, query)) =
+            cases.find(|(_, case)| case.1 == Query::Plain(QueryKind::Sum)).unwrap();
+        table.ask(protocol, query, None, &mut |message| lengths.push(message.len())).unwrap();
         let (mut run, mut seen) = (messages(protocol), HashSet::from([HEADER_BYTES + 4]));
         for (place, _) in lengths.iter().enumerate().filter(|(_, length)| seen.insert(**length)) {
             let flip_a_bit_in_the_middle = [0x80, 0, 0, 0x80];

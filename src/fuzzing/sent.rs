@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use super::reports::Shape;
 use super::{Decoder, INDEX, SampleIndex, layout, sealed, unsealed, wanted};
 use crate::codec::{Reader, Writer};
 use crate::crypto::mpc::{Ring as _, Slot, Wide};
@@ -11,7 +12,7 @@ use crate::grant::{Description, Request, Rights};
 use crate::protocol::Protocol;
 pub(crate) use crate::protocol::filter::fuzzing::{CACHED_CHANGES, CACHED_FILTER};
 pub(crate) use crate::protocol::papers::bloom::fuzzing::CACHED_BLOOM;
-use crate::query::{Column, IndexInfo, QueryKind, Sizes};
+use crate::query::{Column, DimensionKind, IndexInfo, QueryKind, Sizes, Task};
 use crate::store::filter::FilterShape;
 use crate::store::{Layout, Shapes, Stores};
 use crate::wire::Sequence;
@@ -25,17 +26,27 @@ pub(crate) static DESCRIBED: LazyLock<Description> = LazyLock::new(|| {
     describe(&INDEX.layout, Sizes { keys: 0, build: INDEX.build, shapes })
 });
 
+/// Of a dated index, with `min_count` and with `epsilon`.
+static FOR_REPORTS: LazyLock<[Description; 2]> = LazyLock::new(|| {
+    [SampleIndex::dated().under_min_count(2), SampleIndex::dated().under_epsilon()]
+        .map(|mut table| table.description().expect("a sound index"))
+});
+
 pub(crate) fn describe(layout: &Layout, sizes: Sizes) -> Description {
-    let column = |name: &str| Column::new(name.into(), "any".into());
+    let column = |name: &str, kind| Column { kind, ..Column::new(name.into(), "any".into()) };
+    let second = match layout.values[1].binary {
+        true => column("bytes", None),
+        false => column("day", Some(DimensionKind::Date)),
+    };
+    let rights = Rights::all(vec!["number".into(), second.name.clone()]);
     let index = IndexInfo {
         name: "test".into(),
         identity: [0; 16],
         layout: layout.clone(),
-        key_columns: vec![column("key")],
-        value_columns: vec![column("number"), column("bytes")],
+        key_columns: vec![column("key", None)],
+        value_columns: vec![column("number", Some(DimensionKind::Number)), second],
         sizes,
     };
-    let rights = Rights::all(vec!["number".into(), "bytes".into()]);
     Description { index, rights, budget: Default::default() }
 }
 
@@ -58,16 +69,25 @@ pub(crate) const REQUEST: Decoder = Decoder {
         let again = Request::decode(&request.encode())?;
         assert_eq!((again.protocol, &again.task), (request.protocol, &request.task));
         assert_eq!(again.encode(), request.encode());
-        if request.authorize(&DESCRIBED).is_ok() {
-            assert_eq!(request.task.named(&DESCRIBED.index)?.kind(), request.task.kind());
+        for description in FOR_REPORTS.iter().chain([&*DESCRIBED]) {
+            if request.authorize(description).is_ok() {
+                assert_eq!(request.task.named(&description.index)?.kind(), request.task.kind());
+            }
         }
         Ok(())
     },
     samples: || {
         let task = |kind| DESCRIBED.task(&wanted(kind), 9).expect("known columns");
-        QueryKind::ALL
-            .map(|kind| Request::new(&DESCRIBED, task(kind), Protocol::Shares).encode())
-            .into()
+        let plain =
+            QueryKind::ALL.map(|kind| Request::new(&DESCRIBED, task(kind), Protocol::Shares));
+        let reports = FOR_REPORTS.iter().flat_map(|description| {
+            Shape::ALL.map(|shape| {
+                let wanted = shape.report().wanted(description, None).expect("a sound report");
+                let task = description.task(&wanted, 9).expect("known columns");
+                Request::new(description, Task { own_groups: 3, ..task }, Protocol::Vole)
+            })
+        });
+        plain.into_iter().chain(reports).map(|request| request.encode()).collect()
     },
 };
 
@@ -87,7 +107,10 @@ pub(crate) const DESCRIPTION: Decoder = Decoder {
     },
     samples: || {
         let whole = SampleIndex::new(layout()).description().expect("a sound index");
-        vec![unsealed(&whole.encode()), unsealed(&DESCRIBED.encode())]
+        let mut labelled = DESCRIBED.clone();
+        labelled.index.value_columns[1].kind = Some(DimensionKind::Enum(vec!["a label".into()]));
+        labelled.rights.sample_size = Some(5);
+        [&whole, &DESCRIBED, &labelled, &FOR_REPORTS[1]].map(|one| unsealed(&one.encode())).into()
     },
 };
 

@@ -3,14 +3,14 @@
 use ethnum::I256;
 use pgpsi_core::grant::{ColumnBounds, Privacy, Rights};
 use pgpsi_core::protocol::Protocol;
-use pgpsi_core::query::QueryKind::{Count, Intersect, Join, Sum, WeightedSum};
-use pgpsi_core::query::{Epsilon, Measure};
+use pgpsi_core::query::QueryKind::{Count, Intersect, Join, Sample, Sum, WeightedSum};
+use pgpsi_core::query::{Aggregate, Epsilon, Figure, Measure};
 use pgpsi_core::run::Question as _;
 use pgpsi_core::run::{Plan, choices};
 use pgpsi_core::store::SumType;
 use pgpsi_core::{Decimal, ErrorKind};
 
-use crate::any::{Answer, Question};
+use crate::any::{Answer, Question, SAMPLE_SIZE};
 use crate::table::{Row, Table, keys, question, row};
 
 /// The protocols that open nothing but the totals, and that take weights and `min_count`.
@@ -85,6 +85,41 @@ fn a_threshold_is_reached_across_batches() {
     table.check_by(&ON_SHARES, &[Count, Sum], &keys(0..6000));
     table.check_by(&ON_SHARES, &[Count], &keys(0..50_000));
     assert_withheld(&mut table, &keys(1..7000));
+}
+
+#[test]
+fn a_count_and_sums_are_one_query() {
+    let mut table = with_min_count(Table::new((0..40).map(|value| row(value % 10, value))), 3);
+    let question = Aggregate::of(vec![Measure::named("a"), Measure::Keys, Measure::Rows]);
+    let description = table.description().unwrap();
+    for protocol in ON_SHARES {
+        let mut ask = |asked: Vec<_>| {
+            let digests: Vec<_> = asked.iter().map(|key| table.digest(key)).collect();
+            let plan = Plan::new(&description, &question, digests, Some(protocol), None)?;
+            table.run(plan, &description, &mut |_, _| {})
+        };
+        assert_eq!(ask(keys(7..20)).unwrap(), [276, 3, 12].map(|n| Figure::exact(n.into())));
+        assert_eq!(ask(keys(8..20)).unwrap_err().kind(), ErrorKind::Withheld);
+    }
+}
+
+#[test]
+fn a_sample_has_only_present_keys_and_the_server_holds_it_to_its_size() {
+    let mut table = Table::new((0..40).map(|value| row(value % 10, value)));
+    table.delete(|row| row.key.as_deref() == Some("3"));
+    table.insert([row("new", 1)]);
+    for asked in [keys(["3", "new", "new", "77"]), keys([3]), keys([1, 1, 2, 2, 4, 4]), Vec::new()]
+    {
+        table.check_by(&[Protocol::Shares], &[Sample], &asked);
+    }
+    let everything = table.description().unwrap();
+    let plan = Plan::new(&everything, &question(Sample), [], None, None).unwrap();
+    for (most, refusal) in [(SAMPLE_SIZE, None), (SAMPLE_SIZE - 1, Some(ErrorKind::Denied))] {
+        table.rights.sample_size = Some(most);
+        let granted = table.description().unwrap();
+        let server = table.server(&plan.request().encode(), &granted);
+        assert_eq!(server.err().map(|error| error.kind()), refusal);
+    }
 }
 
 #[test]
@@ -171,9 +206,7 @@ fn a_noisy_sum_is_that_of_each_keys_clamped_total_and_its_traffic_is_as_estimate
     let bounds =
         ColumnBounds { measure: Measure::named("a"), low: (-1000).into(), high: 2000.into() };
     // So much epsilon leaves no noise.
-    let (epsilon, epsilon_per_month) = (Epsilon::MOST, Epsilon::MOST);
-    let privacy =
-        Some(Privacy { epsilon, epsilon_per_month, bounds: vec![bounds], capacity: 30_000 });
+    let privacy = Some(Privacy::new(Epsilon::MOST, vec![bounds], 30_000));
     table.rights = Rights {
         queries: vec![Count, Sum],
         protocols: None,
@@ -204,7 +237,7 @@ fn a_noisy_sum_is_that_of_each_keys_clamped_total_and_its_traffic_is_as_estimate
 fn estimates_are_close_to_the_traffic() {
     let mut table = Table::new((0..30_000).map(|key| row(key, key)));
     let (description, asked) = (table.description().unwrap(), keys(0..2000));
-    for question in [Intersect, Join, Sum].map(question) {
+    for question in [Intersect, Join, Sum, Sample].map(question) {
         for choice in choices(&description, &question.wanted(), 2000, None).unwrap() {
             if choice.protocol == Protocol::Pepsi && question.kind != Intersect
                 || !choice.protocol.is_automatic()

@@ -2,11 +2,14 @@
 
 use std::borrow::Cow;
 
+use pgpsi_core::Decimal;
 use pgpsi_core::query::{
-    Aggregate, Figure, Intersect, Join, Joined, QueryKind, Wanted, WeightList,
+    Aggregate, Figure, Intersect, Join, Joined, QueryKind, Sample, Wanted, WeightList,
 };
-use pgpsi_core::run::{self, Exchange, Received};
-use pgpsi_core::{Decimal, Result};
+use pgpsi_core::run::{self, Role};
+
+/// The size of every sample.
+pub const SAMPLE_SIZE: u64 = 2;
 
 #[derive(Clone, Debug)]
 pub struct Question {
@@ -19,6 +22,7 @@ pub struct Question {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
     Matches(Vec<bool>),
+    Sample(Vec<bool>),
     Rows(Joined),
     Count(u64),
     Sums(Vec<Decimal>),
@@ -38,7 +42,10 @@ impl run::Question for Question {
     type Answer = Answer;
 
     fn wanted(&self) -> Wanted {
-        Wanted::of_kind(self.kind, &self.columns).unwrap()
+        match self.kind {
+            QueryKind::Sample => Wanted::Sample(SAMPLE_SIZE),
+            kind => Wanted::of_kind(kind, &self.columns).unwrap(),
+        }
     }
 
     fn weights(&self) -> Option<Cow<'_, WeightList>> {
@@ -46,14 +53,23 @@ impl run::Question for Question {
             .then(|| Cow::Owned(self.weights.iter().copied().collect()))
     }
 
-    fn exchange(exchange: Exchange) -> Result<Received<Answer>> {
+    fn role(&self) -> Role<Answer> {
         let count = |totals: Vec<Figure>| Answer::Count(totals[0].count() as u64);
         let sums = |totals: Vec<Figure>| Answer::Sums(totals.iter().map(|sum| sum.value).collect());
-        Ok(match exchange.task().kind() {
-            QueryKind::Intersect => Intersect::exchange(exchange)?.map(Answer::Matches),
-            QueryKind::Join => Join::exchange(exchange)?.map(Answer::Rows),
-            QueryKind::Count => Aggregate::exchange(exchange)?.map(count),
-            _ => Aggregate::exchange(exchange)?.map(sums),
-        })
+        match self.kind {
+            QueryKind::Intersect => role_of(Intersect, Answer::Matches),
+            QueryKind::Sample => role_of(Sample { size: SAMPLE_SIZE }, Answer::Sample),
+            QueryKind::Join => role_of(Join::of(&self.columns), Answer::Rows),
+            QueryKind::Count => role_of(Aggregate::count(), count),
+            _ => role_of(Aggregate::sum(&self.columns, None), sums),
+        }
     }
+}
+
+fn role_of<Q>(question: Q, convert: fn(Q::Answer) -> Answer) -> Role<Answer>
+where
+    Q: run::Question<Answer: 'static>,
+{
+    let role = question.role();
+    Box::new(move |exchange| Ok(role(exchange)?.map(convert)))
 }

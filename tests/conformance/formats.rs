@@ -69,7 +69,8 @@ fn a_peer_of_the_first_release_is_told_which_side_to_upgrade() {
 fn a_description_starts_as_it_did_in_the_first_release() {
     for Sample { name, mut table, description, conversations, .. } in Sample::all() {
         if conversations[0].is_outdated() {
-            // Its grant named every protocol that there was then.
+            // Its grant named every query and protocol that there was then.
+            table.rights.queries.retain(|kind| *kind != QueryKind::Sample);
             table.rights.protocols = Some(Protocol::ALL[..Protocol::Vole as usize].into());
             // It ended with an empty string of additions, and a checksum.
             let opening = &description[..description.len() - 5];

@@ -251,6 +251,7 @@ fn record() {
     let samples = [
         Sample::record("default", &Protocol::ALL, &UNWEIGHTED, |_| {}),
         Sample::record("weighted_sum", &with_weights, &[QueryKind::WeightedSum], |_| {}),
+        Sample::record("sample", &[Protocol::Shares], &[QueryKind::Sample], |_| {}),
         Sample::record("ristretto255", &other_curve, &UNWEIGHTED, |layout| {
             layout.curve = Curve::Ristretto255
         }),

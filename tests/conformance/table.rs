@@ -9,14 +9,14 @@ use pgpsi_core::host::ProcessHost;
 use pgpsi_core::key::{Decimal, Digest, KeyColumn, KeySchema, KeyType, Part, Rule};
 use pgpsi_core::protocol::{Cache, Protocol};
 use pgpsi_core::query::{Column, IndexInfo, JoinedRow, QueryKind, Sizes};
-use pgpsi_core::run::{Loopback, Plan, Server};
+use pgpsi_core::run::{self, Loopback, Plan, Server};
 use pgpsi_core::store::{
     self, Amount, Builder, Cell, Depth, Fault, Layout, MemoryBlocks, Sign, Store, StoredIndex,
     SumType, ValueColumn, Verifier,
 };
 use pgpsi_core::wire::Channel;
 
-use crate::any::{Answer, Question};
+use crate::any::{Answer, Question, SAMPLE_SIZE};
 
 /// Its INCLUDE columns are `a` and `b`, which are numbers, and `note`.
 #[derive(Clone, Debug, PartialEq)]
@@ -203,12 +203,12 @@ impl Table {
         Server::new(Request::decode(request)?, &own, self.index.clone())
     }
 
-    pub fn run(
+    pub fn run<Q: run::Question>(
         &mut self,
-        plan: Plan<Question>,
+        plan: Plan<Q>,
         description: &Description,
         wire: Wire,
-    ) -> Result<Answer> {
+    ) -> Result<Q::Answer> {
         let server = self.server(&plan.request().encode(), description)?;
         plan.run(&mut Tapped(Loopback::new(server, &mut self.store, &self.host), wire), &self.host)
     }
@@ -245,6 +245,13 @@ impl Table {
         let right = match answer {
             Answer::Matches(found) => {
                 found.iter().copied().eq(keys.iter().map(|key| rows_of(key).is_some()))
+            }
+            Answer::Sample(is_drawn) => {
+                let drawn = keys.iter().zip(is_drawn).filter(|(_, is_drawn)| **is_drawn);
+                let drawn = BTreeSet::from_iter(drawn.map(|(key, _)| key));
+                is_drawn.iter().copied().eq(keys.iter().map(|key| drawn.contains(key)))
+                    && drawn.iter().all(|key| rows_of(key).is_some())
+                    && drawn.len() == matched().count().min(SAMPLE_SIZE as usize)
             }
             Answer::Count(count) => *count == matched().count() as u64,
             Answer::Sums(sums) => sums.iter().cloned().eq(question.columns.iter().map(|column| {

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use pgpsi::{Decimal, ErrorKind, Protocol, QueryKind, Result};
 use pgpsi_core::key::Part;
-use pgpsi_core::query::{Aggregate, Figure, Intersect, Join};
+use pgpsi_core::query::{Aggregate, Figure, Intersect, Join, Sample};
 use pgpsi_driver::{Driver, Libpq, Statement, Transport, wait_in_poll};
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
@@ -122,7 +122,7 @@ fn create(name: &'static str) -> Database {
     let database = Database::create(name, SETUP);
     let protocols = Protocol::ALL.map(|protocol| protocol.to_string()).join(",");
     database.sql(&format!(
-        "SELECT psi.grant('members', '{name}_partner', '{{intersect,join,count,sum,weighted_sum}}',
+        "SELECT psi.grant('members', '{name}_partner', '{{intersect,join,count,sum,weighted_sum,sample}}',
             protocols => '{{{protocols}}}', keys_per_day => NULL)"
     ));
     database
@@ -141,6 +141,9 @@ fn ask(client: &mut Driver, protocol: Protocol, kind: QueryKind) -> Result<bool>
     Ok(match kind {
         QueryKind::Intersect => {
             members.ask(Intersect, keys)? == ASKED.map(|key| MATCHES.contains(&key))
+        }
+        QueryKind::Sample => {
+            members.ask(Sample { size: 3 }, keys)? == ASKED.map(|key| MATCHES.contains(&key))
         }
         QueryKind::Count => {
             members.ask(Aggregate::count(), keys)?
