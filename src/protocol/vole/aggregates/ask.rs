@@ -7,7 +7,7 @@ use ethnum::I256;
 
 use super::format::HintFormat;
 use super::hints::read_sheet;
-use super::labels::SealedLabels;
+use super::labels::LayerLabels;
 use super::pads::OwnPads;
 use super::placement::Placement;
 use super::scatter::{Cell, Records, Salt, Scatter, Scattered, prefix};
@@ -44,12 +44,7 @@ pub(super) struct Greeted {
     min_count: u32,
     /// There may be none, though the bins always have one.
     layers: usize,
-    labels: LayerLabels,
-}
-
-enum LayerLabels {
-    Public(Layers),
-    Sealed(SealedLabels),
+    pub labels: LayerLabels,
 }
 
 /// For totals that are neither grouped nor noisy.
@@ -101,7 +96,7 @@ impl Greeted {
         reply.require(is_in_range, "a size is out of range")?;
         let labels = match public {
             Some(layers) => LayerLabels::Public(layers),
-            None => LayerLabels::Sealed(SealedLabels::read(layers, task.groupings(), reply)?),
+            None => LayerLabels::read(layers, task.groupings(), reply)?,
         };
         let format = HintFormat::new(task, noise.as_ref(), layout, layers);
         let binning = Binning::new(task, layers);
@@ -165,19 +160,14 @@ impl Greeted {
                     continue;
                 }
                 let (totals, key) = opened.unzip();
-                let labels = match &labels {
-                    LayerLabels::Public(public) => public.labels(at % layers),
-                    LayerLabels::Sealed(sealed) => {
-                        sealed.open(at % layers, &key.unwrap_or_default())?
-                    }
-                };
+                let labels = labels.open(at % layers, &key.unwrap_or_default())?;
                 groups.push(GroupTotals { own_group: (at / layers) as u32, labels, totals });
             }
             Ok(Grouped { groups, margins, min_count })
         })
     }
 
-    async fn add_slices(&mut self, totals: &mut impl Totals) -> Result<()> {
+    pub async fn add_slices(&mut self, totals: &mut impl Totals) -> Result<()> {
         let Binning { slices, windows, seats, .. } = self.binning;
         for slice in 0..slices.count() {
             let keys = self.keys.take(slices, slice)?;

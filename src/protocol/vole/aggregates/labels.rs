@@ -1,6 +1,6 @@
-//! How the client learns what the layers stand for, where the grant does not publish that.
+//! How the client learns what the layers stand for.
 //!
-//! Each layer's labels are padded to the longest, and encrypted under a key of their own, which is
+//! Unless the grant publishes them, each layer's labels are padded to the longest, and encrypted under a key of their own, which is
 //! opened along with that layer's totals. So an exact report shows only the groups that match.
 //! Under `min_count` every group is listed, and the keys are all zero.
 
@@ -15,11 +15,15 @@ use crate::query::layers::{Layers, MOST_LABEL_BYTES, decode_labels, encode_label
 /// A key is shared as so many numbers of 32 bits, which any ring holds.
 pub(super) const KEY_NUMBERS: usize = 4;
 
-/// The client's copy.
-pub(super) struct SealedLabels {
-    groupings: usize,
-    width: usize,
-    bytes: Vec<u8>,
+/// What the client has of them.
+pub(super) enum LayerLabels {
+    /// Under `epsilon`, where nothing is sent.
+    Public(Layers),
+    Sealed {
+        groupings: usize,
+        width: usize,
+        bytes: Vec<u8>,
+    },
 }
 
 /// Writes the labels of all layers, and returns the numbers of their keys.
@@ -36,17 +40,21 @@ pub(super) fn seal(layers: &Layers, are_listed: bool, reply: &mut Writer) -> Vec
     keys.into_iter().flat_map(numbers).collect()
 }
 
-impl SealedLabels {
+impl LayerLabels {
     pub fn read(layers: usize, groupings: usize, reply: &mut Reader) -> Result<Self> {
         let width = reply.count(MOST_LABEL_BYTES)?;
-        Ok(Self { groupings, width, bytes: reply.take(layers * width)?.into() })
+        Ok(Self::Sealed { groupings, width, bytes: reply.take(layers * width)?.into() })
     }
 
     /// Without numbers, the key is zero.
     pub fn open(&self, layer: usize, key: &[U256]) -> Result<Labels> {
         let key = key.iter().rfold(0, |high, number| high << 32 | u128::from(number.as_u32()));
-        let sealed = &self.bytes[layer * self.width..][..self.width];
-        decode_labels(&with_stream(key, sealed), self.groupings)
+        match self {
+            Self::Public(layers) => Ok(layers.labels(layer)),
+            Self::Sealed { groupings, width, bytes } => {
+                decode_labels(&with_stream(key, &bytes[layer * width..][..*width]), *groupings)
+            }
+        }
     }
 }
 

@@ -3,12 +3,15 @@
 //! With the noise stubbed out, the target must not move a result by more than the sensitivity.
 //! And each cheat must succeed once the defence against it is down, or it would prove nothing.
 
+use ethnum::U256;
+
 use super::super::ask::Greeted;
 use super::super::placement::{BinHash, PlacedKey, Placement};
+use super::super::totals::BinShares;
 use super::super::totals::{ExactTotals, NoisyTotals, Totals, matches};
 use super::*;
 use crate::crypto::defence::Defence;
-use crate::crypto::mpc::{AndInputs, ClientGates, CountedBits, Gates, Role, Session};
+use crate::crypto::mpc::{AndInputs, ClientGates, Gates, GroupShares, LiftedBits, Role, Session};
 use crate::crypto::random::Generator;
 use crate::error::ErrorKind;
 use crate::protocol::parts::turns::converse;
@@ -48,19 +51,28 @@ impl Gates for Flipping<'_> {
         self.0.and(columns).await
     }
 
-    async fn count(&mut self, columns: &[CountedBits]) -> Result<Vec<u64>> {
-        let flip = |(at, column): (usize, &CountedBits)| {
+    async fn lift(&mut self, columns: &[LiftedBits]) -> Result<Vec<Vec<u64>>> {
+        let flip = |(at, column): (usize, &LiftedBits)| {
             let mut shares = column.shares.clone();
             shares[self.1] ^= (self.2 >> at) as u8 & 1;
-            CountedBits { shares, ..*column }
+            LiftedBits { shares, ..*column }
         };
-        self.0.count(&columns.iter().enumerate().map(flip).collect::<Vec<_>>()).await
+        self.0.lift(&columns.iter().enumerate().map(flip).collect::<Vec<_>>()).await
+    }
+
+    async fn route(
+        &mut self,
+        rows: &[U256],
+        groups: &[u32],
+        totals: &mut GroupShares,
+    ) -> Result<()> {
+        self.0.route(rows, groups, totals).await
     }
 }
 
 impl Cheat {
     pub(super) fn place(self, greeted: &mut Greeted) -> Result<Placement> {
-        let item = greeted.keys.take(0)?.items[0];
+        let item = greeted.keys.take(greeted.binning.slices, 0)?.items[0];
         let hash = BinHash::new(SEED, greeted.binning);
         let (mut items, mut keys) = (vec![0; 3], Vec::new());
         for (choice, bin) in
@@ -71,7 +83,7 @@ impl Cheat {
         }
         let choice_cells =
             hash.choices.encoder(&hash.choices.footprints(&[item]))?.encode(&[self.choice]);
-        Ok(Placement { seed: SEED, items, choice_cells, keys })
+        Ok(Placement { seed: SEED, items, choice_cells, keys, first_days: Vec::new() })
     }
 
     /// Its result, and its shares from which it could take more openings.
@@ -81,18 +93,20 @@ impl Cheat {
         let session = Session::new(&conversation.clone(), async move {
             let placement = self.place(&mut greeted)?;
             let (mut bins, own) =
-                (greeted.open_hints(0, &placement).await?, placement.keys[0].bin as usize);
+                (opened(&mut greeted, &placement).await?, placement.keys[0].bin as usize);
             bins.words[own] ^= self.hint_flips;
-            bins.is_empty[own] = self.feigns_empty;
+            bins.is_unused[own] = self.feigns_empty;
             if self.copies_hint {
-                (bins.words, bins.is_empty) = (vec![bins.words[own]; 3], vec![false; 3]);
+                (bins.words, bins.is_unused) = (vec![bins.words[own]; 3], vec![false; 3]);
             }
-            let Greeted { gates, format, .. } = &mut greeted;
-            let (mut matches, mut totals) =
-                (matches(gates, format, &bins).await?, NoisyTotals::new(format));
+            let Greeted { gates, format, binning, .. } = &mut greeted;
+            let (mut matches, mut totals) = (
+                matches(gates, format, *binning, &bins).await?,
+                NoisyTotals::new(format, *binning),
+            );
             matches[own] ^= self.match_flip;
             let mut gates = Flipping(gates, own, self.counted_flips);
-            totals.add_matches(&mut gates, format, &bins, &matches).await?;
+            totals.add_matches(&mut gates, &bins, &matches).await?;
             Ok((units(totals.receive(&conversation).await?)[0], greeted, totals))
         });
         converse(client, session)
@@ -111,6 +125,19 @@ impl Cheat {
     fn counts(self) -> [i64; 2] {
         self.results(&Measure::Keys, 0)
     }
+}
+
+/// What the client holds for the bins of the first slice, all for its first group.
+pub(super) async fn opened(greeted: &mut Greeted, placement: &Placement) -> Result<BinShares> {
+    let (words, binning) = (greeted.open_hints(0, placement).await?, greeted.binning);
+    let is_unused = |at| placement.keys.iter().all(|key| key.bin as usize != at / binning.windows);
+    let is_unused = (0..binning.bins * binning.windows).map(is_unused).collect();
+    Ok(BinShares {
+        words,
+        is_unused,
+        groups: vec![0; binning.bins * binning.seats],
+        weights: Vec::new(),
+    })
 }
 
 pub(super) fn neighbours(value: i64, columns: usize) -> [Owner; 2] {
@@ -211,17 +238,18 @@ fn an_altered_hint_adds_a_number_of_the_clients_choice_only_under_an_exact_grant
     let role = |mut client: ClientSide| {
         let mut greeted = Greeted::new(&mut client)?;
         let conversation = greeted.gates.conversation.clone();
+        let asked = (client.task, &client.index.layout);
         let mut totals =
-            ExactTotals::new(Role::Client, client.task, &client.index.layout, &conversation);
+            ExactTotals::new(Role::Client, asked, &greeted.format, greeted.binning, &conversation);
         let session = Session::new(&conversation, async move {
             let placement = Cheat::default().place(&mut greeted)?;
-            let mut bins = greeted.open_hints(0, &placement).await?;
+            let mut bins = opened(&mut greeted, &placement).await?;
             let value = &mut bins.words[2 * placement.keys[0].bin as usize + 1];
             *value = value.wrapping_add(1 << 60);
-            totals.add(&mut greeted.gates, &greeted.format, bins).await?;
-            totals.tally.open(0).await
+            totals.add(&mut greeted.gates, bins).await?;
+            totals.open(0, &[]).await
         });
-        Ok(converse(&mut client, session)?.unwrap()[0].as_i64())
+        Ok(converse(&mut client, session)?.remove(0).unwrap().totals[0].as_i64())
     };
     let exact = neighbours(5, 1).map(|owner| Owner { privacy: None, ..owner });
     let results =

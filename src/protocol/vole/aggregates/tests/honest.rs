@@ -1,16 +1,13 @@
 //! What an honest client gets under `epsilon`, and what the messages show either side.
 
-use ethnum::I256;
-
 use super::super::format::HintFormat;
-use super::super::scatter::Scatter;
+use super::super::scatter::{Cell, Salt, Scatter};
 use super::super::sizing::{Binning, charge};
 use super::*;
 use crate::crypto::defence::Defence;
 use crate::crypto::ot::Cipher;
 use crate::error::ErrorKind;
 use crate::protocol::vole::slices::Slices;
-use crate::query::Task;
 
 fn keys(numbers: std::ops::Range<u64>) -> Vec<Digest> {
     numbers.map(key).collect()
@@ -19,12 +16,11 @@ fn keys(numbers: std::ops::Range<u64>) -> Vec<Digest> {
 /// An exact count, beside so many sums.
 fn task(keys: u64, sums: usize) -> Task {
     let measures = (0..sums).map(Measure::Sum).chain([Measure::Keys]).collect();
-    let wanted = Wanted::Totals { measures, is_weighted: false };
-    Task { wanted, keys, weight_bits: 0, epsilon: None }
+    Task::new(Wanted::totals(measures, false), keys)
 }
 
 fn without_noise(owner: &mut Owner, measures: &[Measure], keys: &[Digest]) -> Vec<i64> {
-    Defence::Noise.without(|| units(owner.ask(measures, keys).0.unwrap()))
+    Defence::Noise.without(|| all_units(owner.ask(measures, keys).0.unwrap()))
 }
 
 /// All that an eavesdropper could see of a query, and its error.
@@ -76,11 +72,11 @@ fn wide_bounds_round_each_value_by_less_than_a_step() {
 fn every_total_has_noise_of_its_own_and_nineteen_in_twenty_are_within_their_margins() {
     let mut owner = Owner::new(&[row(0, 40), row(1, 2)], 200, [0, 50]).with_epsilon("200");
     let measures: Vec<_> = (0..200).map(sum).collect();
-    let totals: Vec<_> =
-        (0..5).flat_map(|_| owner.ask(&measures, &keys(0..3)).0.unwrap()).collect();
+    let answers: Vec<_> = (0..5).map(|_| owner.ask(&measures, &keys(0..3)).0.unwrap()).collect();
     // Each has ε = 1 to itself.
-    assert!(totals.iter().all(|total| total.margin == 150));
-    let errors: Vec<i64> = units(totals).iter().map(|total| total - 42).collect();
+    assert!(answers.iter().all(|answer| answer.margins == Some(vec![150.into(); 200])));
+    let errors: Vec<i64> =
+        answers.into_iter().flat_map(all_units).map(|total| total - 42).collect();
     let within = errors.iter().filter(|error| error.abs() <= 150).count();
     assert!((905..=985).contains(&within), "{within} of 1,000 are within the margin");
     let size = errors.iter().map(|error| error.abs()).sum::<i64>() / 1000;
@@ -100,7 +96,7 @@ fn tables_within_the_capacity_give_the_same_sizes_and_no_error() {
     assert_ne!(unpadded[2], unpadded[3]);
 
     let past = Owner::new(&full, 1, [0, 500]).with_capacity(19).ask(&[Measure::Keys], &keys(0..3));
-    assert_eq!((past.0.unwrap_err().kind(), past.1.received.len()), (ErrorKind::Limit, 0));
+    assert_eq!((past.0.err().unwrap().kind(), past.1.received.len()), (ErrorKind::Limit, 0));
 }
 
 #[test]
@@ -110,9 +106,12 @@ fn no_table_can_be_crafted_to_overflow_a_page() {
     let is_in_first_page =
         |key: &Digest| pages.of(key) == 0 && salt.chain([&key.0].into_iter())[0] >> 127 == 0;
     let crafted = (0..).map(key).filter(is_in_first_page).take(pages.capacity() + 1);
-    let rows: Vec<_> = crafted.map(|key| (key, Amount::Zero)).collect();
-    let mut owners =
-        [&rows[1..], &rows].map(|rows| Owner::new(rows, 1, [0, 1]).with_capacity(10_001));
+    // With keys of the second page, both tables are full and get no random records.
+    let is_in_second_page = |key: &Digest| salt.chain([&key.0].into_iter())[0] >> 127 == 1;
+    let all = crafted.chain((0..).map(key).filter(is_in_second_page)).take(10_002);
+    let rows: Vec<_> = all.map(|key| (key, Amount::Zero)).collect();
+    let mut owners = [&rows[1..], &rows[..10_001]]
+        .map(|rows| Owner::new(rows, 1, [0, 1]).with_capacity(10_001));
     let mut outlines = || owners.each_mut().map(|owner| outline(owner, &keys(0..3)));
     let [without, with] = outlines();
     assert!(without == with && with.1.is_none());
@@ -123,16 +122,21 @@ fn no_table_can_be_crafted_to_overflow_a_page() {
 #[test]
 fn keys_with_one_item_are_noticed_but_stop_nothing() {
     let host = ProcessHost::new(1);
-    let mut scatter = Scatter::new([0; 16], Slices::new(3, 1), &[]);
-    [0, 1, 0].into_iter().for_each(|number| scatter.push(key(number), &[], &host).unwrap());
+    let slices = Slices::new(3, 1);
+    let mut scatter = Scatter::new(Salt { bytes: [0; 16], slices, splits_keys: false }, &[]);
+    for number in [0, 1, 0] {
+        scatter.push(key(number), Cell::default(), &[], &host).unwrap();
+    }
     let mut scattered = scatter.finish(&host).unwrap();
-    assert!(scattered.take(0).unwrap().items.len() == 2 && scattered.require_whole().is_err());
+    assert!(
+        scattered.take(slices, 0).unwrap().items.len() == 2 && scattered.require_whole().is_err()
+    );
 }
 
 #[test]
 fn tags_are_long_whatever_the_index_allows_and_longer_for_an_exact_sum() {
     let layout = Fixture::with_layout(0..0, |layout| layout.false_match_bits = 8).index.layout;
-    let tag_bits = |keys, sums| HintFormat::new(&task(keys, sums), None, &layout).tag_bits;
+    let tag_bits = |keys, sums| HintFormat::new(&task(keys, sums), None, &layout, 1).tag_bits;
     assert_eq!([tag_bits(1000, 0), tag_bits(1000, 1), tag_bits(1 << 28, 1)], [40, 50, 63]);
 }
 
@@ -156,8 +160,11 @@ fn a_client_is_charged_a_key_for_every_three_bins() {
         [0, 1, 3, 4, 50, 80, 1 << 20].map(|keys| charge(&task(keys, 0))),
         [1, 1, 3, 20, 67, 80, 1 << 20]
     );
-    for (keys, sums) in [(2045, 256), (131_073, 0), (1 << 28, 256)] {
-        let Binning { slices, bins } = Binning::new(&task(keys, sums));
+    let wide = [513, 1025, 1 << 28].map(|keys| (keys, 1, 4096));
+    for (keys, sums, layers) in
+        [[(2045, 256, 1), (131_073, 0, 1), (1 << 28, 256, 1)], wide].concat()
+    {
+        let Binning { slices, bins, .. } = Binning::new(&task(keys, sums), layers);
         assert!(slices.count() > 1 && charge(&task(keys, sums)) == keys);
         assert!(slices.count() * bins <= 3 * keys as usize);
     }

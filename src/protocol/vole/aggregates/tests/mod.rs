@@ -1,16 +1,22 @@
 //! Tests against the real server's role: of what it gives an honest client, and a cheating one.
 
 mod cheats;
+mod groups;
 mod honest;
 mod prying;
+mod reports;
+
+use std::sync::Arc;
+
+use ethnum::I256;
 
 use crate::codec::Writer;
 use crate::error::Result;
 use crate::grant::{ColumnBounds, Description, Privacy, Request, Rights};
 use crate::host::ProcessHost;
 use crate::key::{Digest, DistinctKeys};
-use crate::protocol::{ClientSide, NoisyTotal, Protocol};
-use crate::query::{Column, Measure, QueryKind, Wanted};
+use crate::protocol::{ClientSide, Grouped, Protocol};
+use crate::query::{Column, Measure, QueryKind, Seats, Task, Wanted};
 use crate::run::testing::Fixture;
 use crate::run::{Loopback, Server};
 use crate::store::{Amount, Builder, Cell, MemoryBlocks, Sign, Stores};
@@ -101,7 +107,7 @@ impl Owner {
         let of_columns = (0..columns).map(|column| bounds(sum(column), low, high));
         let bounds = of_columns.chain([bounds(Measure::Rows, 0, 2)]).collect();
         let epsilon = "1".parse().unwrap();
-        let privacy = Some(Privacy { epsilon, epsilon_per_month: epsilon, bounds, capacity: 20 });
+        let privacy = Some(Privacy::new(epsilon, bounds, 20));
         Self { fixture, privacy }
     }
 
@@ -131,37 +137,55 @@ impl Owner {
         let (queries, privacy) = (vec![QueryKind::Count, QueryKind::Sum], self.privacy.clone());
         let description =
             Description::new(index, Rights { queries, privacy, ..Rights::all(names) });
-        let wanted = Wanted::Totals { measures: measures.into(), is_weighted: false };
+        let wanted = Wanted::totals(measures.into(), false);
         let task = description.task(&wanted, keys.len() as u64).unwrap();
-        let request = Request::new(&description, task, Protocol::Vole);
-        let server =
-            Server::new(request.clone(), &description, self.fixture.index.clone()).unwrap();
-        // So little memory that larger sets go through a temporary file.
-        let host = ProcessHost { memory_bytes: 1 << 16, ..ProcessHost::new(1) };
-        let mut channel = Tapped(
-            Loopback::new(server, &mut self.fixture.store, &host),
-            Bodies::default(),
-            tamper,
-        );
-        let result = role(ClientSide {
-            index: &description.index,
-            task: &request.task,
-            terms: description.terms(),
-            keys: &DistinctKeys::as_given(keys),
-            weights: &Default::default(),
-            link: Link::new(&mut channel, request.id),
-            host: &host,
-            cache: None,
-            cached: None,
-        });
-        (result, channel.1)
+        let keys = (&DistinctKeys::as_given(keys), None);
+        play(&mut self.fixture, &description, task, keys, tamper, role)
     }
 
-    fn ask(&mut self, measures: &[Measure], keys: &[Digest]) -> (Result<Vec<NoisyTotal>>, Bodies) {
-        self.play(measures, keys, &|_, _| {}, |client| super::ask_noisy(client)?())
+    fn ask(&mut self, measures: &[Measure], keys: &[Digest]) -> (Result<Grouped>, Bodies) {
+        self.play(measures, keys, &|_, _| {}, |client| super::ask(client)?())
     }
 }
 
-fn units(totals: Vec<NoisyTotal>) -> Vec<i64> {
-    totals.iter().map(|total| total.units.as_i64()).collect()
+/// Opens a task, and lets `role` be its client.
+fn play<T>(
+    fixture: &mut Fixture,
+    description: &Description,
+    task: Task,
+    (keys, seats): (&DistinctKeys, Option<Arc<Seats>>),
+    tamper: Tamper,
+    role: impl FnOnce(ClientSide) -> Result<T>,
+) -> (Result<T>, Bodies) {
+    let request = Request::new(description, task, Protocol::Vole);
+    let server = match Server::new(request.clone(), description, fixture.index.clone()) {
+        Ok(server) => server,
+        Err(refusal) => return (Err(refusal), Bodies::default()),
+    };
+    // So little memory that larger sets go through a temporary file.
+    let host = ProcessHost { memory_bytes: 1 << 16, ..ProcessHost::new(1) };
+    let mut channel =
+        Tapped(Loopback::new(server, &mut fixture.store, &host), Bodies::default(), tamper);
+    let result = role(ClientSide {
+        index: &description.index,
+        task: &request.task,
+        terms: description.terms(),
+        keys,
+        weights: &Default::default(),
+        seats,
+        link: Link::new(&mut channel, request.id),
+        host: &host,
+        cache: None,
+        cached: None,
+    });
+    (result, channel.1)
+}
+
+/// The totals of one group after those of another.
+fn units(groups: Vec<Vec<I256>>) -> Vec<i64> {
+    groups.concat().into_iter().map(I256::as_i64).collect()
+}
+
+fn all_units(answer: Grouped) -> Vec<i64> {
+    units(answer.groups.into_iter().map(|group| group.totals.unwrap()).collect())
 }

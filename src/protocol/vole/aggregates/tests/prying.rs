@@ -3,17 +3,16 @@
 //! Each must fail, and succeed once the defence against it is down.
 
 use super::super::ask::Greeted;
-use super::super::hints::read_page;
-use super::super::pads::OwnPads;
+use super::super::hints::read_sheet;
+use super::super::pads::{OwnHint, OwnPads};
 use super::super::placement::{BinHash, PlacedKey};
 use super::super::totals::{BinShares, NoisyTotals, Totals, matches};
-use super::cheats::{Cheat, PLANTED, SEED, TARGET, neighbours};
+use super::cheats::{Cheat, PLANTED, SEED, TARGET, neighbours, opened};
 use super::*;
 use crate::codec::Reader;
 use crate::crypto::defence::Defence;
 use crate::crypto::gf128::mul;
 use crate::crypto::mpc::Session;
-use crate::crypto::ot::Cipher;
 use crate::protocol::parts::turns::converse;
 
 /// A table of 16 entries is the sum of its covers and one odd entry. If the covers are sums of
@@ -34,11 +33,13 @@ fn watch(owner: &mut Owner) -> ((usize, u128, u8), Bodies) {
         let session = Session::new(&conversation, async move {
             let placement = Cheat::default().place(&mut greeted)?;
             let (bins, own) =
-                (greeted.open_hints(0, &placement).await?, placement.keys[0].bin as usize);
-            let Greeted { gates, format, .. } = &mut greeted;
-            let (matches, mut totals) =
-                (matches(gates, format, &bins).await?, NoisyTotals::new(format));
-            totals.add_matches(gates, format, &bins, &matches).await?;
+                (opened(&mut greeted, &placement).await?, placement.keys[0].bin as usize);
+            let Greeted { gates, format, binning, .. } = &mut greeted;
+            let (matches, mut totals) = (
+                matches(gates, format, *binning, &bins).await?,
+                NoisyTotals::new(format, *binning),
+            );
+            totals.add_matches(gates, &bins, &matches).await?;
             totals.receive(&gates.conversation).await?;
             Ok((own, bins.words[own], matches[own]))
         });
@@ -102,37 +103,36 @@ fn pry(has_target: bool, tamper: Tamper) -> Result<[[u32; 2]; 2]> {
             let Greeted { gates, format, binning, paging, .. } = &mut greeted;
             let pads = OwnPads::agree(gates, *binning, &placement).await?;
             let page =
-                conversation.read(paging.page_bytes, |reply| Ok(reply.rest().to_vec())).await?;
-            let (words, mut totals) = (vec![0; 3 * format.words()], NoisyTotals::new(format));
-            let bins = BinShares { words, is_empty: vec![true; 3], weights: Vec::new() };
-            totals.add(gates, format, bins).await?;
-            Ok((
-                units(totals.receive(&conversation).await?),
-                placement.keys[0],
-                pads,
-                page,
-                greeted,
-            ))
+                conversation.read(paging.sheet_bytes, |reply| Ok(reply.rest().to_vec())).await?;
+            let (words, mut totals) =
+                (vec![0; 3 * format.words()], NoisyTotals::new(format, *binning));
+            let bins = BinShares { words, is_unused: vec![true; 3], ..BinShares::default() };
+            totals.add(gates, bins).await?;
+            Ok((units(totals.receive(&conversation).await?), placement, pads, page, greeted))
         });
         converse(&mut client, session)
     };
     // So small an epsilon makes the totals wide, and nonsense unmistakable.
     let (mut owner, measures) =
         (owner.with_epsilon("0.000001"), Vec::from_iter((0..SUMS).map(sum)));
-    let (result, bodies) =
+    let (result, _) =
         Defence::Noise.without(|| owner.play(&measures, &[key(PLANTED)], tamper, role));
-    let (totals, planted, pads, page, Greeted { format, binning, paging, .. }) = result?;
+    let (totals, mut placement, pads, page, Greeted { format, binning, paging, salt, .. }) =
+        result?;
+    let planted = placement.keys[0];
     let delta = totals.iter().rfold(0, |high, total| high << 1 | u128::from(*total != 0)) << 1 | 1;
 
-    let salt = Cipher::new(*bodies.received[0].first_chunk().unwrap());
-    let item = salt.chain([&key(TARGET).0].into_iter())[0];
+    let item = salt.items(&[key(TARGET)])[0];
     let bins = BinHash::new(SEED, binning).bins_of(&[item])[0];
     let choice = bins.iter().position(|bin| *bin == planted.bin as usize).unwrap() as u8;
     Ok([planted, PlacedKey { item, choice, ..planted }].map(|key| {
-        let (mut secrets, mut words) = (pads.secrets(&[key]), vec![0; 3 * format.words()]);
+        placement.keys = vec![key];
+        let hints: Vec<OwnHint> = pads.hints(&placement, 0, salt);
+        let ((spots, mut secrets), mut words) =
+            (pads.secrets(&hints, 0), vec![0; 3 * format.words()]);
         secrets.of_bins[0] ^= mul(delta, planted.item ^ key.item);
         secrets.of_items[0] ^= mul(delta, key.choice.into());
-        read_page(&[key], &secrets, &mut words, &format, paging, &mut Reader::message(&page))
+        read_sheet((&spots, &secrets), &mut words, &format, paging, &mut Reader::message(&page))
             .unwrap();
         [0, 1].map(|word| words[2 * key.bin as usize + word] as u32)
     }))
