@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from .context import Bench
 from .data import WrongAnswerError
-from .product import peak_bytes, private_bytes
+from .product import Database, peak_bytes, private_bytes
 from .report import megabytes, seconds
 
 # The large row has so many times the server's keys, and a quarter of that for the client.
@@ -30,6 +30,13 @@ class Run:
     server_memory: int
 
 
+def create_roles(database: Database) -> None:
+    for role in (EXACT, NOISY):
+        if not database.column("SELECT 1 FROM pg_roles WHERE rolname = %s", role):
+            database.run(f"CREATE ROLE {role} LOGIN; ALTER ROLE {role} SET psi.threads = 1")
+            database.run(f"SELECT psi.confine('{role}')")
+
+
 class Sales:
     """The table `sales`, its index and two grants, and a file of the client's keys."""
 
@@ -47,10 +54,7 @@ class Sales:
             "CREATE INDEX spending ON sales USING psi (email) INCLUDE (spend) "
             f"WITH (store = '{store}', max_join_bytes = 0)"
         )
-        for role in (EXACT, NOISY):
-            if not self.database.column("SELECT 1 FROM pg_roles WHERE rolname = %s", role):
-                run(f"CREATE ROLE {role} LOGIN; ALTER ROLE {role} SET psi.threads = 1")
-                run(f"SELECT psi.confine('{role}')")
+        create_roles(self.database)
         grant = "SELECT psi.grant('spending', '{}', '{{count,sum}}', keys_per_day => NULL, {})"
         run(grant.format(EXACT, "exact => true"))
         bounds = json.dumps({"spend": [0, MOST_SPEND]})

@@ -14,6 +14,7 @@ from .foreign import Partner
 from .product import Product, in_turn, median
 from .profile import profile_section
 from .report import kilobytes, megabytes, seconds
+from .reports import reports_section
 from .scale import scale_section
 from .vole import vole_large_section, vole_section
 from .writes import upkeep_section
@@ -201,6 +202,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Bench], None]]] = {
     "shares": ("shares: count, and sum of a bigint", shares_section),
     "vole": ("vole: as many keys as the server has, from file to file", vole_section),
     "aggregates": ("vole: counts and sums under epsilon", aggregates_section),
+    "reports": ("Reports, with an eighth as many keys as the index", reports_section),
     "large-aggregates": ("vole: sixteen times the keys, under epsilon", large_aggregates_section),
     "ot": ("ot: as many keys as the server has, beside the peer's small query", ot_section),
     "profile": ("Where the time goes", profile_section),
