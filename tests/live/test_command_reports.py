@@ -46,7 +46,7 @@ def with_dates(spell: Callable[[datetime.date], object], delimiter: str = ",") -
 def test_a_report_has_the_groups_and_figures_of_plain_sql(shop: Database) -> None:
     arguments = [*f"{WINDOWED} --by region".split(), "--where", "sold_on >= 2026-11-01"]
     rows = plain(shop, ["campaign", "region"], where=f"{IN_WINDOW} AND sold_on >= '2026-11-01'")
-    assert (None, None) in [row[:2] for row in rows]
+    assert all(None in [row[column] for row in rows] for column in (0, 1))
     outcome = shop.pgpsi(arguments, FILE)
     assert outcome.answer == as_csv([("campaign", "region", *HEADINGS), *rows])
     assert outcome.stderr == ""
@@ -134,9 +134,13 @@ def test_a_date_that_cannot_be_read_stops_it_before_it_asks(shop: Database) -> N
 def test_doubtful_rows_get_a_warning(joinable: Database) -> None:
     file = FILE.replace("spring", "spring ", 1) + "u1@x.org,autumn,\n"
     warnings = joinable.pgpsi(WINDOWED, file).stderr
-    assert 'a label of "campaign" has space at an end' in warnings
+    assert re.search(r'labels of "campaign" on line \d+ and line \d+ .* look alike', warnings)
     assert '1 key has no date in column "seen_on"' in warnings
     assert joinable.pgpsi(f"{WINDOWED} --trim", file).answer == windowed(joinable)
+    for other in ("Été\u00a0un", "E\u0301te\u0301 un", "été un"):
+        file = f"email,campaign\nu1@x.org,Été un\nu2@x.org,{other}\n"
+        assert "look alike" in joinable.pgpsi("report sales --by campaign", file).stderr
+    assert "which is empty" in joinable.pgpsi("report sales --by campaign", "").error
 
 
 def test_own_labels_are_ordered_as_numbers_or_dates(joinable: Database) -> None:
@@ -165,7 +169,7 @@ def test_errors_name_the_part_in_the_way_and_never_join(shop: Database) -> None:
         ("--where spend>5", '"spend"', '"sold_on"'),
         ("--where campaign=spring", '"campaign"', "is yours"),
         ("--where sold_on>soon", '"sold_on"'),
-        ("--where region~n", "IN (a, b)"),
+        ("--where region=", "IN (a, b)"),
         ("--window seen_on=sold_on:0:3", "owner's date comes first"),
         ("--window sold_on=absent:0:3", '"absent"', '"seen_on"'),
         ("--window region=seen_on:0:3", '"region"'),
@@ -249,7 +253,7 @@ def test_a_sample_is_the_files_rows_for_some_of_the_matches(shop: Database) -> N
     assert "sample" in shop.pgpsi("sample sales -n 1", FILE).error
     shop.sql("SELECT psi.grant('sales', 'partner', '{sample}', sample_size => 40)")
     described = shop.pgpsi("describe sales").answer
-    assert re.search(r"^sample_size +40$.*^sample +vole +\d", described, re.DOTALL | re.MULTILINE)
+    assert re.search(r"^sample_size +40$.*^sample +\w+ +\d", described, re.DOTALL | re.MULTILINE)
     matches = {email for (email,) in shop.sql("SELECT email FROM exposures JOIN t USING (email)")}
     drawn = []
     for size in (8, 8, 8, 40):

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use pgpsi_core::key::KeyType;
+use pgpsi_core::key::{Digest, KeyColumn, KeySchema, KeyType, Rule};
 use pgpsi_core::query::parse_day;
 use pgpsi_core::{Error, Result};
 use pgpsi_driver::{OwnColumn, OwnNames, ReportDraft};
@@ -32,13 +32,18 @@ struct ColumnReader {
     speller: Speller,
     /// The dates so far, as they are written. A file has few, and spelling one takes long.
     days: HashMap<String, i32>,
-    /// The first line on which a label has space at an end.
-    padded: Option<u64>,
+    /// The first spelling of each label and its line, by what the rule `casefold` makes of it.
+    labels: HashMap<Digest, (String, u64)>,
+    /// The lines of the first two labels that look alike.
+    alike: Option<(u64, u64)>,
 }
 
 impl OwnNames for InputTable {
     fn title(&self) -> String {
-        self.input.name.to_string()
+        match self.columns {
+            Columns::Numbered(usize::MAX) => format!("{}, which is empty,", self.input.name),
+            _ => self.input.name.to_string(),
+        }
     }
 
     fn all(&self) -> Vec<String> {
@@ -67,7 +72,8 @@ impl Beside {
             column: column.clone(),
             speller: Speller::new(Some(KeyType::Date), options, true),
             days: HashMap::new(),
-            padded: None,
+            labels: HashMap::new(),
+            alike: None,
         });
         let (readers, file, trims) = (readers.collect(), table.input.name.clone(), options.trim);
         Self { draft: empty.clone(), empty, kinds: Vec::new(), readers, file, trims }
@@ -75,12 +81,14 @@ impl Beside {
 
     /// About the values that were read. It fails if no key has a date for the window.
     pub fn findings(&self) -> Result<Vec<Error>> {
-        let padded = self.readers.iter().filter_map(|ColumnReader { column, padded, .. }| {
-            let (name, place) = (&column.name, self.file.at((*padded)?));
-            let message = format!("a label of \"{name}\" has space at an end, first on {place}");
-            Some(invalid(message).with_hint("It is a group of its own. --trim removes the space."))
+        let alike = self.readers.iter().filter_map(|ColumnReader { column, alike, .. }| {
+            let (name, (first, later)) = (&column.name, (*alike)?);
+            let places = format!("{} {first} and {}", self.file.line, self.file.at(later));
+            let warning = invalid(format!("the labels of \"{name}\" on {places} look alike"))
+                .with_detail("They differ only in case, spaces or encoding, and are two groups.");
+            Some(warning.with_hint("Spell them the same. --trim removes space at their ends."))
         });
-        Ok(padded.chain(self.draft.findings()?).collect())
+        Ok(alike.chain(self.draft.findings()?).collect())
     }
 
     pub fn finish(self) -> (ReportDraft, LabelKinds) {
@@ -105,28 +113,34 @@ impl Beside {
         }
         for (at, reader) in self.readers.iter_mut().enumerate() {
             let field = row.field(reader.column.position);
-            let text = unwrapped(field.text.trim());
-            match (reader.column.is_date, text.is_empty()) {
-                (true, true) => self.draft.set_day(at, None),
-                (true, false) => {
-                    let day = reader.day(Field { text, ..field }, row.line, &self.file)?;
-                    self.draft.set_day(at, Some(day));
-                }
-                // Whether a blank is in quotes depends on what saved the file.
-                (false, true) => self.draft.set_text(at, None),
-                (false, false) if self.trims => self.draft.set_text(at, Some(text)),
-                (false, false) => {
-                    let label = unwrapped(field.text);
-                    if label.len() != text.len() {
-                        reader.padded.get_or_insert(row.line);
-                    }
-                    self.draft.set_text(at, Some(label));
-                }
+            if reader.column.is_date {
+                let date = trimmed(field).map(|text| Field { text, ..field });
+                let day = date.map(|date| reader.day(date, row.line, &self.file));
+                self.draft.set_day(at, day.transpose()?);
+            } else {
+                self.draft.set_text(at, label(field, self.trims));
             }
         }
         for _ in 0..keys {
             if self.draft.push()? == self.kinds.len() {
-                self.kinds.push(self.positions().map(|at| (at, row.field(at).kind)).collect());
+                self.note_group(row)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// For the first row of each group.
+    fn note_group(&mut self, row: &Record) -> Result<()> {
+        self.kinds.push(self.positions().map(|at| (at, row.field(at).kind)).collect());
+        let column = KeyColumn { key_type: KeyType::Text, rule: Rule::Casefold };
+        let folding = KeySchema::new(vec![column], None)?;
+        for reader in self.readers.iter_mut().filter(|reader| !reader.column.is_date) {
+            let text = label(row.field(reader.column.position), self.trims);
+            if let (Some(text), Ok(Some(folded))) = (text, folding.digest_text(&[text])) {
+                let (first, line) = reader.labels.entry(folded).or_insert((text.into(), row.line));
+                if first != text {
+                    reader.alike.get_or_insert((*line, row.line));
+                }
             }
         }
         Ok(())
@@ -165,4 +179,15 @@ impl ColumnReader {
         self.days.insert(date.into(), day);
         Ok(day)
     }
+}
+
+/// A blank one is NULL, since whether it is in quotes depends on what saved the file.
+#[inline]
+fn label(field: Field<'_>, trims: bool) -> Option<&str> {
+    trimmed(field).map(|text| if trims { text } else { unwrapped(field.text) })
+}
+
+#[inline]
+fn trimmed(field: Field<'_>) -> Option<&str> {
+    Some(unwrapped(field.text.trim())).filter(|text| !text.is_empty())
 }
