@@ -62,7 +62,7 @@ def noisy_agency(db: Database) -> str:
     role = f"{db.name}_agency"
     db.sql("SELECT psi.create_partner(%s)", role, user="postgres")
     bounds = """bounds => '{"spend": [-50, 400], "*": [0, 20]}'"""
-    grant(db, f"epsilon => 1000, {bounds}, groups_per_key => 3", role=role)
+    grant(db, f"epsilon => 1000, {bounds}, groups_per_key => 3, days_per_key => 20", role=role)
     return role
 
 

@@ -243,7 +243,7 @@ def test_describe_shows_dimensions_labels_and_limits(shop: Database) -> None:
         "columns spend numeric(12,2)",
         "dimensions region text, sold_on date, is_gift boolean",
         "groups_per_key 3",
-        "days_per_key 4",
+        "days_per_key 20",
         "labels region: 'o''er'",
     ]:
         assert fact in facts, described
