@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # A tour on real data, run by `make demo` inside a throw-away cluster: an owner indexes an
 # American word list, and a partner joins it with a British one from a second cluster. Fails if
-# any answer differs from plain SQL's.
+# an exact answer differs from plain SQL's, or a noisy one is far from it.
 set -euo pipefail
 
 if [[ -z ${OWNER_HOST:-} ]]; then
@@ -102,6 +102,25 @@ refused() {
     fi
 }
 
+# noisy_report SQL: shows a report of two labels and a count beside plain SQL's. Noise passes
+# eight margins once in 20 to the eighth power.
+noisy_report() {
+    printf 'partner=> %s\n' "$1"
+    if ! partner_sql "$1" >private 2>notices; then
+        cat notices >&2
+        return 1
+    fi
+    grep NOTICE notices
+    sql "${1//agency.dictionary/words}" >plain
+    awk -F '|' -v margin="$(sed -nE 's/.*has noise: count ± ([0-9]+).*/\1/p' notices)" '
+        BEGIN { row = "    %-8s %-8s %8s %10s\n"; printf row, "initial", "is_name", "private", "plain SQL" }
+        FILENAME == "plain" { plain[$1, $2] = $3; missing++; next }
+        ($1, $2) in plain { missing-- }
+        { truth = plain[$1, $2] + 0; printf row, $1, $2, $3, truth }
+        ($3 - truth) ^ 2 > (8 * margin) ^ 2 { far++ }
+        END { if (missing || far) { print "The answers differ." >"/dev/stderr"; exit 1 } }' plain private
+}
+
 ask_in_sql() {
     partner_query "SELECT word, d.bytes FROM few JOIN acme.dictionary d USING (word) ORDER BY word"
     partner_query "SELECT word FROM british b
@@ -127,13 +146,15 @@ for run in sql partner_sql; do
     $run "ANALYZE british, few"
 done
 sql "CREATE ROLE owner LOGIN; GRANT CREATE ON SCHEMA public TO owner"
-sql "SELECT psi.create_partner('partner')" >/dev/null
+sql "SELECT psi.create_partner('partner'), psi.create_partner('agency')" >/dev/null
 
 say "The owner indexes an American word list, and lets a partner ask about it"
-owner "CREATE TABLE words (word text, bytes int NOT NULL GENERATED ALWAYS AS (octet_length(word)) STORED)"
+owner "CREATE TABLE words (word text,
+            bytes int NOT NULL GENERATED ALWAYS AS (octet_length(word)) STORED,
+            is_name boolean NOT NULL GENERATED ALWAYS AS (word <> lower(word)) STORED)"
 owner "\copy words FROM /usr/share/dict/american-english-insane"
-owner "CREATE INDEX dictionary ON words USING psi (word) INCLUDE (bytes)"
-owner "SELECT psi.grant('dictionary', 'partner', '{intersect,join,count,sum}')"
+owner "CREATE INDEX dictionary ON words USING psi (word) INCLUDE (bytes, is_name)"
+owner "SELECT psi.grant('dictionary', 'partner', '{intersect,join,count,sum}', '{bytes}')"
 sql "SELECT format('        %s holds %s keys', name, keys) FROM psi.indexes"
 
 say "From its own cluster, the partner joins it with British words that the owner never sees"
@@ -155,4 +176,15 @@ owner "DELETE FROM words WHERE word LIKE 'coa%'"
 echo
 ask_in_sql
 ask_from_files
-echo "Every answer equals plain SQL's."
+
+say "An agency may see no word, only reports with noise that hides each one"
+owner "SELECT psi.grant('dictionary', 'agency', '{count}', dimensions => '{is_name}', epsilon => 0.5)"
+partner_setup "CREATE SERVER agency FOREIGN DATA WRAPPER psi OPTIONS (host '$PGHOST', dbname 'postgres')"
+partner_setup "CREATE USER MAPPING FOR CURRENT_USER SERVER agency OPTIONS (user 'agency')"
+partner_setup "CREATE SCHEMA agency; IMPORT FOREIGN SCHEMA public FROM SERVER agency INTO agency"
+echo
+noisy_report "SELECT lower(left(b.word, 1)) AS initial, d.is_name, count(DISTINCT d.word)
+          FROM british b JOIN agency.dictionary d ON d.word = b.word
+          WHERE b.word ~* '^[abc]' GROUP BY 1, 2 ORDER BY 1, 2"
+echo
+echo "Every exact answer equals plain SQL's, and the noisy ones are near it."
