@@ -28,7 +28,7 @@ def field(number: int, value: bytes, is_required: bool = True) -> bytes:
 class Partner:
     """Asks the index `members`, whose key is `k text`, under a grant with no dimensions.
 
-    `integers` has the one-letter names of the columns that the index includes, which must all be granted.
+    `integers` has the one-letter names of its included columns, which must all be granted.
     """
 
     def __init__(self, db: Database, user: str = "partner", integers: str = "") -> None:

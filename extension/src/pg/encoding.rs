@@ -56,6 +56,23 @@ pub(super) fn c_string(text: &str) -> *mut c_char {
     }
 }
 
+/// Writes each character that the database's encoding lacks as `\u{5317}`, so that it can be kept.
+pub fn escape_missing(text: &str) -> String {
+    // SAFETY: reads a setting of the connection.
+    let database = unsafe { pg_sys::GetDatabaseEncoding() };
+    if text.is_ascii() || [UTF8, SQL_ASCII].contains(&database) {
+        return text.into();
+    }
+    let function = builtin_conversion(UTF8, database);
+    let written = |character: char| {
+        let (own, mut buffer) = (character.to_string(), [0; 32]);
+        let is_kept = character.is_ascii()
+            || convert_start(function, [UTF8, database], own.as_bytes(), &mut buffer) > 0;
+        if is_kept { own } else { character.escape_unicode().to_string() }
+    };
+    text.chars().map(written).collect()
+}
+
 /// That sign for a message, which would fail in an encoding that lacks it.
 pub fn plus_minus() -> &'static str {
     // SAFETY: reads the session's state.
@@ -65,32 +82,13 @@ pub fn plus_minus() -> &'static str {
 
 fn convert(mut rest: &[u8], encoding: c_int) -> Result<String, Lossy> {
     const STEP_BYTES: usize = 1 << 16;
-    // Only the built-in conversion: through search_path a session could pick another.
-    let builtin = Oid::from(pg_sys::PG_CATALOG_NAMESPACE);
-    // SAFETY: a catalog look-up, behind the boundary that catches its errors.
-    let function = unsafe {
-        pg_sys::ffi::pg_guard_ffi_boundary(|| FindDefaultConversion(builtin, encoding, UTF8))
-    };
+    let function = builtin_conversion(encoding, UTF8);
     let growth = pg_sys::MAX_CONVERSION_GROWTH as usize;
     let mut buffer = vec![0; rest.len().min(STEP_BYTES) * growth + 1];
     let (mut text, mut exact) = (String::with_capacity(rest.len()), true);
     while let Some(&first) = rest.first() {
-        let mut used = 0;
-        if function != Oid::INVALID {
-            // SAFETY: both lengths are the buffers' own, and the source is only read.
-            used = unsafe {
-                pg_sys::pg_do_encoding_conversion_buf(
-                    function,
-                    encoding,
-                    UTF8,
-                    rest.as_ptr().cast_mut(),
-                    rest.len().min(STEP_BYTES) as c_int,
-                    buffer.as_mut_ptr(),
-                    buffer.len() as c_int,
-                    true,
-                ) as usize
-            };
-        }
+        let step = &rest[..rest.len().min(STEP_BYTES)];
+        let mut used = convert_start(function, [encoding, UTF8], step, &mut buffer);
         if used > 0 {
             text += &CStr::from_bytes_until_nul(&buffer).unwrap_or_default().to_string_lossy();
         } else {
@@ -102,4 +100,31 @@ fn convert(mut rest: &[u8], encoding: c_int) -> Result<String, Lossy> {
         rest = rest.get(used..).unwrap_or_default();
     }
     if exact { Ok(text) } else { Err(Lossy(text)) }
+}
+
+/// Through `search_path` a session could pick another. It is invalid if there is none.
+fn builtin_conversion(from: c_int, to: c_int) -> Oid {
+    let builtin = Oid::from(pg_sys::PG_CATALOG_NAMESPACE);
+    // SAFETY: a catalog look-up, behind the boundary that catches its errors.
+    unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| FindDefaultConversion(builtin, from, to)) }
+}
+
+/// Converts as much as it can into a C string in `buffer`, and returns how many bytes that was.
+fn convert_start(function: Oid, [from, to]: [c_int; 2], bytes: &[u8], buffer: &mut [u8]) -> usize {
+    if function == Oid::INVALID {
+        return 0;
+    }
+    // SAFETY: both lengths are the buffers' own, and the source is only read.
+    unsafe {
+        pg_sys::pg_do_encoding_conversion_buf(
+            function,
+            from,
+            to,
+            bytes.as_ptr().cast_mut(),
+            bytes.len() as c_int,
+            buffer.as_mut_ptr(),
+            buffer.len() as c_int,
+            true,
+        ) as usize
+    }
 }

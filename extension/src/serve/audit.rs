@@ -9,7 +9,7 @@ use pgpsi_core::{Error, ErrorKind, Result};
 use super::access::{Ready, Target};
 use super::{former_names, grants};
 use crate::pg::table::{Row, Where};
-use crate::pg::{Call, Oid, Snapshot, Value, call, catalog, session};
+use crate::pg::{Call, Oid, Snapshot, Value, call, catalog, encoding, session};
 use crate::schema::Schema;
 
 const OWNER: i16 = 4;
@@ -60,7 +60,8 @@ struct Parts {
 impl Parts {
     fn of(task: &Task, wanted: &Wanted) -> Self {
         fn texts(parts: &[impl ToString]) -> Option<Vec<String>> {
-            (!parts.is_empty()).then(|| parts.iter().map(ToString::to_string).collect())
+            let texts = parts.iter().map(|part| encoding::escape_missing(&part.to_string()));
+            (!parts.is_empty()).then(|| texts.collect())
         }
         let breakdown = wanted.breakdown();
         Self {
