@@ -5,7 +5,7 @@ use pgpsi_core::protocol::Protocol;
 use pgpsi_core::query::QueryKind;
 use pgpsi_core::store::BinEncoding;
 
-use crate::samples::{Conversation, Sample, asked, checksum, sample_question, serve};
+use crate::samples::{Conversation, Sample, asked, checksum, serve};
 use crate::table::{UNWEIGHTED, question, row};
 
 #[test]
@@ -102,7 +102,7 @@ fn the_client_sends_what_old_servers_expect() {
     for Sample { name, mut table, conversations, .. } in Sample::of_this_wire() {
         for old in conversations {
             let (protocol, kind) = old.subject();
-            let new = Conversation::new(&mut table, protocol, &sample_question(kind));
+            let new = old.again(&mut table);
             // After the version and the length comes the field of the query's random id.
             assert_eq!((new.request[0], &new.request[12..]), (old.request[0], &old.request[12..]));
             assert_eq!(new.lengths, old.lengths, "{name}: {kind} by {protocol}");
@@ -113,7 +113,9 @@ fn the_client_sends_what_old_servers_expect() {
 #[test]
 fn every_kind_of_query_has_a_pinned_conversation() {
     let conversations = Sample::of_this_wire().into_iter().flat_map(|sample| sample.conversations);
-    let pinned: Vec<_> = conversations.map(|said| said.subject().1).collect();
+    let (reports, others): (Vec<_>, Vec<_>) = conversations.partition(Conversation::is_report);
+    assert!(!reports.is_empty());
+    let pinned: Vec<_> = others.iter().map(|said| said.subject().1).collect();
     for kind in QueryKind::ALL {
         assert!(pinned.contains(&kind), "{kind}");
     }

@@ -2,6 +2,7 @@
 //!
 //! A released sample never changes, and nor may the rows and keys here that it was made from.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
@@ -9,9 +10,11 @@ use std::path::{Path, PathBuf};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use pgpsi_core::codec::{Reader, Writer};
 use pgpsi_core::grant::{Description, Request};
+use pgpsi_core::key::GivenKeys;
 use pgpsi_core::protocol::{Cache, MemoryCache, Protocol};
-use pgpsi_core::query::QueryKind;
-use pgpsi_core::run::{Plan, Server};
+use pgpsi_core::query::Comparison::Less;
+use pgpsi_core::query::{Grouping, QueryKind, Report, ReportRow, RowCondition, Statistic};
+use pgpsi_core::run::{self, Plan, Server};
 use pgpsi_core::store::{BinEncoding, Curve, Layout, StoredIndex};
 use pgpsi_core::{Decimal, Result};
 
@@ -49,7 +52,7 @@ pub fn asked() -> Vec<Option<String>> {
 }
 
 /// A question about [`asked`].
-pub fn sample_question(kind: QueryKind) -> Question {
+fn sample_question(kind: QueryKind) -> Question {
     let weights = [Some(2), Some(-3), Some(1 << 40), Some(5), Some(7), Some(11), None];
     let weights =
         weights.map(|weight: Option<i64>| Some(Decimal { units: weight?.into(), scale: 0 }));
@@ -92,15 +95,62 @@ impl Conversation {
         (request.protocol, request.task.kind())
     }
 
+    /// Asks the same again.
+    pub fn again(&self, table: &mut Table) -> Self {
+        let (protocol, kind) = self.subject();
+        match self.is_report() {
+            true => Self::of_report(table),
+            false => Self::new(table, protocol, &sample_question(kind)),
+        }
+    }
+
+    pub fn is_report(&self) -> bool {
+        Request::decode(&self.request).unwrap().task.own_groups > 1
+    }
+
     /// Has a query with no cache, and checks its answer.
-    pub fn new(table: &mut Table, protocol: Protocol, question: &Question) -> Self {
+    fn new(table: &mut Table, protocol: Protocol, question: &Question) -> Self {
+        let (conversation, answer) = Self::have(table, protocol, question);
+        table.assert_right(question, &asked(), &answer, protocol);
+        conversation
+    }
+
+    /// Likewise, of a report with a condition and the groups of both sides.
+    fn of_report(table: &mut Table) -> Self {
+        let report = Report {
+            groupings: vec![Grouping { column: "b".into(), unit: None }],
+            conditions: vec![RowCondition { column: "a".into(), comparison: Less("0".into()) }],
+            own_groups: Some(vec![0, 0, 1, 1, 2, 2, 2]),
+            ..Report::of(vec![Statistic::Keys, Statistic::Sum("a".into())])
+        };
+        let mut without_join = table.description().unwrap();
+        without_join.rights.queries = vec![QueryKind::Count, QueryKind::Sum];
+        let digests: Vec<_> = asked().iter().map(|key| table.digest(key)).collect();
+        let question = report.prepare(&without_join, &digests.sorted().unwrap(), None).unwrap();
+        let (conversation, answer) = Self::have(table, Protocol::Vole, &question);
+        let shown = |row: &ReportRow| {
+            let figures = row.figures.iter().map(|figure| figure.unwrap().value.to_string());
+            format!("{} {:?} {:?}", row.own_group, row.labels, Vec::from_iter(figures))
+        };
+        let expected = [r#"0 [Some("0")] ["1", "-3"]"#, r#"1 [Some("0")] ["1", "-14"]"#];
+        assert_eq!(
+            BTreeSet::from_iter(answer.rows.iter().map(shown)),
+            expected.map(String::from).into()
+        );
+        conversation
+    }
+
+    fn have<Q: run::Question>(
+        table: &mut Table,
+        protocol: Protocol,
+        question: &Q,
+    ) -> (Self, Q::Answer) {
         let (description, mut said) = (table.description().unwrap(), [Vec::new(), Vec::new()]);
         let digests: Vec<_> = asked().iter().map(|key| table.digest(key)).collect();
         let plan = Plan::new(&description, question, &digests, Some(protocol), None).unwrap();
         let request = plan.request().encode();
         let mut wire = |sent, bytes: &mut Vec<u8>| said[usize::from(sent)].push(bytes.clone());
         let answer = table.run(plan, &description, &mut wire).unwrap();
-        table.assert_right(question, &asked(), &answer, protocol);
 
         let [replies, messages] = said;
         let (mut server, mut total) = (serve(table, &request, &description), 0);
@@ -116,7 +166,7 @@ impl Conversation {
                 reply_checksum,
             })
         });
-        Self { request, lengths, steps: steps.collect() }
+        (Self { request, lengths, steps: steps.collect() }, answer)
     }
 
     fn encode(&self, writer: &mut Writer) {
@@ -248,10 +298,13 @@ fn record() {
     fs::create_dir_all(&folder).unwrap();
     let other_curve = [Protocol::Filter, Protocol::Bloom, Protocol::Dh];
     let with_weights = [Protocol::Shares, Protocol::Vole];
+    let mut with_report =
+        Sample::record("sample_and_report", &[Protocol::Shares], &[QueryKind::Sample], |_| {});
+    with_report.conversations.push(Conversation::of_report(&mut with_report.table));
     let samples = [
         Sample::record("default", &Protocol::ALL, &UNWEIGHTED, |_| {}),
         Sample::record("weighted_sum", &with_weights, &[QueryKind::WeightedSum], |_| {}),
-        Sample::record("sample", &[Protocol::Shares], &[QueryKind::Sample], |_| {}),
+        with_report,
         Sample::record("ristretto255", &other_curve, &UNWEIGHTED, |layout| {
             layout.curve = Curve::Ristretto255
         }),

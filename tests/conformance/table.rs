@@ -8,7 +8,7 @@ use pgpsi_core::grant::{Description, Request, Rights};
 use pgpsi_core::host::ProcessHost;
 use pgpsi_core::key::{Decimal, Digest, KeyColumn, KeySchema, KeyType, Part, Rule};
 use pgpsi_core::protocol::{Cache, Protocol};
-use pgpsi_core::query::{Column, IndexInfo, JoinedRow, QueryKind, Sizes};
+use pgpsi_core::query::{Column, DimensionKind, IndexInfo, JoinedRow, QueryKind, Sizes};
 use pgpsi_core::run::{self, Loopback, Plan, Server};
 use pgpsi_core::store::{
     self, Amount, Builder, Cell, Depth, Fault, Layout, MemoryBlocks, Sign, Store, StoredIndex,
@@ -167,10 +167,10 @@ impl Table {
     }
 
     pub fn description(&mut self) -> Result<Description> {
-        let columns = |names: &[&str]| {
+        let columns = |names: &[&str]| -> Vec<_> {
             names.iter().map(|name| Column::new((*name).into(), "any".into())).collect()
         };
-        let index = IndexInfo {
+        let mut index = IndexInfo {
             name: "members".into(),
             identity: [1; 16],
             layout: self.index.layout.clone(),
@@ -178,6 +178,9 @@ impl Table {
             value_columns: columns(&["a", "b", "note"]),
             sizes: Sizes::read(&self.index, &mut self.store)?,
         };
+        for number in &mut index.value_columns[..2] {
+            number.kind = Some(DimensionKind::Number);
+        }
         let description = Description::new(index, self.rights.clone());
         Description::decode(&description.encode())
     }
