@@ -37,6 +37,8 @@ class Stored:
     wrong_in: tuple[str, ...] = ()
     # Those whose answers are right, but whose index the update may rebuild.
     outdated_in: tuple[str, ...] = ()
+    # Whether `note` is also tried as a dimension. The key must be plain `k`, with no predicate.
+    is_reported: bool = False
 
 
 STRICTER = "CREATE OR REPLACE FUNCTION {t}_ok(v int) RETURNS boolean IMMUTABLE RETURN v > 5"
@@ -52,8 +54,8 @@ LARGE_KEYS = (
 )
 
 STORED = [
-    Stored("plain"),
-    Stored("partitioned", PARTITIONED),
+    Stored("plain", is_reported=True),
+    Stored("partitioned", PARTITIONED, is_reported=True),
     Stored("expression", key="lower(k)", predicate="v > 2"),
     Stored("own_function", f"{PLAIN}; {FUNCTIONS}", predicate="{t}_outer(v)"),
     Stored(
@@ -97,6 +99,7 @@ STORED = [
             then=LARGE_KEYS,
             asked=(*ASKED, "busy", "long", "cut"),
             wrong_in=("0.1.0",),
+            is_reported=True,
         )
         for kind, table in [("plain", PLAIN), ("partitioned", PARTITIONED)]
     ),

@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
+from psycopg import errors
 
 from harness import Database, Rows, control, lines, wait_until
 from stored import CHANGES, RELEASES, ROWS, STORED, Stored
@@ -257,6 +258,26 @@ def test_a_releases_grant_can_be_given_epsilon(old: Database) -> None:
     assert old.sql("SELECT exact, epsilon_left FROM psi.grants WHERE role = %s", agency) == [
         (False, 9000)
     ]
+
+
+def test_a_releases_index_serves_reports_and_samples(old: Database) -> None:
+    grant = "SELECT psi.alter_grant(%s, 'partner', '{count,sum,sample}', '{v}', exact => true, "
+    grant += "dimensions => '{note}', sample_size => 2)"
+    with pytest.raises(errors.UndefinedFunction):
+        old.sql(grant, "plain_idx")
+    update(old)
+    new = "SELECT DISTINCT dimensions, labels, groups_per_key, sample_size FROM psi.grants"
+    assert old.sql(new) == [([], None, None, None)]
+    for case in (case for case in STORED if case.is_reported):
+        index, asked = f"{case.name}_idx", lines(["k", *case.asked])
+        old.sql(grant, index)
+        plain = f"""SELECT note, count(DISTINCT k)::text, sum(v)::text FROM {case.name}
+                    WHERE k = ANY (%s) GROUP BY 1"""
+        _, *rows = old.pgpsi(f"report {index} --count --sum v --by note", asked).rows
+        assert sorted(map(tuple, rows)) == sorted(old.sql(plain, list(case.asked))), case.name
+        sample = old.pgpsi(f"sample {index} -n 2", lines(case.asked)).answer.splitlines()
+        matches = old.sql(f"SELECT DISTINCT k FROM {case.name} WHERE k = ANY (%s)", sample)
+        assert len(sample) == len(matches) == 2, case.name
 
 
 def test_its_dump_restores(written: Written, create_database: Callable[..., Database]) -> None:
