@@ -35,13 +35,14 @@ SELECT query || E'\n    ' || asked || ': ' || coalesce(rows, 'no rows') FROM (VA
 \pset format aligned
 \pset tuples_only off
 
--- Over no matches a sum is NULL, and a float is summed at the index's scale.
+-- Over no matches or only NULLs a sum is NULL, and a float is summed at the index's scale.
 SELECT * FROM test.same($$SELECT sum(n), count(*) FROM far.m WHERE k = 'z'$$);
 SELECT * FROM test.same($$SELECT sum(n) FROM far.m WHERE k IN (SELECT k FROM l WHERE false)$$);
+SELECT * FROM test.same($$SELECT sum(big), count(big), avg(big) FROM far.m WHERE k = 'b'$$);
 SELECT psi.sum('m', ARRAY['z'], 'n', server => 'acme');
 SELECT sum(f), pg_typeof(sum(f)) FROM far.m WHERE k = 'a';
 
--- Whatever else would change the rows that are counted needs the rows themselves.
+-- Whatever else would change the rows that are counted is refused.
 SELECT test.error(query) FROM (VALUES
     ($$SELECT sum(n) FROM far.m WHERE k IN (SELECT k FROM l) AND spend > 1$$),
     ($$SELECT sum(n) FROM far.m WHERE k IN (SELECT k FROM l) AND k <> 'a'$$),
@@ -49,7 +50,6 @@ SELECT test.error(query) FROM (VALUES
     ($$SELECT sum(n) FROM far.m WHERE k IN (SELECT k FROM l) GROUP BY k$$),
     ($$SELECT sum(n) FILTER (WHERE k = 'a') FROM far.m WHERE k IN (SELECT k FROM l)$$),
     ($$SELECT sum(DISTINCT n) FROM far.m WHERE k IN (SELECT k FROM l)$$),
-    ($$SELECT count(big) FROM far.m WHERE k IN (SELECT k FROM l)$$),
     ($$SELECT sum(n) FROM far.m JOIN l USING (k)$$),
     ($$SELECT count(DISTINCT k) FROM far.pairs WHERE (k, n) IN (SELECT k, id FROM l)$$)
 ) queries (query);

@@ -114,8 +114,12 @@ def test_what_is_refused_costs_nothing(db: Database) -> None:
                 members.count(ASKED, epsilon=float(bad))
             with pytest.raises(errors.InvalidParameterValue, match=r"psi\.epsilon"):
                 session.rows(f"SET psi.epsilon = '{bad}'; SELECT sum(spend) {MATCHING}")
-        for figures in ("sum(spend), count(*)", "avg(spend)", "spend"):
-            with pytest.raises(errors.InsufficientPrivilege, match=r"bounds|only counts and sums"):
+        for figures, words in [
+            ("sum(spend), count(*)", "bounds"),
+            ("avg(spend)", "bounds"),
+            ("spend", "outside an aggregate"),
+        ]:
+            with pytest.raises(errors.InsufficientPrivilege, match=words):
                 session.rows(f"SELECT {figures} {MATCHING}")
         plan = [line.strip() for (line,) in session.rows(f"EXPLAIN SELECT sum(spend) {MATCHING}")]
         assert "Epsilon: 1" in plan

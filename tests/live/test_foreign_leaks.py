@@ -170,7 +170,7 @@ def test_first_statement_of_a_session_is_covered(both: Loopback) -> None:
 def test_withheld_answer_keeps_no_later_query_from_being_made(both: Loopback) -> None:
     both.grant("a", "count,sum", ", min_count => 3")
     for sql in [
-        "SELECT count(DISTINCT email), sum(v) FROM far.a WHERE email IN (SELECT email FROM leads)",
+        f"SELECT sum(v), {tally('b')} FROM far.a WHERE email IN (SELECT email FROM leads)",
         f"SELECT {tally('a')}, {tally('b')}",
         f"SELECT {COUNT_A}, {COUNT_B}",
     ]:

@@ -62,8 +62,10 @@ def test_sum_of_only_nulls_is_null_or_comes_with_a_warning(both: Loopback) -> No
     both.owner.sql("ALTER TABLE near.m ALTER n SET NOT NULL; UPDATE near.m SET n = 0")
     assert both.same("SELECT sum(n) FROM far.m WHERE k = 'b'") == [(0,)]
     assert (both.audit(), warnings) == ([("m_keys", "join", 1), ("m_keys", "sum", 1)], [])
-    # An owner's sum counts NULL as 0, and only join tells them apart.
     both.grant("m", "count,sum")
+    assert (both.same(of_nulls), warnings) == ([(None,)], [])
+    # Only vole counts a column's values, and any other sum takes NULL for 0.
+    both.grant("m", "count,sum", ", protocols => '{shares}'")
     assert both.run(of_nulls) == [(0,)]
     assert warnings == ['the sum of column "v" is 0 or NULL']
 

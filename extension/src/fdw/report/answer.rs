@@ -63,8 +63,8 @@ impl Answer {
             let read = |label: &String| types::read(label.as_bytes(), false, types[values.len()]);
             values.push(label.as_ref().map(read).transpose()?);
         }
-        for place in &self.places {
-            let read = |it: Figure| text_form::parse(types[values.len()], &it.value.to_string());
+        for (place, ty) in self.places.iter().zip(&types[values.len()..]) {
+            let read = |figure: Figure| text_form::parse(*ty, &figure.value.to_string());
             values.push(figures[*place].map(read));
         }
         Ok(values)

@@ -89,8 +89,10 @@ impl LocalRows {
         if padding.is_none_or(|padding| !padding.is_alone) {
             input.for_each(add_row)?;
         }
-        if plan.pairing == Pairing::Once {
-            drop_repeats(&mut entries);
+        match plan.pairing {
+            Pairing::Once => _ = drop_repeats(&mut entries),
+            Pairing::Counts => require_one_row_each(&mut entries)?,
+            Pairing::Multiplies => {}
         }
         let mut digests = entries.iter().map(|entry| Some(entry.digest)).collect();
         match padding {
@@ -113,6 +115,17 @@ fn drop_repeats(entries: &mut Vec<Entry>) -> usize {
     entries.sort_unstable();
     entries.dedup();
     entries.len()
+}
+
+/// Local rows are counted by their keys, so no group may have one twice.
+fn require_one_row_each(entries: &mut [Entry]) -> Result<()> {
+    entries.sort_unstable();
+    if entries.chunk_by(|a, b| (a.digest, a.group) == (b.digest, b.group)).all(|it| it.len() == 1) {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::Denied, "cannot count local rows that have the same key")
+        .with_detail("The owner counts each key once in a group, in whatever spelling.")
+        .with_hint("Count the keys, with count(DISTINCT key), or keep one local row for each."))
 }
 
 impl Groups {

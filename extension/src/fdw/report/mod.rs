@@ -102,7 +102,7 @@ impl Aggregation {
         let mut parts = Vec::new();
         for (question, keys) in prepared {
             match self.lookup.ask(&question, keys) {
-                // A sum that did not follow its count would show that this was withheld.
+                // A sum that did not follow its count would show what was found in that.
                 Err(error) if !error_is_private(&error) => return Err(error),
                 part => parts.push(part),
             }

@@ -62,8 +62,7 @@ impl Questions {
         report.own_groups = (plan.input.groups > 0).then(Vec::new);
         report.repeats = match plan.pairing {
             Pairing::Multiplies => Repeats::Multiply,
-            Pairing::Once if plan.window.is_empty() => Repeats::Ignored,
-            // A key's second date would have a window of its own.
+            // All that is left to repeat is a key with a second date, and so a second window.
             Pairing::Once | Pairing::Counts => Repeats::Refused,
         };
         report.epsilon = settings::epsilon()?;

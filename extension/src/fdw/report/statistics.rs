@@ -10,7 +10,7 @@ use crate::pg::planner::{Expr, Shape};
 
 #[derive(Default)]
 pub struct Statistics {
-    /// One for each call.
+    /// One for each call, or without any the count of keys.
     pub all: Vec<Statistic>,
     /// Whether some call is not over distinct values.
     pub counts_rows: bool,
@@ -40,10 +40,11 @@ impl Statistics {
                 _ => statistic,
             });
         }
-        match found.all.is_empty() {
-            true => Err(Obstacle::bare(subject.table, None)),
-            false => Ok(found),
+        // The planner drops the figures that an enclosing query does not use, but not the groups.
+        if found.all.is_empty() {
+            found.all.push(Statistic::Keys);
         }
+        Ok(found)
     }
 
     /// The error is the part that is in the way.

@@ -110,8 +110,8 @@ fn no_table_can_be_crafted_to_overflow_a_page() {
     let is_in_second_page = |key: &Digest| salt.chain([&key.0].into_iter())[0] >> 127 == 1;
     let all = crafted.chain((0..).map(key).filter(is_in_second_page)).take(10_002);
     let rows: Vec<_> = all.map(|key| (key, Amount::Zero)).collect();
-    let mut owners = [&rows[1..], &rows[..10_001]]
-        .map(|rows| Owner::new(rows, 1, [0, 1]).with_capacity(10_001));
+    let mut owners =
+        [&rows[1..], &rows[..10_001]].map(|rows| Owner::new(rows, 1, [0, 1]).with_capacity(10_001));
     let mut outlines = || owners.each_mut().map(|owner| outline(owner, &keys(0..3)));
     let [without, with] = outlines();
     assert!(without == with && with.1.is_none());
