@@ -150,7 +150,7 @@ fn require_within_limits(task: &Task, breakdown: &Breakdown<usize>) -> Result<()
         ("bytes in its conditions", values().map(String::len).sum(), Limits::MOST_VALUE_BYTES),
         ("groups of your own", task.own_groups as usize, MAX_OWN_GROUPS as usize),
         ("groups with one key in common", task.seats as usize, MOST_SEATS as usize),
-        ("days in its window", task.window_days().unwrap_or(1) as usize, MOST_LAYERS),
+        ("days in its window", task.window_days().unwrap_or(1) as usize, MOST_LAYERS / 2),
     ];
     if let Some((what, given, most)) = limits.into_iter().find(|(_, given, most)| given > most) {
         return Err(Error::new(ErrorKind::Limit, format!("the report has too many {what}"))

@@ -46,6 +46,8 @@ pub(crate) struct Census {
     is_by_column: bool,
     /// For each axis its groupings, and by their identities the labels that so many rows have.
     axes: Vec<(Vec<usize>, HashMap<Vec<u8>, (Labels, i64)>)>,
+    /// The memory that those take.
+    bytes: usize,
     identity: Writer,
 }
 
@@ -198,7 +200,7 @@ impl Census {
         let all = || vec![(0..sieve.groupings.len()).collect()];
         let axes = if is_by_column { by_column(sieve) } else { all() };
         let axes = axes.into_iter().map(|groupings| (groupings, HashMap::new())).collect();
-        Self { is_by_column, axes, identity: Writer::new() }
+        Self { is_by_column, axes, bytes: 0, identity: Writer::new() }
     }
 
     /// Counts a row so many times, which is negative for one that has gone.
@@ -217,13 +219,18 @@ impl Census {
                 continue;
             }
             let labels = sieve.labels(row, groupings);
-            require_short(&labels)?;
+            // Labels that are too long are an error unless their rows have gone.
+            self.bytes += self.identity.0.len() + encode_labels(&labels).len();
+            if self.bytes > 16 * MOST_LAYERS * MOST_LABEL_BYTES {
+                return Err(too_long());
+            }
             found.insert(self.identity.0.clone(), (labels, copies));
             // A very large key has rows that went later, so there may yet be fewer.
             if found.len() > 8 * MOST_LAYERS {
                 return Err(too_many_groups());
             }
         }
+        sieve.end_row(0);
         Ok(())
     }
 
@@ -241,8 +248,8 @@ impl Census {
             axis
         };
         let layers = Layers::of(self.axes.into_iter().map(axis).collect())?;
-        (0..layers.count()).try_for_each(|layer| require_short(&layers.labels(layer)))?;
-        Ok(layers)
+        let is_short = |layer| encode_labels(&layers.labels(layer)).len() <= MOST_LABEL_BYTES;
+        if (0..layers.count()).all(is_short) { Ok(layers) } else { Err(too_long()) }
     }
 }
 
@@ -260,13 +267,10 @@ pub(crate) fn decode_labels(bytes: &[u8], groupings: usize) -> Result<Labels> {
     (0..groupings).map(|_| reader.option(|reader| reader.str().map(String::from))).collect()
 }
 
-fn require_short(labels: &Labels) -> Result<()> {
-    if encode_labels(labels).len() <= MOST_LABEL_BYTES {
-        return Ok(());
-    }
-    Err(Error::new(ErrorKind::Limit, "a group's labels are too long")
+fn too_long() -> Error {
+    Error::new(ErrorKind::Limit, "a group's labels are too long")
         .with_detail(format!("Together they may take {MOST_LABEL_BYTES} bytes."))
-        .with_hint("Group by other columns, or leave those rows out with a condition."))
+        .with_hint("Group by other columns, or leave those rows out with a condition.")
 }
 
 /// For each column that is grouped by, the places of its groupings.

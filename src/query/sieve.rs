@@ -28,7 +28,10 @@ pub(crate) struct Sieve<'c> {
     tests: Vec<(usize, Comparison<Datum<'static>>)>,
     pub groupings: Vec<Grouping<usize>>,
     window: Option<usize>,
+    /// A column that could not be read in the present row.
     unreadable: Cell<Option<usize>>,
+    /// For each column, how many rows there have been of that kind.
+    unreadable_rows: Vec<Cell<i64>>,
 }
 
 impl<'c> Sieve<'c> {
@@ -73,6 +76,7 @@ impl<'c> Sieve<'c> {
             groupings,
             window,
             unreadable: Cell::new(None),
+            unreadable_rows: vec![Cell::new(0); columns.len()],
         })
     }
 
@@ -85,8 +89,13 @@ impl<'c> Sieve<'c> {
         self.tests.iter().filter(move |(tested, _)| *tested == column).map(|(_, test)| test)
     }
 
+    /// It makes every test, or a partner could make just the rows of its choice take long.
     pub fn passes<'a>(&self, row: &impl Row<'a>) -> bool {
-        self.tests.iter().all(|(column, test)| passes(test, self.datum(row, *column).as_ref()))
+        let failed = self
+            .tests
+            .iter()
+            .filter(|(column, test)| !passes(test, self.datum(row, *column).as_ref()));
+        failed.count() == 0
     }
 
     /// Whether the row passes the conditions on one column.
@@ -144,9 +153,18 @@ impl<'c> Sieve<'c> {
         self.read(row, column, units).unwrap_or_default()
     }
 
+    /// Counts the row that has been read so many times, which is negative for one that has gone.
+    pub fn end_row(&self, copies: i64) {
+        if let Some(column) = self.unreadable.take() {
+            self.unreadable_rows[column].update(|rows| rows.saturating_add(copies));
+        }
+    }
+
     /// Fails if a row has had a value that was not of its column's type, or could not be summed.
     pub fn require_readable(&self) -> Result<()> {
-        let Some(column) = self.unreadable.get() else { return Ok(()) };
+        let Some(column) = self.unreadable_rows.iter().position(|rows| rows.get() > 0) else {
+            return Ok(());
+        };
         let message = format!("cannot use column \"{}\" in a report", self.columns[column].name);
         Err(Error::new(ErrorKind::OutOfRange, message)
             .with_detail("It holds NaN, an infinity or a value that is too large."))

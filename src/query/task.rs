@@ -71,25 +71,42 @@ impl Task {
         layers.max(1) * self.windows() * self.window_days().unwrap_or(1) as usize
     }
 
-    /// Fails if so many layers would make a report that is too large for either side's memory.
+    /// Fails if so many layers would make a report that is too large for either side's memory, or
+    /// that takes too long for each key.
     pub(crate) fn require_room(&self, layers: usize) -> Result<()> {
-        const MOST_FIGURES: usize = 1 << 19;
         let (spots, measures) = (self.spots(layers), self.wanted.measures().len());
         if spots > MOST_LAYERS {
             return Err(too_many_groups());
         }
-        if spots * measures > 4 * MOST_LAYERS
-            || self.own_groups.max(self.seats) as usize * layers * measures > MOST_FIGURES
-        {
-            return Err(Error::new(ErrorKind::Limit, "the report has too many figures")
-                .with_detail(format!(
-                    "Its totals times the owner's groups and the window's days may be {}, and times \
-                     the groups of both sides {MOST_FIGURES}.",
-                    4 * MOST_LAYERS
-                ))
-                .with_hint("Ask for fewer figures at a time, or group by less."));
+        let figures = self.own_groups.max(self.seats) as usize * layers * measures;
+        let limits = [
+            (
+                "The window's days times the most of your groups that a key is in",
+                self.spots(1),
+                1 << 11,
+            ),
+            (
+                "Its totals times the owner's groups and the days of a key's windows",
+                spots * measures,
+                1 << 14,
+            ),
+            ("Its totals times the groups of both sides", figures, 1 << 19),
+            (
+                "Its figures times the most of your groups that a key is in",
+                figures * self.seats as usize,
+                1 << 22,
+            ),
+        ];
+        match limits.into_iter().find(|(_, given, most)| given > most) {
+            None => Ok(()),
+            Some((what, given, most)) => {
+                Err(Error::new(ErrorKind::Limit, "the report is too large")
+                    .with_detail(format!("{what} make {given}, and the limit is {most}."))
+                    .with_hint(
+                        "Ask for fewer figures at a time, group by less, or shorten the window.",
+                    ))
+            }
         }
-        Ok(())
     }
 
     /// Under `epsilon`, the most layers in which a key counts, and the most days in each.
@@ -98,7 +115,8 @@ impl Task {
         (layers.clamp(1, noise.groups_per_key as usize), days as usize)
     }
 
-    /// Under `epsilon`, how many of the terms that make up a measure's totals one key can move.
+    /// Under `epsilon`, how many of the terms that make up a measure's totals one key moves by
+    /// being there or not.
     pub(crate) fn terms_per_key(
         &self,
         measure: Measure<usize>,

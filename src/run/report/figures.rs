@@ -77,7 +77,8 @@ impl Recipe {
         };
         let formulas = report.statistics.iter().map(formula).collect();
         let is_grouped = report.is_grouped();
-        Self { measures, formulas, is_grouped, own_groups: 1, findings: Vec::new() }
+        let findings = Vec::from_iter(days_are_drawn(report, description));
+        Self { measures, formulas, is_grouped, own_groups: 1, findings }
     }
 
     /// `scales` has that of each measure.
@@ -185,6 +186,17 @@ fn withheld(groups: usize, min_count: u32) -> Option<Error> {
              matches in it."
         ));
     (groups > 0).then_some(notice)
+}
+
+/// The owner cannot see which of a key's days are in its window, so all compete for its few places.
+fn days_are_drawn(report: &Report, description: &Description) -> Option<Error> {
+    let (column, days) =
+        (&report.window.as_ref()?.column, description.rights.privacy.as_ref()?.days_per_key);
+    let notice = Condition::Notice
+        .error(format!("a key counts on at most {days} of its days, in the window or not"))
+        .with_detail("They are drawn at random from all its days, so a key with more may be missed. The margins do not cover that.")
+        .with_hint(format!("Add a condition that keeps {column} to the time that the windows span."));
+    report.conditions.iter().all(|condition| condition.column != *column).then_some(notice)
 }
 
 fn zero_or_null(name: &str) -> Error {

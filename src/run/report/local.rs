@@ -68,6 +68,7 @@ pub(super) fn totals(
                 for row in joined.rows(key) {
                     columns.iter().zip(row).for_each(|(column, value)| values[*column] = value);
                     adder.add(key, seats.of(key), &|column| values[column]);
+                    adder.sieve.end_row(1);
                 }
             }
         })

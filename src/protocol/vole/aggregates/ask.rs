@@ -10,7 +10,7 @@ use super::hints::read_sheet;
 use super::labels::LayerLabels;
 use super::pads::OwnPads;
 use super::placement::Placement;
-use super::scatter::{Cell, Records, Salt, Scatter, Scattered, prefix};
+use super::scatter::{Cell, Salt, Scatter, Scattered, prefix};
 use super::sizing::{Binning, Paging};
 use super::totals::{BinShares, ExactTotals, NoisyTotals, Totals};
 use crate::codec::{Reader, Writer};
@@ -170,10 +170,12 @@ impl Greeted {
     pub async fn add_slices(&mut self, totals: &mut impl Totals) -> Result<()> {
         let Binning { slices, windows, seats, .. } = self.binning;
         for slice in 0..slices.count() {
-            let keys = self.keys.take(slices, slice)?;
+            // With random keys up to its capacity, so that every slice takes as long.
+            let mut keys = self.keys.take(slices, slice)?;
+            let own_keys = keys.fill(slices.capacity(), 0);
             let place = || Placement::new(&keys.items, self.binning);
             let mut placement = place().or_else(|_| place())?;
-            let seated = self.seat(&keys, &mut placement);
+            let seated = self.seat(&keys.words, own_keys, &mut placement);
             let words = self.open_hints(slice, &placement).await?;
             for bins in self.binning.rounds() {
                 let each = |count: usize| bins.start * count..bins.end * count;
@@ -190,7 +192,7 @@ impl Greeted {
     }
 
     /// What the client puts in for each bin besides its words, and in `placement` its first days.
-    fn seat(&self, keys: &Records, placement: &mut Placement) -> BinShares {
+    fn seat(&self, words: &[u128], own_keys: usize, placement: &mut Placement) -> BinShares {
         let Binning { bins, windows, seats, own_groups, has_window, .. } = self.binning;
         let no_group = if self.binning.has_spare_group() { own_groups as u32 } else { 0 };
         let mut seated = BinShares {
@@ -200,16 +202,16 @@ impl Greeted {
             weights: vec![I256::ZERO; if self.is_weighted { bins * seats } else { 0 }],
         };
         placement.first_days = vec![0; if has_window { bins * windows } else { 0 }];
-        for (at, key) in placement.keys.iter().enumerate() {
+        for (at, key) in placement.keys[..own_keys].iter().enumerate() {
             let bin = key.bin as usize;
             let Some(all) = &self.seats else {
                 seated.is_unused[bin] = false;
-                if let Some([low, high]) = keys.words.as_chunks().0.get(at) {
+                if let Some([low, high]) = words.as_chunks().0.get(at) {
                     seated.weights[bin] = I256::from_words(*high as i128, *low as i128);
                 }
                 continue;
             };
-            for (number, seat) in all.of(keys.words[at] as usize).iter().enumerate() {
+            for (number, seat) in all.of(words[at] as usize).iter().enumerate() {
                 let (window, place) = (bin * windows + number % windows, bin * seats + number);
                 (seated.is_unused[window], seated.groups[place]) = (false, seat.group);
                 if has_window {

@@ -52,18 +52,25 @@ pub(super) fn for_each_cell(
             totals.iter_mut().zip(&sums).for_each(|(total, sum)| *total = whole(entry, *sum));
             return each(entry.digest(), Cell::default(), &totals);
         }
-        let is_single = entry.rows() == 1;
+        let is_single = entry.single_row().is_some();
         key.clear();
         let has_rows = entry.for_each_row(index, source, host, |row, copies| {
             let row = &|at| row_value(row, at);
-            let Some(day) = sieve.day(row).filter(|_| sieve.passes(row)) else { return Ok(()) };
-            let Some(layer) = layers.of_row(sieve, row) else { return Ok(()) };
-            // The entry has a single row's amounts ready.
-            let amount = |sum: &Measure<usize>| match sum {
-                Measure::Sum(column) if is_single && copies == 1 => entry.total(*column),
-                _ => sieve.amount(row, *sum).wrapping_mul(copies.into()),
-            };
-            key.add(Cell { layer: layer as u16, day: day.into() }, copies, sums.iter().map(amount));
+            let day = sieve.day(row).filter(|_| sieve.passes(row));
+            if let Some((day, layer)) = day.and_then(|day| Some((day, layers.of_row(sieve, row)?)))
+            {
+                // The entry has a single row's amounts ready.
+                let amount = |sum: &Measure<usize>| match sum {
+                    Measure::Sum(column) if is_single => entry.total(*column),
+                    _ => sieve.amount(row, *sum).wrapping_mul(copies.into()),
+                };
+                key.add(
+                    Cell { layer: layer as u16, day: day.into() },
+                    copies,
+                    sums.iter().map(amount),
+                );
+            }
+            sieve.end_row(copies);
             Ok(())
         })?;
         has_lost_rows |= !has_rows || key.cells.iter().any(|cell| cell.rows < 0);

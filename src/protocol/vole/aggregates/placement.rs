@@ -25,7 +25,7 @@ pub(super) struct Placement {
     pub items: Vec<u128>,
     /// A table that gives each item's choice, in the lowest two bits of its cells.
     pub choice_cells: Vec<u128>,
-    /// In the order of the items.
+    /// In the order in which the items were given.
     pub keys: Vec<PlacedKey>,
     /// For each window of each bin, if the report has a window.
     pub first_days: Vec<i64>,

@@ -65,6 +65,19 @@ pub(super) struct Records {
     pub words: Vec<u128>,
 }
 
+impl Records {
+    /// Adds random records, each with so many words of zeros, until it has `count`. It returns how
+    /// many it had.
+    pub fn fill(&mut self, count: usize, words: usize) -> usize {
+        let (own, random) = (self.labels.len(), Cipher::random_words(count - self.labels.len()));
+        self.words.resize(self.words.len() + random.len() * words, 0);
+        self.cells.resize(count, Cell::default());
+        self.labels.extend(&random);
+        self.items.extend(random);
+        own
+    }
+}
+
 impl Salt {
     pub fn items(self, keys: &[Digest]) -> Vec<u128> {
         Cipher::new(self.bytes).chain(keys.iter().map(|key| &key.0))
@@ -217,17 +230,6 @@ impl Scattered {
             }
             self.sorted.advance()?;
         }
-        Ok(taken)
-    }
-
-    /// The same, with random records added up to the ranges' capacity.
-    pub fn take_filled(&mut self, ranges: Slices, number: usize) -> Result<Records> {
-        let mut taken = self.take(ranges, number)?;
-        let random = Cipher::random_words(ranges.capacity() - taken.labels.len());
-        taken.labels.extend(&random);
-        taken.items.extend(random);
-        taken.cells.resize(ranges.capacity(), Cell::default());
-        taken.words.resize(ranges.capacity() * self.word_bytes.len(), 0);
         Ok(taken)
     }
 

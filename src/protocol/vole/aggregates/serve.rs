@@ -172,7 +172,8 @@ impl Owned {
                 for sheet in sheets {
                     let window = sheet % binning.windows;
                     if window == 0 {
-                        page = records.take_filled(paging.pages, sheet / binning.windows)?;
+                        page = records.take(paging.pages, sheet / binning.windows)?;
+                        page.fill(paging.pages.capacity(), format.words());
                         records.require_whole()?;
                     }
                     conversation.write(|reply| {

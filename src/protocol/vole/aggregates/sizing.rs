@@ -24,7 +24,7 @@ const PAGE_KEYS: usize = 10_000;
 const NARROW_WORDS: usize = 8;
 /// A reply takes pages until it has about so many bytes.
 const REPLY_BYTES: usize = 4 << 20;
-/// The bins that go through the gates together have up to so many spots.
+/// The bins that go through the gates together have up to so many spots, and rows of four totals.
 const ROUND_SPOTS: usize = 1 << 18;
 
 /// What follows from the client's number of keys, and the shape of the report.
@@ -45,6 +45,7 @@ pub(super) struct Binning {
     splits_keys: bool,
     pub seats: usize,
     pub own_groups: usize,
+    measures: usize,
 }
 
 /// What follows from the server's records as well. Each page is sent once for each window, as a
@@ -79,6 +80,7 @@ impl Binning {
             splits_keys: task.wanted.breakdown().is_some_and(Breakdown::splits_keys),
             seats: task.seats as usize,
             own_groups: task.own_groups as usize,
+            measures: task.wanted.measures().len(),
         }
     }
 
@@ -122,7 +124,8 @@ impl Binning {
 
     /// The bins of a slice that go through the gates together.
     pub fn rounds(self) -> impl Iterator<Item = Range<usize>> {
-        let step = (ROUND_SPOTS / self.spots().max(self.seats * self.layers)).max(1);
+        let rows = self.seats * self.layers * self.measures.div_ceil(4);
+        let step = (ROUND_SPOTS / self.spots().max(rows)).max(1);
         // Equal rounds, since a short one takes as many round trips.
         let step = self.bins.div_ceil(self.bins.div_ceil(step));
         (0..self.bins).step_by(step).map(move |first| first..self.bins.min(first + step))

@@ -348,3 +348,29 @@ fn what_the_client_sends_is_uniform_and_as_long_for_any_groups_and_dates() {
         }
     }
 }
+
+#[test]
+fn rows_that_a_large_key_has_lost_leave_no_trace() {
+    let (mut shop, long) = (Shop::new(&[]), "x".repeat(70_000));
+    // Each is merged by itself, and the key has just one row after each.
+    let updates = [
+        vec![(Sign::Insert, 10, "NaN")],
+        vec![(Sign::Delete, 10, "NaN"), (Sign::Insert, 20, "20")],
+    ];
+    for changes in updates {
+        let Fixture { index, store, host, .. } = &mut shop.fixture;
+        for (sign, spend, text) in changes {
+            let day = print_day(0);
+            let cells = [text, &long, &day].map(|text| Cell {
+                amount: Amount::Units(spend.into()),
+                join_value: Some(text.as_bytes()),
+            });
+            store.log.push(Vec::new());
+            index.layout.encode_change(sign, Some(key(0)), &cells, store.log.last_mut().unwrap());
+        }
+        crate::store::merge(index, store, crate::store::Depth::Due, host).unwrap();
+        store.log.clear();
+    }
+    let found = table(shop.ask(&report(false, false, Some(1)), &[(0, 0, Some(0))]).0);
+    assert_eq!(Vec::from_iter(found.into_values()), [[Some(1), Some(20)]]);
+}
