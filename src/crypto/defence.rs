@@ -15,6 +15,8 @@ pub(crate) enum Defence {
     FreshSalt,
     /// The hints are padded to the grant's capacity.
     Padding,
+    /// A part leaves out the keys past its padding, and keeps that to itself.
+    PartsStayPadded,
     /// A pad depends on which of its three bins the client says that the key took.
     OneBinAKey,
     /// The two secrets of a pad are hashed apart, and not added first.

@@ -17,6 +17,7 @@ pub(crate) mod random;
 pub(crate) mod ring;
 mod scalar;
 pub(crate) mod seal;
+pub(crate) mod sealed;
 pub(crate) mod silent;
 pub(crate) mod tag;
 

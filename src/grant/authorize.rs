@@ -4,9 +4,10 @@ use super::Description;
 use super::rights::answers_reports;
 use crate::error::{Error, ErrorKind, Result};
 use crate::names::listed;
-use crate::protocol::Protocol;
+use crate::protocol::{Protocol, vole};
 use crate::query::{
-    Epsilon, MAX_KEYS, Measure, QueryKind, Task, WEIGHT_STEP_BITS, Wanted, too_wide,
+    Epsilon, MAX_KEYS, MAX_SPREAD_KEYS, Measure, Part, QueryKind, Task, WEIGHT_STEP_BITS, Wanted,
+    too_wide,
 };
 
 impl Description {
@@ -35,9 +36,10 @@ impl Description {
                 None => refusal,
             });
         }
-        if task.keys > MAX_KEYS {
+        let most_keys = MAX_SPREAD_KEYS.min(MAX_KEYS * u64::from(task.part.count));
+        if task.keys > most_keys {
             return Err(Error::new(ErrorKind::Limit, "too many keys in one query")
-                .with_detail(format!("It has {} keys, and the limit is {MAX_KEYS}.", task.keys)));
+                .with_detail(format!("It has {} keys, and the limit is {most_keys}.", task.keys)));
         }
         let invalid = |message: String| Err(Error::new(ErrorKind::InvalidArgument, message));
         if kind.is_sum() && measures.is_empty() {
@@ -104,6 +106,31 @@ impl Description {
             )));
         }
         (protocol.spec().check)(index, task)
+    }
+
+    /// Whether a query may have so many parts.
+    ///
+    /// A part shows a little of the keys in its range, such as how many rows they have on average.
+    /// Over a narrow range that could tell of one key, and so there must be many on either side.
+    pub(crate) fn authorize_start(&self, task: &Task) -> Result<()> {
+        self.authorize_task(task)?;
+        self.authorize_protocol(task, Protocol::Vole)?;
+        let by_keys =
+            (self.index.sizes.keys >> 12).max(task.keys >> 18).clamp(16, Part::MOST.into());
+        let by_shares = match task.wanted.breakdown() {
+            Some(_) => {
+                vole::most_parts(task, &self.terms(), &self.index.layout, self.known_layers(task)?)
+            }
+            None => Part::MOST,
+        };
+        let most = by_shares.min(by_keys as u32);
+        if task.part.count <= most {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Limit, "the query has too many parts").with_detail(format!(
+            "It has {}, and the limit for its size is {most}.",
+            task.part.count
+        )))
     }
 
     /// What a partner with a grant of aggregates can ask for in place of a kind of query.

@@ -77,7 +77,12 @@ impl Description {
     /// What a protocol must enforce.
     pub(crate) fn terms(&self) -> Terms {
         let noise = self.rights.privacy.as_ref().map(|privacy| privacy.terms(&self.index));
-        Terms { min_count: self.rights.min_count, noise, columns: self.index.value_columns.clone() }
+        Terms {
+            min_count: self.rights.min_count,
+            noise,
+            columns: self.index.value_columns.clone(),
+            part: None,
+        }
     }
 
     pub fn encode(&self) -> Vec<u8> {

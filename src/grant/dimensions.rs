@@ -105,6 +105,16 @@ impl Description {
             .with_hint(format!("{remedy}. The table's owner can add it with psi.alter_grant.")))
     }
 
+    /// The owner's groups under `epsilon`; otherwise 1, since only the table knows.
+    pub(super) fn known_layers(&self, task: &Task) -> Result<usize> {
+        let (Some(privacy), Some(breakdown)) = (&self.rights.privacy, task.wanted.breakdown())
+        else {
+            return Ok(1);
+        };
+        let sieve = Sieve::new(breakdown, &self.index.value_columns, &self.index.layout)?;
+        Ok(Layers::public(&sieve, &privacy.terms(&self.index))?.count())
+    }
+
     /// The checks of a task's groups, conditions and window, and of the columns that it counts.
     pub(super) fn authorize_report(&self, task: &Task) -> Result<()> {
         let (wanted, index) = (task.named(&self.index)?, &self.index);
@@ -120,14 +130,13 @@ impl Description {
             })?;
         }
         require_within_limits(task, breakdown)?;
-        let sieve = Sieve::new(breakdown, &index.value_columns, &index.layout)?;
+        Sieve::new(breakdown, &index.value_columns, &index.layout)?;
         let Some(privacy) = &self.rights.privacy else { return Ok(()) };
         if task.seats > privacy.groups_per_key {
             let limit = format!("The grant's groups_per_key is {}.", privacy.groups_per_key);
             return Err(self.denied("a key in so many groups".into()).with_detail(limit));
         }
-        let noise = privacy.terms(index);
-        let layers = Layers::public(&sieve, &noise)?.count();
+        let (noise, layers) = (privacy.terms(index), self.known_layers(task)?);
         task.require_room(layers)?;
         require_bearable_noise(task, &noise, layers)
     }

@@ -9,7 +9,7 @@ use crate::crypto::hash::hash;
 use crate::crypto::random::random;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::Protocol;
-use crate::query::{Breakdown, Epsilon, Measure, Task, Wanted};
+use crate::query::{Breakdown, Epsilon, Measure, Part, Task, Wanted};
 use crate::store::Layout;
 use crate::wire::{Field, FieldWriter, Fields, Side, Versions, WIRE_VERSION};
 
@@ -29,6 +29,12 @@ const BREAKDOWN: Field = Field::required(9);
 /// The number of the client's groups and the most that a key is in, unless both are 1.
 const OWN_GROUPS: Field = Field::required(10);
 const SAMPLE_SIZE: Field = Field::required(11);
+/// The number of parts, in every step of a query that has some.
+const PARTS: Field = Field::required(12);
+/// In a part and in a total.
+const PASS: Field = Field::required(13);
+const PART: Field = Field::required(14);
+const SEALS: Field = Field::required(15);
 const KNOWN: &[Field] = &[
     ID,
     DEFINITION,
@@ -41,12 +47,30 @@ const KNOWN: &[Field] = &[
     BREAKDOWN,
     OWN_GROUPS,
     SAMPLE_SIZE,
+    PARTS,
+    PASS,
+    PART,
+    SEALS,
 ];
+
+/// What a request does of its query.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// All of it, on one connection.
+    Whole,
+    /// Pays for it on the primary, and gets its [pass](super::Pass).
+    Start,
+    /// Runs the task's part, on any server.
+    Part { pass: Vec<u8> },
+    /// Opens a count or a sum on the primary, from the sealed share of each part in their order.
+    Total { pass: Vec<u8>, seals: Vec<Vec<u8>> },
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
     pub protocol: Protocol,
     pub task: Task,
+    pub step: Step,
     /// Drawn by the client; every later message carries it.
     pub(crate) id: [u8; 8],
     /// Of the index, as the client saw it.
@@ -59,13 +83,57 @@ pub struct Request {
 impl Request {
     pub(crate) fn new(description: &Description, task: Task, protocol: Protocol) -> Self {
         let definition = description.definition();
-        let request = Self { protocol, task, id: random(), definition, fingerprint: [0; 32] };
+        let request = Self {
+            protocol,
+            task,
+            step: Step::Whole,
+            id: [0; 8],
+            definition,
+            fingerprint: [0; 32],
+        };
+        request.at_step(Step::Whole)
+    }
+
+    /// Another request of the same query.
+    #[must_use]
+    pub fn at_step(&self, step: Step) -> Self {
+        let request = Self { task: self.task.clone(), step, id: random(), ..*self };
         Self { fingerprint: fingerprint(&request.encode()), ..request }
     }
 
-    /// The keys that it takes from a budget, which may be more than it asks about.
+    #[must_use]
+    pub fn of_part(&self, number: u32, pass: &[u8]) -> Self {
+        let task = Task { part: Part { number, ..self.task.part }, ..self.task.clone() };
+        Self { task, step: Step::Start, ..*self }.at_step(Step::Part { pass: pass.into() })
+    }
+
+    /// Whether it is a part that shows its answer. The primary must know of every run of such a
+    /// part, and charge for all but the first. Any other part is free.
+    pub fn is_metered_part(&self) -> bool {
+        matches!(self.step, Step::Part { .. }) && self.task.kind().shows_matches()
+    }
+
+    /// A hash of all that the steps of one query have in common.
+    pub(super) fn question(&self) -> [u8; 32] {
+        let task = Task { part: Part { number: 0, ..self.task.part }, ..self.task.clone() };
+        fingerprint(&Self { task, step: Step::Start, id: [0; 8], ..*self }.encode())
+    }
+
+    /// The keys that it asks about: all of its query's, or a part's share of them.
+    pub fn keys(&self) -> u64 {
+        self.share_of(self.task.keys)
+    }
+
+    /// The keys that it takes from a budget if it is charged, which may be more than it asks about.
     pub fn charge(&self) -> u64 {
-        (self.protocol.spec().charge)(&self.task)
+        self.share_of((self.protocol.spec().charge)(&self.task))
+    }
+
+    fn share_of(&self, whole: u64) -> u64 {
+        match self.step {
+            Step::Part { .. } => whole.div_ceil(self.task.part.count.into()),
+            _ => whole,
+        }
     }
 
     /// Fails unless the described index can answer this, and its rights allow it.
@@ -76,7 +144,20 @@ impl Request {
             return Err(Error::new(ErrorKind::Changed, message).with_hint("Run the query again."));
         }
         description.authorize_task(&self.task)?;
-        description.authorize_protocol(&self.task, self.protocol)
+        description.authorize_protocol(&self.task, self.protocol)?;
+        match self.step {
+            Step::Whole => Ok(()),
+            _ if self.protocol != Protocol::Vole => {
+                let message = format!("protocol {} cannot run in parts", self.protocol);
+                Err(Error::new(ErrorKind::Unsupported, message).with_hint("Use vole, or one job."))
+            }
+            Step::Start => description.authorize_start(&self.task),
+            Step::Total { .. } if self.task.kind().shows_matches() => {
+                Err(Error::malformed("the query has no total"))
+            }
+            // The pass shows that the number of parts was allowed.
+            Step::Part { .. } | Step::Total { .. } => Ok(()),
+        }
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -115,6 +196,21 @@ impl Request {
         if let Wanted::Sample(size) = self.task.wanted {
             fields.put(SAMPLE_SIZE, |writer| _ = writer.u64(size));
         }
+        if self.step != Step::Whole {
+            fields.put(PARTS, |writer| _ = writer.u32(self.task.part.count));
+        }
+        if let Step::Part { pass } | Step::Total { pass, .. } = &self.step {
+            fields.put(PASS, |writer| _ = writer.bytes(pass));
+        }
+        match &self.step {
+            Step::Whole | Step::Start => {}
+            Step::Part { .. } => fields.put(PART, |writer| _ = writer.u32(self.task.part.number)),
+            Step::Total { seals, .. } => {
+                fields.put(SEALS, |writer| {
+                    _ = writer.list(seals, |writer, seal| _ = writer.bytes(seal))
+                });
+            }
+        }
         fields.finish()
     }
 
@@ -148,14 +244,34 @@ impl Request {
         })?;
         let (own_groups, seats) = own_groups.unwrap_or((1, 1));
         let weight_bits = weight_bits.map_or(0, u32::from);
+        let (step, part) = decode_step(&fields)?;
         Ok(Self {
+            step,
             protocol: protocol.ok_or_else(|| Error::malformed("unknown protocol"))?,
-            task: Task { wanted, keys, weight_bits, epsilon, own_groups, seats },
+            task: Task { wanted, keys, weight_bits, epsilon, own_groups, seats, part },
             id: fields.expect(ID, Reader::array)?,
             definition: fields.expect(DEFINITION, Reader::array)?,
             fingerprint: fingerprint(bytes),
         })
     }
+}
+
+fn decode_step(fields: &Fields) -> Result<(Step, Part)> {
+    let owned = |reader: &mut Reader| reader.bytes().map(Vec::from);
+    let (count, number) = (fields.get(PARTS, Reader::u32)?, fields.get(PART, Reader::u32)?);
+    let seals = fields.get(SEALS, |reader| reader.list(Part::MOST as usize, owned))?;
+    let step = match (count, fields.get(PASS, owned)?, number, seals) {
+        (None, None, None, None) => Step::Whole,
+        (Some(_), None, None, None) => Step::Start,
+        (Some(_), Some(pass), Some(_), None) => Step::Part { pass },
+        (Some(_), Some(pass), None, Some(seals)) => Step::Total { pass, seals },
+        _ => return Err(Error::malformed("its fields make no step of a query")),
+    };
+    let part = Part { number: number.unwrap_or(0), count: count.unwrap_or(1) };
+    if part.number >= part.count || part.count > Part::MOST {
+        return Err(Error::malformed("a part is out of range"));
+    }
+    Ok((step, part))
 }
 
 fn fingerprint(bytes: &[u8]) -> [u8; 32] {

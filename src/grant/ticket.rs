@@ -22,7 +22,7 @@ pub struct Nonce {
 
 /// What a standby shares with its primary, and with no other copy of the index's secret. A
 /// promoted clone, or a database made from this one as a template, keeps charges of its own.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lineage {
     pub timeline: u32,
     pub database: u32,

@@ -26,6 +26,12 @@ impl DistinctKeys {
         Self { rest: keys.iter().map(|key| key.0).collect(), ..Self::default() }
     }
 
+    /// From keys that are in order already.
+    pub fn of_sorted(keys: impl Iterator<Item = Digest>, host: &dyn Host) -> Result<Self> {
+        let mut distinct = Self::default();
+        keys.into_iter().try_for_each(|key| distinct.push(key.0, Some(host))).map(|()| distinct)
+    }
+
     pub fn len(&self) -> usize {
         self.pieces.len() * PIECE_RECORDS + self.rest.len()
     }

@@ -13,7 +13,7 @@ mod shares;
 #[cfg(test)]
 #[expect(dead_code, reason = "the example of CONTRIBUTING.md, which is in no registry")]
 mod toy;
-mod vole;
+pub(crate) mod vole;
 
 pub use parts::cache::{Cache, MemoryCache, Saved};
 pub(crate) use parts::role::{Ask, Asks, ClientSide, Finish, GroupTotals, Grouped, Serve, Tags};

@@ -76,6 +76,35 @@ impl Layers {
         Ok(Self { axes, identity: Writer::new() })
     }
 
+    pub fn encode(&self, writer: &mut Writer) {
+        writer.list(&self.axes, |writer, Axis { groupings, entries, numbers, rest }| {
+            writer.list(groupings, |writer, grouping| _ = writer.count(*grouping));
+            writer.list(entries, |writer, labels| _ = writer.bytes(&encode_labels(labels)));
+            writer.list(&Vec::from_iter(numbers), |writer, (identity, entry)| {
+                writer.bytes(identity).count(**entry);
+            });
+            writer.option(*rest, |writer, entry| _ = writer.count(entry));
+        });
+    }
+
+    /// Only for what another server has encoded and sealed.
+    pub fn decode(reader: &mut Reader) -> Result<Self> {
+        let number = |reader: &mut Reader| reader.count(usize::MAX);
+        Self::of(reader.list(usize::MAX, |reader| {
+            let groupings = reader.list(usize::MAX, number)?;
+            let entries = reader
+                .list(usize::MAX, |reader| decode_labels(reader.bytes()?, groupings.len()))?;
+            let numbers =
+                reader.list(usize::MAX, |reader| Ok((reader.bytes()?.into(), number(reader)?)))?;
+            Ok(Axis {
+                groupings,
+                entries,
+                numbers: numbers.into_iter().collect(),
+                rest: reader.option(number)?,
+            })
+        })?)
+    }
+
     pub fn count(&self) -> usize {
         self.axes.iter().map(|axis| axis.entries.len()).product()
     }

@@ -201,12 +201,28 @@ impl FoundRows {
 
     /// In a join without columns, adds a key with so many rows.
     pub fn push_count(&mut self, key: usize, count: u64) -> Result<()> {
-        self.bare_rows = self.bare_rows.saturating_add(count.saturating_sub(1));
+        self.count_bare_rows(count.saturating_sub(1))?;
+        self.groups.bytes = self.start_group(key, count).finish();
+        Ok(())
+    }
+
+    fn count_bare_rows(&mut self, rows: u64) -> Result<()> {
+        self.bare_rows = self.bare_rows.saturating_add(rows);
         if self.bare_rows > MOST_BARE_ROWS {
             return Err(too_many_rows()
                 .with_detail(format!("The limit is {MOST_BARE_ROWS}, besides one for each key.")));
         }
-        self.groups.bytes = self.start_group(key, count).finish();
+        Ok(())
+    }
+
+    /// Adds the rows that another part found, whose keys start at that position among the distinct.
+    pub fn append(&mut self, other: Self, first_key: usize) -> Result<()> {
+        self.room.take(0, other.room.0 + Room::FREE_BYTES)?;
+        self.count_bare_rows(other.bare_rows)?;
+        let (RowGroups { bytes, starts, .. }, offset) = (other.groups, self.groups.bytes.len());
+        self.groups.starts.extend(starts[1..].iter().map(|start| start + offset - 1));
+        self.groups.bytes.extend(&bytes[1..]);
+        self.keys.extend(other.keys.iter().map(|key| key + first_key as u32));
         Ok(())
     }
 

@@ -3,6 +3,8 @@
 //! A key has a *seat* for each of its groups. The owner learns only the number of groups, and the
 //! most seats that a key has.
 
+use std::ops::Range;
+
 use super::{MAX_OWN_GROUPS, Repeats, Report};
 use crate::crypto::random::Generator;
 use crate::error::{Error, ErrorKind, Result};
@@ -17,8 +19,7 @@ pub struct Seats {
     /// Where each key's start, and then their end.
     starts: Vec<u32>,
     pub(crate) groups: u32,
-    /// What the owner is told. One group of the client's own is asked as two, since a group, unlike
-    /// the whole, is left out if nothing matches in it.
+    /// As [`Self::told`] has them.
     pub(crate) told_groups: u32,
     pub(crate) most: u32,
 }
@@ -60,7 +61,7 @@ impl Seats {
         }
         rows.sort_unstable();
 
-        let told_groups = if report.own_groups.is_some() { groups.max(2) } else { 1 };
+        let told_groups = Self::told(report.own_groups.as_ref().map(|_| groups));
         let mut seats = Self { all: Vec::new(), starts: vec![0], groups, told_groups, most: 1 };
         for of_key in rows.chunk_by(|one, other| one.0 == other.0) {
             // A group counts towards the most even where it has no date, so that no date shows.
@@ -79,6 +80,19 @@ impl Seats {
             seats.starts.push(seats.all.len() as u32);
         }
         Ok(seats)
+    }
+
+    /// What the owner is told of so many groups. One group of the client's own is asked as two,
+    /// since a group, unlike the whole, is left out if nothing matches in it.
+    pub(crate) fn told(groups: Option<u32>) -> u32 {
+        groups.map_or(1, |groups| groups.max(2))
+    }
+
+    /// Those of the distinct keys at these positions.
+    pub(crate) fn part(&self, keys: Range<usize>) -> Self {
+        let (first, end) = (self.starts[keys.start], self.starts[keys.end]);
+        let starts = self.starts[keys.start..=keys.end].iter().map(|start| start - first).collect();
+        Self { all: self.all[first as usize..end as usize].into(), starts, ..*self }
     }
 
     pub(crate) fn keys(&self) -> usize {

@@ -1,13 +1,15 @@
 //! What a protocol is to do: all that both sides know of one query.
 
 use super::layers::{MOST_LAYERS, too_many_groups};
-use super::{Column, Epsilon, IndexInfo, Measure, NoiseTerms, QueryKind, Wanted};
+use super::{Column, Epsilon, IndexInfo, Measure, NoiseTerms, Part, PartTerms, QueryKind, Wanted};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::payload::ROW_COUNT;
 use crate::store::{Layout, SumType};
 
-/// The most distinct keys in one query.
+/// The most distinct keys in one query, or on average in each of its parts.
 pub const MAX_KEYS: u64 = 1 << 28;
+/// The same for all its parts together. A count must fit 31 bits.
+pub const MAX_SPREAD_KEYS: u64 = 2_000_000_000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Task {
@@ -23,10 +25,12 @@ pub struct Task {
     pub own_groups: u32,
     /// The most of those that one key is in.
     pub seats: u32,
+    /// All else is of the whole query, of which this part is to be run.
+    pub part: Part,
 }
 
 /// What the caller's grant has a protocol enforce.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone)]
 pub(crate) struct Terms {
     /// Totals are withheld if fewer keys match.
     pub min_count: u32,
@@ -34,12 +38,22 @@ pub(crate) struct Terms {
     pub noise: Option<NoiseTerms>,
     /// The INCLUDE columns, by whose types a report reads their values.
     pub columns: Vec<Column>,
+    /// Only for the server of one part of a count or a sum.
+    pub part: Option<PartTerms>,
 }
 
 impl Task {
     /// Without weights, noise or groups of the client's.
     pub(crate) fn new(wanted: Wanted<usize>, keys: u64) -> Self {
-        Self { wanted, keys, weight_bits: 0, epsilon: None, own_groups: 1, seats: 1 }
+        Self {
+            wanted,
+            keys,
+            weight_bits: 0,
+            epsilon: None,
+            own_groups: 1,
+            seats: 1,
+            part: Part::WHOLE,
+        }
     }
 
     /// Whether it takes more than adding up what the index has for each key.

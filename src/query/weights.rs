@@ -89,6 +89,16 @@ impl WholeNumbers {
         }
     }
 
+    /// Those at these positions, or none if it has none.
+    pub fn part(&self, positions: std::ops::Range<usize>) -> Self {
+        match self {
+            Self::Narrow(numbers) => {
+                Self::Narrow(numbers.get(positions).unwrap_or_default().into())
+            }
+            Self::Wide(numbers) => Self::Wide(numbers.get(positions).unwrap_or_default().into()),
+        }
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = I256> {
         (0..).map_while(|position| self.get(position))
     }

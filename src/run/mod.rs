@@ -9,6 +9,7 @@ mod questions;
 mod report;
 mod savings;
 mod server;
+mod spread;
 #[cfg(test)]
 pub(crate) mod testing;
 mod watch;
@@ -19,4 +20,5 @@ pub use report::PreparedReport;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) use savings::Savings;
 pub use server::{Loopback, Server};
+pub use spread::{Hosts, OwnSizes, Spread, Talk};
 pub use watch::{FetchTags, FreshTags, Watch};

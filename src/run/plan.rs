@@ -4,12 +4,15 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::planner::Cached;
+use super::spread::{Hosts, Jobs, most_parts};
 use crate::error::Result;
-use crate::grant::{Description, Request};
+use crate::grant::{Description, Request, Step};
 use crate::host::Host;
 use crate::key::{DistinctKeys, GivenKeys, SortedKeys};
 use crate::protocol::{Ask, Asks, Cache, ClientSide, Finish, Protocol};
-use crate::query::{Epsilon, IndexInfo, Seats, Task, Terms, Wanted, WeightList, Weights};
+use crate::query::{
+    Epsilon, FoundRows, IndexInfo, Part, Seats, Task, Terms, Wanted, WeightList, Weights,
+};
 use crate::wire::{Channel, Link};
 
 /// Something that can be asked, and the type of its answer.
@@ -46,18 +49,25 @@ pub struct Plan<'a, Q: Question> {
     role: Role<Q::Answer>,
 }
 
-/// A query that the server has opened, and the channel to that server.
+/// A query, and the way to its server.
 pub struct Exchange<'a> {
     prepared: Prepared<'a>,
-    channel: &'a mut dyn Channel,
+    route: Route<'a>,
     host: &'a dyn Host,
+}
+
+enum Route<'a> {
+    /// To a server that has opened the request.
+    Whole(&'a mut dyn Channel),
+    /// To the servers that are yet to open its steps.
+    InParts(&'a dyn Hosts),
 }
 
 /// All that the server sent, not yet looked at.
 pub struct Received<A>(Finish<A>);
 
 struct Prepared<'a> {
-    index: &'a IndexInfo,
+    description: &'a Description,
     request: Request,
     terms: Terms,
     distinct: DistinctKeys,
@@ -95,10 +105,19 @@ impl<'a, Q: Question> Plan<'a, Q> {
         }
         let cached = Cached::load(description, &task, protocol, cache);
         let protocol = cached.choose(description, &task, protocol)?;
-        let (index, request) = (&description.index, Request::new(description, task, protocol));
+        let request = Request::new(description, task, protocol);
         let terms = description.terms();
-        let prepared =
-            Prepared { index, request, terms, distinct, positions, weights, seats, cache, cached };
+        let prepared = Prepared {
+            description,
+            request,
+            terms,
+            distinct,
+            positions,
+            weights,
+            seats,
+            cache,
+            cached,
+        };
         Ok(Self { prepared, role: question.role() })
     }
 
@@ -108,8 +127,12 @@ impl<'a, Q: Question> Plan<'a, Q> {
 
     /// The traffic to expect, both ways together.
     pub fn estimated_bytes(&self) -> u64 {
-        let Prepared { index, request: Request { protocol, task, .. }, cached, .. } =
-            &self.prepared;
+        let Prepared {
+            description: Description { index, .. },
+            request: Request { protocol, task, .. },
+            cached,
+            ..
+        } = &self.prepared;
         (protocol.spec().estimate)(index, task, cached.has_copy_for(*protocol)).bytes as u64
     }
 
@@ -119,7 +142,29 @@ impl<'a, Q: Question> Plan<'a, Q> {
         channel: &mut dyn Channel,
         host: &dyn Host,
     ) -> Result<Received<Q::Answer>> {
-        (self.role)(Exchange { prepared: self.prepared, channel, host })
+        (self.role)(Exchange { prepared: self.prepared, route: Route::Whole(channel), host })
+    }
+
+    /// Splits it into up to `jobs` parts that run by `vole`, whichever protocol it had. It stays as
+    /// it is if that is not allowed, or if even two parts would be charged more than one.
+    #[must_use]
+    pub fn in_parts(mut self, jobs: u32) -> Self {
+        let Prepared { description, request, .. } = &mut self.prepared;
+        let count = most_parts(description, &request.task, (1..=jobs.min(Part::MOST)).rev());
+        if count > 1 {
+            let task = Task { part: Part { number: 0, count }, ..request.task.clone() };
+            *request = Request::new(description, task, Protocol::Vole).at_step(Step::Start);
+        }
+        self
+    }
+
+    /// In place of [`Self::exchange`], if it has parts: runs them all at once, each on a thread.
+    pub fn exchange_in_parts(
+        self,
+        hosts: &dyn Hosts,
+        host: &dyn Host,
+    ) -> Result<Received<Q::Answer>> {
+        (self.role)(Exchange { prepared: self.prepared, route: Route::InParts(hosts), host })
     }
 
     /// For a server that has nothing to learn from the client's timing.
@@ -134,7 +179,7 @@ impl Exchange<'_> {
     }
 
     pub(super) fn index(&self) -> &IndexInfo {
-        self.prepared.index
+        &self.prepared.description.index
     }
 
     pub(super) fn protocol(&self) -> Protocol {
@@ -144,6 +189,28 @@ impl Exchange<'_> {
     /// The decimal places that the weights add to a sum.
     pub(super) fn weight_scale(&self) -> i16 {
         self.prepared.weights.scale
+    }
+
+    /// Runs the role that `pick` finds in the chosen protocol, or if there are parts, `in_parts`.
+    pub(super) fn ask_either<T>(
+        self,
+        pick: impl FnOnce(&Asks) -> Option<Ask<T>>,
+        in_parts: impl FnOnce(&Jobs) -> Result<Finish<T>>,
+    ) -> Result<(Finish<T>, Positions)> {
+        let Route::InParts(hosts) = self.route else { return self.ask(pick) };
+        let Prepared { description, request, distinct, weights, seats, positions, .. } =
+            self.prepared;
+        let (task, keys, weights, host) = (&request.task, &distinct, &weights.units, self.host);
+        let jobs = Jobs { description, task, keys, weights, seats: seats.as_deref(), hosts, host };
+        Ok((in_parts(&jobs)?, positions))
+    }
+
+    pub(super) fn matches(self) -> Result<(Finish<Vec<bool>>, Positions)> {
+        self.ask_either(|asks| asks.intersect, |jobs| jobs.matches())
+    }
+
+    pub(super) fn rows(self) -> Result<(Finish<FoundRows>, Positions)> {
+        self.ask_either(|asks| asks.join, |jobs| jobs.rows())
     }
 
     /// Runs one of the chosen protocol's roles.
@@ -160,8 +227,9 @@ impl Exchange<'_> {
         self,
         role: impl FnOnce(ClientSide) -> Result<T>,
     ) -> Result<(T, Positions)> {
+        let Route::Whole(channel) = self.route else { unreachable!("it does not run in parts") };
         let Prepared {
-            index,
+            description: Description { index, .. },
             request,
             terms,
             distinct,
@@ -178,7 +246,7 @@ impl Exchange<'_> {
             keys: &distinct,
             weights: &weights.units,
             seats,
-            link: Link::new(self.channel, request.id),
+            link: Link::new(channel, request.id),
             host: self.host,
             cache,
             cached: cached.take_copy_for(request.protocol),

@@ -4,13 +4,15 @@ use std::borrow::Cow;
 
 use ethnum::I256;
 
+use super::plan::Positions;
 use super::{Exchange, Question, Received, Role};
 use crate::error::{Error, Result};
 use crate::key::Decimal;
-use crate::protocol::{Ask, Asks, GroupTotals, Grouped};
+use crate::protocol::{Finish, GroupTotals, Grouped};
 use crate::query::{
-    Aggregate, Epsilon, Figure, Intersect, Join, Joined, Measure, Sample, Wanted, WeightList,
+    Aggregate, Epsilon, Figure, Intersect, Join, Joined, Measure, Sample, Task, Wanted, WeightList,
 };
+use crate::store::Layout;
 
 impl Question for Intersect {
     /// For each given key, whether it matches.
@@ -21,7 +23,7 @@ impl Question for Intersect {
     }
 
     fn role(&self) -> Role<Vec<bool>> {
-        marking_keys(|asks| asks.intersect)
+        Box::new(|exchange: Exchange| exchange.matches().map(|(found, at)| by_given_key(found, at)))
     }
 }
 
@@ -34,17 +36,16 @@ impl Question for Sample {
     }
 
     fn role(&self) -> Role<Vec<bool>> {
-        marking_keys(|asks| asks.sample)
+        Box::new(|exchange: Exchange| {
+            exchange.ask(|asks| asks.sample).map(|(found, at)| by_given_key(found, at))
+        })
     }
 }
 
-fn marking_keys(pick: fn(&Asks) -> Option<Ask<Vec<bool>>>) -> Role<Vec<bool>> {
-    Box::new(move |exchange: Exchange| {
-        let (finish, positions) = exchange.ask(pick)?;
-        Ok(Received::new(move || {
-            let found = finish()?;
-            Ok(positions.iter().map(|at| *at > 0 && found[*at as usize - 1]).collect())
-        }))
+pub(super) fn by_given_key(finish: Finish<Vec<bool>>, positions: Positions) -> Received<Vec<bool>> {
+    Received::new(move || {
+        let found = finish()?;
+        Ok(positions.iter().map(|at| *at > 0 && found[*at as usize - 1]).collect())
     })
 }
 
@@ -58,7 +59,7 @@ impl Question for Join {
     fn role(&self) -> Role<Joined> {
         Box::new(|exchange: Exchange| {
             let distinct = exchange.task().keys as usize;
-            let (finish, positions) = exchange.ask(|asks| asks.join)?;
+            let (finish, positions) = exchange.rows()?;
             Ok(Received::new(move || Ok(finish()?.finish(positions, distinct))))
         })
     }
@@ -82,27 +83,40 @@ impl Question for Aggregate {
 
     fn role(&self) -> Role<Vec<Figure>> {
         Box::new(|exchange: Exchange| {
-            let (task, layout) = (exchange.task(), &exchange.index().layout);
-            let scale = |measure: &Measure<usize>| {
-                let of_column = measure.sum_type(layout).map_or(0, |sum| sum.scale);
-                let of_weights =
-                    if *measure == Measure::Keys { 0 } else { exchange.weight_scale() };
-                of_column.saturating_add(of_weights)
-            };
-            let scales: Vec<_> = task.wanted.measures().iter().map(scale).collect();
-            Ok(totals(exchange)?.map(move |Grouped { groups, margins, .. }| {
-                let totals = groups[0].totals.as_ref().expect("only a group is withheld");
-                figures(totals, margins.as_deref(), &scales)
-            }))
+            let (task, layout) = (exchange.task().clone(), exchange.index().layout.clone());
+            let weight_scale = exchange.weight_scale();
+            Ok(totals(exchange)?
+                .map(move |whole| Self::figures(whole, &task, &layout, weight_scale)))
         })
+    }
+}
+
+impl Aggregate {
+    /// `weight_scale` is the decimal places that the weights add to a sum.
+    pub(super) fn figures(
+        whole: Grouped,
+        task: &Task,
+        layout: &Layout,
+        weight_scale: i16,
+    ) -> Vec<Figure> {
+        let scale = |measure: &Measure<usize>| match measure {
+            Measure::Keys => 0,
+            _ => measure.sum_type(layout).map_or(0, |sum| sum.scale).saturating_add(weight_scale),
+        };
+        let totals = whole.groups[0].totals.as_ref().expect("only a group is withheld");
+        figures(
+            totals,
+            whole.margins.as_deref(),
+            &Vec::from_iter(task.wanted.measures().iter().map(scale)),
+        )
     }
 }
 
 /// Asks for a task's totals, by any protocol.
 pub(super) fn totals(exchange: Exchange) -> Result<Received<Grouped>> {
     let task = exchange.task().clone();
-    let finish = if task.is_report() || task.epsilon.is_some() {
-        exchange.ask(|asks| asks.grouped)?.0
+    let finish = if task.is_report() || task.epsilon.is_some() || task.part.count > 1 {
+        exchange.ask_either(|asks| asks.grouped, |jobs| jobs.totals())?.0
     } else {
         let (finish, _) = exchange.ask(|asks| asks.total(&task))?;
         Box::new(|| {
@@ -110,18 +124,18 @@ pub(super) fn totals(exchange: Exchange) -> Result<Received<Grouped>> {
             Ok(Grouped { groups: vec![whole], margins: None, min_count: 0 })
         })
     };
-    Ok(Received::new(move || {
-        let grouped = finish()?;
-        // The server has a part in computing an exact count.
-        let place = task.wanted.measures().iter().position(|measure| *measure == Measure::Keys);
-        let place = place.filter(|_| grouped.margins.is_none());
-        let mut counts =
-            grouped.groups.iter().filter_map(|group| Some(group.totals.as_ref()?[place?]));
-        if counts.any(|count| count < 0 || count > i128::from(task.keys)) {
-            return Err(Error::malformed("the count is out of range"));
-        }
-        Ok(grouped)
-    }))
+    Ok(Received::new(move || checked(finish()?, &task)))
+}
+
+/// The server has a part in computing an exact count.
+pub(super) fn checked(grouped: Grouped, task: &Task) -> Result<Grouped> {
+    let place = task.wanted.measures().iter().position(|measure| *measure == Measure::Keys);
+    let place = place.filter(|_| grouped.margins.is_none());
+    let mut counts = grouped.groups.iter().filter_map(|group| Some(group.totals.as_ref()?[place?]));
+    if counts.any(|count| count < 0 || count > i128::from(task.keys)) {
+        return Err(Error::malformed("the count is out of range"));
+    }
+    Ok(grouped)
 }
 
 /// One for each measure, from totals and margins in units of these scales.

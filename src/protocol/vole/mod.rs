@@ -7,6 +7,9 @@ mod aggregates;
 mod matching;
 mod slices;
 
+pub(crate) use self::aggregates::{
+    ClientShare, ask_part, ask_total, most_parts, serve_total, start,
+};
 use super::parts::role::{Asks, Spec, Tags, refuses_nothing};
 
 pub(crate) const SPEC: Spec = Spec {

@@ -2,11 +2,11 @@
 
 use ethnum::I256;
 
-use crate::error::{Condition, Error};
+use crate::error::{Condition, Error, Result};
 use crate::grant::Description;
 use crate::key::Decimal;
 use crate::protocol::{GroupTotals, Grouped};
-use crate::query::{Figure, Measure, Report, ReportAnswer, ReportRow, Statistic};
+use crate::query::{Figure, IndexInfo, Measure, Report, ReportAnswer, ReportRow, Statistic};
 use crate::run::questions::figures;
 
 #[derive(Clone)]
@@ -81,7 +81,15 @@ impl Recipe {
         Self { measures, formulas, is_grouped, own_groups: 1, findings }
     }
 
-    /// `scales` has that of each measure.
+    /// That of each measure.
+    pub fn scales(&self, index: &IndexInfo) -> Result<Vec<i16>> {
+        self.measures
+            .iter()
+            .map(|measure| Ok(index.sum_type(index.place(measure)?)?.scale))
+            .collect()
+    }
+
+    /// `scales` are from [`Self::scales`].
     pub fn answer(mut self, grouped: Grouped, scales: &[i16]) -> ReportAnswer {
         let Grouped { mut groups, margins, min_count } = grouped;
         groups.retain(|group| group.own_group < self.own_groups);

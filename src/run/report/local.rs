@@ -7,8 +7,8 @@ use ethnum::I256;
 
 use crate::codec::Writer;
 use crate::error::Result;
-use crate::protocol::{GroupTotals, Grouped};
-use crate::query::{Breakdown, Measure, Row, Seat, Seats, Sieve, Wanted};
+use crate::protocol::{Finish, GroupTotals, Grouped};
+use crate::query::{Breakdown, FoundRows, IndexInfo, Measure, Row, Seat, Seats, Sieve, Wanted};
 use crate::run::{Exchange, Received};
 
 /// The totals so far.
@@ -26,18 +26,64 @@ struct Adder<'a> {
     identity: Writer,
 }
 
-pub(super) fn totals(
-    exchange: Exchange,
-    measures: Vec<Measure<usize>>,
-    breakdown: Breakdown<usize>,
-    seats: Arc<Seats>,
-) -> Result<Received<Grouped>> {
-    let (index, wanted) = (exchange.index().clone(), exchange.task().wanted.clone());
-    let add_up = move |add_rows: &dyn Fn(&mut Adder)| {
-        let sieve = Sieve::new(&breakdown, &index.value_columns, &index.layout)?;
+/// What it takes to add up the matches or the rows of some keys.
+pub(in crate::run) struct LocalTotals {
+    pub index: IndexInfo,
+    pub measures: Vec<Measure>,
+    pub breakdown: Breakdown<usize>,
+    pub seats: Arc<Seats>,
+}
+
+/// Each group with its identity, which is the same in every part of a query.
+type Groups = Vec<(Vec<u8>, GroupTotals)>;
+
+impl LocalTotals {
+    pub fn ask(self, exchange: Exchange) -> Result<Received<Grouped>> {
+        let groups = match exchange.task().wanted.clone() {
+            Wanted::Rows(columns) => {
+                let (found, _) = exchange.rows()?;
+                Received::new(move || self.of_rows(found, &columns))
+            }
+            _ => {
+                let (found, _) = exchange.matches()?;
+                Received::new(|| self.of_matches(found))
+            }
+        };
+        Ok(groups.map(|groups| {
+            let groups = groups.into_iter().map(|(_, group)| group).collect();
+            Grouped { groups, margins: None, min_count: 0 }
+        }))
+    }
+
+    pub fn of_matches(self, found: Finish<Vec<bool>>) -> Result<Groups> {
+        let matches = found()?;
+        self.add_up(|adder| {
+            let keys = (0..matches.len()).filter(|key| matches[*key]);
+            keys.for_each(|key| adder.add(key, self.seats.of(key), &|_| None));
+        })
+    }
+
+    pub fn of_rows(self, found: Finish<FoundRows>, columns: &[usize]) -> Result<Groups> {
+        let keys = self.seats.keys();
+        let joined = found()?.finish((1..=keys as u32).collect(), keys);
+        self.add_up(|adder| {
+            let mut values = vec![None; self.index.value_columns.len()];
+            for key in 0..keys {
+                for row in joined.rows(key) {
+                    columns.iter().zip(row).for_each(|(column, value)| values[*column] = value);
+                    adder.add(key, self.seats.of(key), &|column| values[column]);
+                    adder.sieve.end_row(1);
+                }
+            }
+        })
+    }
+
+    fn add_up(&self, add_rows: impl FnOnce(&mut Adder)) -> Result<Groups> {
+        let Self { index, measures, breakdown, .. } = self;
+        let measures = measures.iter().map(|measure| index.place(measure));
         let mut adder = Adder {
-            sieve,
-            measures: &measures,
+            sieve: Sieve::new(breakdown, &index.value_columns, &index.layout)?,
+            measures: &measures.collect::<Result<Vec<_>>>()?,
             groupings: (0..breakdown.groupings.len()).collect(),
             window_days: breakdown.window.map_or(1, |(_, days)| days.into()),
             groups: Vec::new(),
@@ -47,32 +93,10 @@ pub(super) fn totals(
         };
         add_rows(&mut adder);
         adder.sieve.require_readable()?;
-        Ok(Grouped { groups: adder.groups, margins: None, min_count: 0 })
-    };
-    let Wanted::Rows(columns) = wanted else {
-        let (finish, _) = exchange.ask(|asks| asks.intersect)?;
-        return Ok(Received::new(move || {
-            let matches = finish()?;
-            add_up(&|adder| {
-                let keys = (0..matches.len()).filter(|key| matches[*key]);
-                keys.for_each(|key| adder.add(key, seats.of(key), &|_| None));
-            })
-        }));
-    };
-    let (finish, _) = exchange.ask(|asks| asks.join)?;
-    Ok(Received::new(move || {
-        let joined = finish()?.finish((1..=seats.keys() as u32).collect(), seats.keys());
-        add_up(&|adder| {
-            let mut values = vec![None; adder.sieve.columns.len()];
-            for key in 0..seats.keys() {
-                for row in joined.rows(key) {
-                    columns.iter().zip(row).for_each(|(column, value)| values[*column] = value);
-                    adder.add(key, seats.of(key), &|column| values[column]);
-                    adder.sieve.end_row(1);
-                }
-            }
-        })
-    }))
+        let mut identities = Vec::from_iter(adder.places);
+        identities.sort_unstable_by_key(|(_, place)| *place);
+        Ok(identities.into_iter().map(|(identity, _)| identity).zip(adder.groups).collect())
+    }
 }
 
 impl Adder<'_> {

@@ -10,21 +10,24 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use self::figures::Recipe;
+use self::local::LocalTotals;
 use super::{Exchange, Question, Role, questions};
 use crate::error::{Condition, Error, ErrorKind, Result};
 use crate::grant::Description;
 use crate::key::SortedKeys;
-use crate::protocol::Protocol;
+use crate::protocol::{Grouped, Protocol};
 use crate::query::{
-    Breakdown, Epsilon, Measure, QueryKind, Repeats, Report, ReportAnswer, Seats, Sieve, Statistic,
-    Wanted, WeightList,
+    Breakdown, Epsilon, IndexInfo, Measure, QueryKind, Repeats, Report, ReportAnswer, Seats, Sieve,
+    Statistic, Wanted, WeightList,
 };
 
 /// A report for one list of keys, as one role can ask it.
 pub struct PreparedReport {
     wanted: Wanted,
     /// `None` for totals over all the keys, which more protocols can give.
-    seats: Option<Arc<Seats>>,
+    pub(super) seats: Option<Arc<Seats>>,
+    /// The keys that are in more of the client's groups than the grant allows.
+    pub(super) cut_keys: usize,
     /// How many keys were given, if each is to count as often as it was.
     weighted_keys: Option<usize>,
     epsilon: Option<Epsilon>,
@@ -63,13 +66,39 @@ impl Report {
             }
             weighted_keys = (*is_weighted && !has_seats).then_some(keys.given());
         }
-        if let Some(privacy) = &description.rights.privacy {
-            let most = privacy.groups_per_key;
-            recipe.findings.extend(keys_were_cut(seats.cut_to(most), most));
-        }
+        let privacy = description.rights.privacy.as_ref();
+        let cut_keys = privacy.map_or(0, |privacy| seats.cut_to(privacy.groups_per_key));
+        recipe.findings.extend(keys_were_cut(cut_keys, description));
         recipe.own_groups = seats.groups;
         let seats = has_seats.then(|| Arc::new(seats));
-        Ok(PreparedReport { wanted, seats, weighted_keys, epsilon: self.epsilon, recipe, local })
+        Ok(PreparedReport {
+            wanted,
+            seats,
+            cut_keys,
+            weighted_keys,
+            epsilon: self.epsilon,
+            recipe,
+            local,
+        })
+    }
+
+    /// From the totals of a query in parts.
+    pub(super) fn answer(
+        &self,
+        description: &Description,
+        own_groups: u32,
+        cut_keys: usize,
+        totals: Grouped,
+    ) -> Result<ReportAnswer> {
+        let (_, mut recipe, _) = self.route(description, Some(Protocol::Vole))?;
+        let scales = recipe.scales(&description.index)?;
+        if totals.groups.iter().flat_map(|group| &group.totals).any(|all| all.len() != scales.len())
+        {
+            return Err(Error::new(ErrorKind::InvalidArgument, "the shares are of another report"));
+        }
+        recipe.own_groups = own_groups;
+        recipe.findings.extend(keys_were_cut(cut_keys, description));
+        Ok(recipe.answer(totals, &scales))
     }
 
     /// What is asked, how its totals make the figures, and what the client does with any rows.
@@ -178,13 +207,12 @@ impl Question for PreparedReport {
     fn role(&self) -> Role<ReportAnswer> {
         let (recipe, local) = (self.recipe.clone(), self.local.clone().zip(self.seats.clone()));
         Box::new(move |exchange: Exchange| {
-            let index = exchange.index().clone();
-            let measures = recipe.measures.iter().map(|measure| index.place(measure));
-            let measures = measures.collect::<Result<Vec<_>>>()?;
-            let scale = |measure: &Measure<usize>| Ok(index.sum_type(*measure)?.scale);
-            let scales = measures.iter().map(scale).collect::<Result<Vec<_>>>()?;
+            let (scales, measures) = (recipe.scales(exchange.index())?, recipe.measures.clone());
             let totals = match local {
-                Some((breakdown, seats)) => local::totals(exchange, measures, breakdown, seats)?,
+                Some((breakdown, seats)) => {
+                    let index = exchange.index().clone();
+                    LocalTotals { index, measures, breakdown, seats }.ask(exchange)?
+                }
                 None => questions::totals(exchange)?,
             };
             Ok(totals.map(move |grouped| recipe.answer(grouped, &scales)))
@@ -192,7 +220,21 @@ impl Question for PreparedReport {
     }
 }
 
-fn keys_were_cut(keys: usize, most: u32) -> Option<Error> {
+impl PreparedReport {
+    /// For one that asks for the matches or the rows.
+    pub(super) fn local_totals(&self, index: &IndexInfo) -> Option<LocalTotals> {
+        let (breakdown, seats) = self.local.clone().zip(self.seats.clone())?;
+        Some(LocalTotals {
+            index: index.clone(),
+            measures: self.recipe.measures.clone(),
+            breakdown,
+            seats,
+        })
+    }
+}
+
+fn keys_were_cut(keys: usize, description: &Description) -> Option<Error> {
+    let most = description.rights.privacy.as_ref()?.groups_per_key;
     let subject = if keys == 1 { "1 key is".into() } else { format!("{keys} keys are") };
     let warning = Condition::Warning
         .error(format!("{subject} in more of your groups than the grant's groups_per_key"))

@@ -11,9 +11,11 @@
 use ethnum::U256;
 
 use super::GateCost;
+use crate::codec::{Reader, Writer};
 use crate::crypto::defence::Defence;
-use crate::crypto::mpc::{Role, Wide};
+use crate::crypto::mpc::{Ring, Role, Wide};
 use crate::crypto::ot::Cipher;
+use crate::error::Result;
 
 /// Trees are grown together until they have about so many leaves, which fit the cache.
 const BATCH_LEAVES: usize = 1 << 12;
@@ -70,6 +72,28 @@ impl GroupShares {
     pub fn add(&mut self, group: usize, column: usize, share: U256) {
         let total = &mut self.shares[(column << self.depth) + group];
         *total = total.wrapping_add(share);
+    }
+
+    /// Those of all groups, without the padding.
+    pub fn encode(&self) -> Vec<u8> {
+        let mut writer = Writer::new();
+        for (column, shares) in self.shares.chunks(1 << self.depth).enumerate() {
+            self.ring(column).write(&shares[..self.groups], &mut writer);
+        }
+        writer.finish()
+    }
+
+    /// Adds what [`Self::encode`] gave for other rows.
+    pub fn add_encoded(&mut self, bytes: &[u8]) -> Result<()> {
+        let mut reader = Reader::message(bytes);
+        for column in 0..self.columns() {
+            let shares = self.ring(column).read(self.groups, &mut reader)?;
+            shares
+                .into_iter()
+                .enumerate()
+                .for_each(|(group, share)| self.add(group, column, share));
+        }
+        reader.finish()
     }
 
     fn depth(groups: usize, has_spare: bool) -> usize {

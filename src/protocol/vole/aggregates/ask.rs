@@ -7,22 +7,20 @@ use ethnum::I256;
 
 use super::format::HintFormat;
 use super::hints::read_sheet;
-use super::labels::LayerLabels;
+use super::outline::ClientOutline;
 use super::pads::OwnPads;
 use super::placement::Placement;
 use super::scatter::{Cell, Salt, Scatter, Scattered, prefix};
 use super::sizing::{Binning, Paging};
-use super::totals::{BinShares, ExactTotals, NoisyTotals, Totals};
+use super::totals::{AnyTotals, BinShares, Totals};
 use crate::codec::{Reader, Writer};
 use crate::crypto::defence::Defence;
 use crate::crypto::mpc::{ClientGates, Conversation, Role, Session};
 use crate::crypto::silent::SilentClientSetup;
 use crate::error::Result;
-use crate::protocol::parts::role::{ClientSide, Finish, GroupTotals, Grouped};
-use crate::protocol::parts::tally::withheld;
+use crate::protocol::parts::role::{ClientSide, Finish, Grouped};
 use crate::protocol::parts::turns::converse;
-use crate::query::layers::Layers;
-use crate::query::{Seats, Sieve};
+use crate::query::Seats;
 
 /// No index has more keys, or more cells for each on average.
 const MOST_SERVER_KEYS: u64 = 1 << 40;
@@ -41,10 +39,7 @@ pub(super) struct Greeted {
     pub keys: Scattered,
     seats: Option<Arc<Seats>>,
     is_weighted: bool,
-    min_count: u32,
-    /// There may be none, though the bins always have one.
-    layers: usize,
-    pub labels: LayerLabels,
+    pub outline: ClientOutline,
 }
 
 /// For totals that are neither grouped nor noisy.
@@ -54,52 +49,51 @@ pub(in crate::protocol::vole) fn ask_totals(client: ClientSide) -> Result<Finish
 }
 
 pub(in crate::protocol::vole) fn ask(mut client: ClientSide) -> Result<Finish<Grouped>> {
-    let greeted = Greeted::new(&mut client)?;
-    let conversation = greeted.gates.conversation.clone();
-    if client.terms.noise.is_some() {
-        return converse(&mut client, Session::new(&conversation, greeted.ask_noisy()));
-    }
-    let (asked, is_grouped) = ((client.task, &client.index.layout), client.task.is_grouped());
-    let totals =
-        ExactTotals::new(Role::Client, asked, &greeted.format, greeted.binning, &conversation);
-    converse(&mut client, Session::new(&conversation, greeted.ask_exact(totals, is_grouped)))
+    let mut greeted = Greeted::new(&mut client)?;
+    let (conversation, mut totals) =
+        (greeted.gates.conversation.clone(), greeted.no_totals(&client));
+    let session = Session::new(&conversation.clone(), async move {
+        greeted.add_slices(&mut totals).await?;
+        let (opened, margins) = totals.take(greeted.outline.min_count, &conversation).await?;
+        // The server picks the salt, and so must not see whether that has lost a key.
+        let (is_whole, outline) = (greeted.keys.require_whole(), greeted.outline);
+        Ok(Box::new(|| is_whole.and_then(|()| outline.answer(opened, margins))) as Finish<Grouped>)
+    });
+    converse(&mut client, session)
 }
 
 impl Greeted {
     pub fn new(client: &mut ClientSide) -> Result<Self> {
-        let ClientSide { task, terms, index, .. } = &*client;
-        let (task, layout, noise) = (*task, &index.layout, terms.noise.clone());
-        let breakdown = task.wanted.breakdown().expect("it wants totals");
-        let sieve = Sieve::new(breakdown, &terms.columns, layout)?;
-        let public = noise.as_ref().map(|noise| Layers::public(&sieve, noise)).transpose()?;
+        Self::with_outline(client, None)
+    }
 
+    /// A part has its outline from the query's start, and otherwise that begins the greeting.
+    pub fn with_outline(client: &mut ClientSide, outline: Option<&[u8]>) -> Result<Self> {
         let (conversation, mut message) = (Conversation::default(), Writer::new());
         let setup = SilentClientSetup::start(&mut message);
-        let greeting = client.link.exchange(&message.0, |reply| Ok(reply.rest().to_vec()))?;
+        let greeting = client.link.exchange(&message.0, |reply| {
+            Ok([outline.unwrap_or_default(), reply.rest()].concat())
+        })?;
+        let (task, layout, noise) =
+            (client.task, &client.index.layout, client.terms.noise.as_ref());
         let reply = &mut Reader::message(&greeting);
+        let outline = ClientOutline::read(task, &client.terms, layout, reply)?;
         let (salt, hash_key) = (reply.array()?, u128::from_le_bytes(reply.array()?));
-        let (server_keys, min_count) = (reply.u64()?, reply.u32()?);
-        let (cells_per_key, layers) = (u64::from(reply.u32()?), usize::from(reply.u16()?));
-        let padding =
-            noise.as_ref().filter(|_| Defence::Padding.is_up() && Defence::CellsPerKey.is_up());
-        let are_sizes_public = padding.is_none_or(|noise| {
-            let (in_layers, days) = task.cells_per_key(noise, layers);
-            (server_keys, cells_per_key) == (noise.capacity, (in_layers * days) as u64)
-        });
-        let known_layers =
-            public.as_ref().map(Layers::count).or((task.groupings() == 0).then_some(1));
-        let is_in_range = are_sizes_public
-            && server_keys <= MOST_SERVER_KEYS
-            && (1..=MOST_CELLS_PER_KEY).contains(&cells_per_key)
-            && known_layers.is_none_or(|known| known == layers)
-            && task.require_room(layers).is_ok();
-        reply.require(is_in_range, "a size is out of range")?;
-        let labels = match public {
-            Some(layers) => LayerLabels::Public(layers),
-            None => LayerLabels::read(layers, task.groupings(), reply)?,
+        let (server_keys, cells_per_key) = (reply.u64()?, u64::from(reply.u32()?));
+        let padding = noise.filter(|_| Defence::Padding.is_up() && Defence::CellsPerKey.is_up());
+        let is_in_range = match padding {
+            Some(noise) => {
+                let (layers, days) = task.cells_per_key(noise, outline.layers);
+                (server_keys, cells_per_key)
+                    == (task.part.padded(noise.capacity), (layers * days) as u64)
+            }
+            None => {
+                server_keys <= MOST_SERVER_KEYS && (1..=MOST_CELLS_PER_KEY).contains(&cells_per_key)
+            }
         };
-        let format = HintFormat::new(task, noise.as_ref(), layout, layers);
-        let binning = Binning::new(task, layers);
+        reply.require(is_in_range, "a size is out of range")?;
+        let format = HintFormat::new(task, noise, layout, outline.layers);
+        let binning = Binning::new(task, outline.layers);
         let transfers = binning.transfers(&format);
         let silent =
             conversation.write_section(|message| setup.finish(transfers, reply, message))?;
@@ -113,58 +107,13 @@ impl Greeted {
             is_weighted: task.weight_bits > 0,
             format,
             binning,
-            min_count,
-            layers,
-            labels,
+            outline,
         })
     }
 
-    async fn ask_noisy(mut self) -> Result<Finish<Grouped>> {
-        let mut totals = NoisyTotals::new(&self.format, self.binning);
-        self.add_slices(&mut totals).await?;
-        let opened = totals.receive(&self.gates.conversation).await?;
-        let measures = self.format.noisy_measures().iter();
-        let margins = measures.map(|measure| measure.mechanism.margin()).collect();
-        let opened = opened.into_iter().map(|totals| Some((totals, Vec::new()))).collect();
-        Ok(self.finish(opened, Some(margins)))
-    }
-
-    async fn ask_exact(
-        mut self,
-        mut totals: ExactTotals,
-        is_grouped: bool,
-    ) -> Result<Finish<Grouped>> {
-        self.add_slices(&mut totals).await?;
-        let (opened, min_count) = (totals.open(self.min_count, &[]).await?, self.min_count);
-        if !is_grouped && opened[0].is_none() {
-            return Ok(Box::new(move || Err(withheld(min_count))));
-        }
-        let opened = opened.into_iter().map(|group| group.map(|group| (group.totals, group.key)));
-        Ok(self.finish(opened.collect(), None))
-    }
-
-    /// From each group's totals and the key of its labels. The server picks the salt and makes the
-    /// labels, and so must not see whether the one has lost a key or the others can be read.
-    fn finish(
-        self,
-        opened: Vec<Option<(Vec<I256>, Vec<ethnum::U256>)>>,
-        margins: Option<Vec<I256>>,
-    ) -> Finish<Grouped> {
-        let Self { keys, layers, labels, min_count, .. } = self;
-        let is_whole = keys.require_whole();
-        Box::new(move || {
-            is_whole?;
-            let mut groups = Vec::new();
-            for (at, opened) in opened.into_iter().enumerate().filter(|_| layers > 0) {
-                if opened.is_none() && min_count < 2 {
-                    continue;
-                }
-                let (totals, key) = opened.unzip();
-                let labels = labels.open(at % layers, &key.unwrap_or_default())?;
-                groups.push(GroupTotals { own_group: (at / layers) as u32, labels, totals });
-            }
-            Ok(Grouped { groups, margins, min_count })
-        })
+    pub fn no_totals(&self, client: &ClientSide) -> AnyTotals {
+        let asked = (client.task, &client.index.layout);
+        AnyTotals::new(Role::Client, asked, &self.format, self.binning, &self.gates.conversation)
     }
 
     pub async fn add_slices(&mut self, totals: &mut impl Totals) -> Result<()> {

@@ -7,9 +7,9 @@ use ethnum::I256;
 use super::scatter::Cell;
 use crate::crypto::defence::Defence;
 use crate::crypto::random::Generator;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::key::Digest;
-use crate::query::layers::{Census, Layers};
+use crate::query::layers::{Census, Layers, MOST_LAYERS};
 use crate::query::{Measure, Sieve, Task, Terms};
 use crate::store::IndexView;
 use crate::store::encoded::EncodedEntry;
@@ -33,21 +33,29 @@ pub(super) fn find_layers(sieve: &Sieve, terms: &Terms, view: &mut IndexView) ->
 }
 
 /// Gives `each` every cell of every key, with its total for each of the task's sums. Under
-/// `epsilon` a key keeps no more cells than the grant says, and no row makes this fail.
+/// `epsilon` a key keeps no more cells than the grant says, no more keys are taken than the task's
+/// part is padded to, and no row makes this fail.
+///
+/// It returns how many keys that part has.
 pub(super) fn for_each_cell(
     task: &Task,
     terms: &Terms,
     (sieve, layers): (&Sieve, &mut Layers),
     view: &mut IndexView,
     mut each: impl FnMut(Digest, Cell, &[I256]) -> Result<()>,
-) -> Result<()> {
+) -> Result<u64> {
     let (index, host, keys) = (view.index, view.host, view.manifest.summary.keys);
     let (sums, reads_rows) = (Vec::from_iter(task.sums()), task.wanted.reads_rows());
     let limits = terms.noise.as_ref().map(|noise| task.cells_per_key(noise, layers.count()));
     let (mut key, mut generator) = (KeyCells::default(), Generator::fresh());
     let (mut totals, mut seen, mut has_lost_rows) = (vec![I256::ZERO; sums.len()], 0, false);
-    view.for_each_in(0..=u64::MAX, |entry, source| {
+    let most_keys = terms.noise.as_ref().map_or(u64::MAX, |noise| task.part.padded(noise.capacity));
+    let mut has_new_group = false;
+    view.for_each_in(task.part.prefixes(), |entry, source| {
         seen += 1;
+        if seen > most_keys && Defence::PartsStayPadded.is_up() {
+            return Ok(());
+        }
         if !reads_rows {
             totals.iter_mut().zip(&sums).for_each(|(total, sum)| *total = whole(entry, *sum));
             return each(entry.digest(), Cell::default(), &totals);
@@ -56,9 +64,9 @@ pub(super) fn for_each_cell(
         key.clear();
         let has_rows = entry.for_each_row(index, source, host, |row, copies| {
             let row = &|at| row_value(row, at);
-            let day = sieve.day(row).filter(|_| sieve.passes(row));
-            if let Some((day, layer)) = day.and_then(|day| Some((day, layers.of_row(sieve, row)?)))
-            {
+            if let Some(day) = sieve.day(row).filter(|_| sieve.passes(row)) {
+                // Rows that have gone may have had any labels, so theirs is a layer that none has.
+                let layer = layers.of_row(sieve, row).unwrap_or(MOST_LAYERS);
                 // The entry has a single row's amounts ready.
                 let amount = |sum: &Measure<usize>| match sum {
                     Measure::Sum(column) if is_single => entry.total(*column),
@@ -74,7 +82,11 @@ pub(super) fn for_each_cell(
             Ok(())
         })?;
         has_lost_rows |= !has_rows || key.cells.iter().any(|cell| cell.rows < 0);
-        key.cells.retain(|cell| cell.rows > 0);
+        key.cells.retain(|found| {
+            let has_layer = usize::from(found.cell.layer) < MOST_LAYERS;
+            has_new_group |= found.rows > 0 && !has_layer;
+            found.rows > 0 && has_layer
+        });
         if let Some((layers, days)) = limits.filter(|_| Defence::CellsPerKey.is_up()) {
             key.keep_some(layers, |cell| cell.layer.into(), &mut generator);
             key.keep_some(days, |cell| cell.day, &mut generator);
@@ -83,13 +95,18 @@ pub(super) fn for_each_cell(
         key.cells.iter().try_for_each(|found| each(entry.digest(), found.cell, totals_of(found)))
     })?;
     // It is the summary's count that was held against the capacity.
-    if seen != keys {
+    if task.part.count == 1 && seen != keys {
         return Err(Error::damaged("its counts do not agree with its entries"));
     }
     match terms.noise {
-        Some(_) => Ok(()),
+        Some(_) => Ok(seen),
+        None if has_new_group => {
+            Err(Error::new(ErrorKind::Changed, "the table has got a new group during the query")
+                .with_detail("Or this server has yet to replay that one has gone.")
+                .with_hint("Run the query again."))
+        }
         None if has_lost_rows => Err(Error::damaged("it has lost the rows of a key")),
-        None => sieve.require_readable(),
+        None => sieve.require_readable().map(|()| seen),
     }
 }
 

@@ -11,7 +11,8 @@
 //!    opens the totals.
 //!
 //! In a report, [`cells`] splits each key's rows by the owner's groups and by day, and a bin has a
-//! *spot* for each, with a hint of its own. [`labels`] tells the client what the groups are.
+//! *spot* for each, with a hint of its own. [`labels`] tells the client what the groups are, as part of
+//! the query's [`outline`]. Across connections, [`parts`] puts off the opening.
 //!
 //! The server learns the task and nothing else, even if it cheats. Under
 //! `epsilon`, all that any client receives is differentially private in one key of the server's:
@@ -23,7 +24,9 @@ mod cells;
 mod format;
 mod hints;
 mod labels;
+mod outline;
 mod pads;
+mod parts;
 mod placement;
 mod scatter;
 mod serve;
@@ -33,5 +36,6 @@ mod tests;
 mod totals;
 
 pub(super) use self::ask::{ask, ask_totals};
+pub(crate) use self::parts::{ClientShare, ask_part, ask_total, most_parts, serve_total, start};
 pub(super) use self::serve::serve;
 pub(super) use self::sizing::{charge, estimate};

@@ -2,27 +2,28 @@
 
 use ethnum::U256;
 
-use super::cells::{find_layers, for_each_cell};
-use super::format::{HintFormat, ValueFormat};
+use super::cells::for_each_cell;
+use super::format::HintFormat;
 use super::hints::{Masks, write_sheet};
-use super::labels;
+use super::outline::{ServerOutline, sieve};
 use super::pads::AllPads;
 use super::scatter::{Records, Scatter, Scattered};
 use super::sizing::{Binning, Paging};
-use super::totals::{BinShares, ExactTotals, NoisyTotals, Totals};
+use super::totals::{AnyTotals, BinShares, Totals};
 use crate::codec::{Reader, Writer};
 use crate::crypto::defence::Defence;
 use crate::crypto::mpc::{Conversation, Role, ServerGates, Session};
 use crate::crypto::random::{Generator, random};
+use crate::crypto::sealed::Sealer;
 use crate::crypto::silent::SilentServerSetup;
 use crate::error::Result;
 use crate::protocol::parts::role::Serve;
 use crate::protocol::parts::turns::take_turn;
-use crate::query::{Sieve, Task, Terms};
+use crate::query::{ServerShare, Task, Terms};
 use crate::store::{IndexView, Layout};
 use crate::wire::unexpected;
 
-enum TotalsServer {
+pub(super) enum TotalsServer {
     /// The table has been read.
     Ready(Box<Owned>),
     Running(Session<()>),
@@ -30,7 +31,7 @@ enum TotalsServer {
 }
 
 /// The server's records, and all that is public about the query.
-struct Owned {
+pub(super) struct Owned {
     task: Task,
     layout: Layout,
     min_count: u32,
@@ -41,6 +42,9 @@ struct Owned {
     /// What the client is told first.
     greeting: Writer,
     label_keys: Vec<U256>,
+    /// Only for a part, whose share is sealed and not opened.
+    sealer: Option<Sealer>,
+    is_past_capacity: bool,
     records: Scattered,
 }
 
@@ -50,23 +54,31 @@ pub(in crate::protocol::vole) fn serve(
     view: &mut IndexView,
 ) -> Result<Box<dyn Serve>> {
     let (layout, host, noise) = (&view.index.layout, view.host, terms.noise.as_ref());
-    let breakdown = task.wanted.breakdown().expect("it wants totals");
-    let sieve = Sieve::new(breakdown, &terms.columns, layout)?;
-    let mut layers = find_layers(&sieve, terms, view)?;
-    let count = layers.count();
-    task.require_room(count)?;
+    let mut greeting = Writer::new();
+    let ServerOutline { mut layers, label_keys } = match &terms.part {
+        Some(part) => ServerOutline::from_notes(&part.notes)?,
+        None => ServerOutline::new(task, terms, view, &mut greeting)?,
+    };
+    let (count, own_keys) = (layers.count(), view.manifest.summary.keys);
     let (format, binning) =
         (HintFormat::new(task, noise, layout, count), Binning::new(task, count));
 
     let salt = if Defence::FreshSalt.is_up() { random() } else { [0; 16] };
     let mut records = Scatter::new(binning.salt(salt), &format.word_bits);
     let (mut words, mut generator) = (vec![0; format.words()], Generator::fresh());
-    for_each_cell(task, terms, (&sieve, &mut layers), view, |key, cell, totals| {
+    let reading = (&sieve(task, terms, layout)?, &mut layers);
+    let seen = for_each_cell(task, terms, reading, view, |key, cell, totals| {
         format.encode(totals, &mut generator, &mut words);
         records.push(key, cell, &words, host)
     })?;
     let padding = noise.filter(|_| Defence::Padding.is_up());
-    let keys = padding.map_or(view.manifest.summary.keys, |noise| noise.capacity);
+    let usual_keys = task.part.padded(padding.map_or(own_keys, |noise| noise.capacity));
+    // Keys can be chosen so that they crowd a part. Without noise, it may then show that.
+    let keys = if padding.is_some() {
+        usual_keys
+    } else {
+        seen.next_multiple_of(usual_keys.max(1)).max(usual_keys)
+    };
     let cells_per_key = match padding.filter(|_| Defence::CellsPerKey.is_up()) {
         Some(noise) => {
             let (layers, days) = task.cells_per_key(noise, count);
@@ -76,13 +88,9 @@ pub(in crate::protocol::vole) fn serve(
         None => records.fullest_slice(host)?.div_ceil(binning.slice_keys(keys).max(1)).max(1),
     };
 
-    let (hash_key, mut greeting) = (u128::from_le_bytes(random()), Writer::new());
-    greeting.raw(&salt).raw(&hash_key.to_le_bytes()).u64(keys).u32(terms.min_count);
-    greeting.u32(cells_per_key.try_into().unwrap_or(u32::MAX)).u16(count as u16);
-    let label_keys = match noise {
-        Some(_) => Vec::new(),
-        None => labels::seal(&layers, terms.min_count > 1, &mut greeting),
-    };
+    let hash_key = u128::from_le_bytes(random());
+    greeting.raw(&salt).raw(&hash_key.to_le_bytes()).u64(keys);
+    greeting.u32(cells_per_key.try_into().unwrap_or(u32::MAX));
     Ok(Box::new(TotalsServer::Ready(Box::new(Owned {
         task: task.clone(),
         layout: layout.clone(),
@@ -93,6 +101,8 @@ pub(in crate::protocol::vole) fn serve(
         hash_key,
         greeting,
         label_keys,
+        sealer: terms.part.as_ref().map(|part| part.sealer.clone()),
+        is_past_capacity: noise.is_some_and(|noise| own_keys > noise.capacity || seen > keys),
         records: records.finish(host)?,
     }))))
 }
@@ -130,29 +140,19 @@ impl Owned {
 
     async fn run(mut self, mut gates: ServerGates) -> Result<()> {
         let conversation = gates.conversation.clone();
-        match self.format.values {
-            ValueFormat::Noisy(_) => {
-                let mut totals = NoisyTotals::new(&self.format, self.binning);
-                self.add_slices(&mut gates, &mut totals).await?;
-                totals.send(&conversation);
-                while !Defence::OneOpening.is_up() {
-                    conversation.hand_over().await;
-                    totals.send(&conversation);
-                }
-            }
-            ValueFormat::Exact { .. } => {
-                let asked = (&self.task, &self.layout);
-                let mut totals = ExactTotals::new(
-                    Role::Server,
-                    asked,
-                    &self.format,
-                    self.binning,
-                    &conversation,
-                );
-                self.add_slices(&mut gates, &mut totals).await?;
-                totals.open(self.min_count, &self.label_keys).await?;
-            }
-        }
+        let asked = (&self.task, &self.layout);
+        let mut totals =
+            AnyTotals::new(Role::Server, asked, &self.format, self.binning, &conversation);
+        self.add_slices(&mut gates, &mut totals).await?;
+        let Some(sealer) = &self.sealer else {
+            return totals.give(self.min_count, &self.label_keys, &conversation).await;
+        };
+        let share = ServerShare {
+            is_past_capacity: self.is_past_capacity,
+            numbers: totals.shares().encode(),
+        };
+        conversation
+            .write_section(|reply| _ = reply.raw(&share.seal(sealer, self.task.part.number)));
         Ok(())
     }
 

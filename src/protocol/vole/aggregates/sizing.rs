@@ -12,7 +12,8 @@ use crate::crypto::okvs::Okvs;
 use crate::crypto::silent::{traffic, transfers_for_vole, vole_tree_bytes};
 use crate::protocol::parts::role::Cost;
 use crate::protocol::vole::slices::Slices;
-use crate::query::{Bounds, Breakdown, IndexInfo, Measure, NoiseTerms, Task};
+use crate::query::layers::MOST_LAYERS;
+use crate::query::{Bounds, Breakdown, IndexInfo, Measure, NoiseTerms, Part, Task};
 
 /// A slice has up to so many of the client's keys on average, or fewer if bins are wide.
 const SLICE_KEYS: usize = 1 << 17;
@@ -69,7 +70,8 @@ impl Binning {
         // The charge must not depend on the index, so this is the most words that it can take.
         let words = (1 + 2 * task.sums().count()) * task.spots(layers);
         let slice_keys = narrowed(SLICE_KEYS, words).max(LEAST_SLICE_KEYS);
-        let slices = Slices::new(task.keys, (task.keys as usize).div_ceil(slice_keys).max(1));
+        let keys = task.part.padded(task.keys);
+        let slices = Slices::new(keys, (keys as usize).div_ceil(slice_keys).max(1));
         Self {
             slices,
             bins: bins_for(slices.capacity()),
@@ -193,11 +195,12 @@ impl Paging {
     }
 }
 
-/// A cheating client can try a key in every bin, and a budget allows three tries for each key. With
-/// more layers there may be more slices, but then they have under three bins for each key.
+/// A cheating client can try a key in every bin, and a budget allows three tries for each key.
 pub(in crate::protocol::vole) fn charge(task: &Task) -> u64 {
-    let Binning { slices, bins, .. } = Binning::new(task, 1);
-    task.keys.max((slices.count() * bins).div_ceil(3) as u64)
+    // The owner's groups are not known yet, and the more there are, the smaller are the slices.
+    let Binning { slices, bins, .. } =
+        Binning::new(task, if task.groupings() > 0 { MOST_LAYERS } else { 1 });
+    task.keys.max((task.part.count as usize * slices.count() * bins).div_ceil(3) as u64)
 }
 
 pub(in crate::protocol::vole) fn estimate(index: &IndexInfo, task: &Task) -> Cost {
@@ -213,7 +216,7 @@ pub(in crate::protocol::vole) fn estimate(index: &IndexInfo, task: &Task) -> Cos
     });
     let layers = if task.groupings() > 0 { 8 } else { 1 };
     let format = HintFormat::new(task, noise.as_ref(), &index.layout, layers);
-    let binning = Binning::new(task, layers);
+    let binning = Binning::new(&Task { part: Part::WHOLE, ..task.clone() }, layers);
     let paging = Paging::new(index.sizes.keys, 1, binning, &format);
 
     let (slices, transfers) = (binning.slices.count() as f64, binning.transfers(&format));

@@ -136,22 +136,23 @@ impl Session {
 
     /// Sends every slice, and gives `each` every piece.
     pub fn run<'a>(self, client: &'a mut ClientSide, each: EachPiece<'a>) -> Result<DeferredError> {
-        let (slices, round) = (self.geometry.tables.slices.count(), threads(client.host));
+        let (TableShape { first, count, .. }, round) = (self.geometry.tables, threads(client.host));
+        let (end, next_piece) = (first + count, self.geometry.own_pieces().start);
         let mut pipeline = Pipeline {
             client,
             session: self,
             each,
             awaited: VecDeque::new(),
-            unasked: slices,
+            unasked: count,
             seeds: VecDeque::new(),
             sent: VecDeque::new(),
-            next_piece: 0,
+            next_piece,
             next_key: 0,
         };
         (0..2 * round).try_for_each(|_| pipeline.ask_for_trees())?;
         let mut deferred = DeferredError::default();
-        for first in (0..slices).step_by(round) {
-            for slice in pipeline.encode(first..slices.min(first + round))? {
+        for first in (first..end).step_by(round) {
+            for slice in pipeline.encode(first..end.min(first + round))? {
                 deferred.defer(slice.outcome);
                 pipeline.send(&slice.message, slice.own)?;
             }

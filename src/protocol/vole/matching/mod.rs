@@ -66,7 +66,11 @@ fn threads(host: &dyn Host) -> usize {
 #[derive(Clone, Copy)]
 struct TableShape {
     keys: u64,
+    /// Those of all parts, which have equally many.
     slices: Slices,
+    /// The first of this part's, and their number.
+    first: usize,
+    count: usize,
     /// In the table of each slice.
     cells: usize,
 }
@@ -74,14 +78,21 @@ struct TableShape {
 impl TableShape {
     /// Without keys there is none, and no message is sent.
     fn new(task: &Task) -> Option<Self> {
-        let count = task.keys.div_ceil(SLICE_KEYS) as usize;
-        let slices = (count > 0).then(|| Slices::new(task.keys, count))?;
-        Some(Self { keys: task.keys, slices, cells: Okvs::cells_for(slices.capacity()) })
+        let (part, parts) = (task.part.number as usize, task.part.count as usize);
+        let count = task.keys.div_ceil(parts as u64 * SLICE_KEYS) as usize;
+        let slices = (count > 0).then(|| Slices::new(task.keys, parts * count))?;
+        Some(Self {
+            keys: task.keys,
+            slices,
+            first: part * count,
+            count,
+            cells: Okvs::cells_for(slices.capacity()),
+        })
     }
 
-    /// All that the query draws from the generator.
+    /// All that the part draws from the generator.
     fn transfers(self) -> usize {
-        self.slices.count() * silent::transfers_for_vole(self.cells)
+        self.count * silent::transfers_for_vole(self.cells)
     }
 }
 
@@ -110,6 +121,12 @@ impl Geometry {
         Slices::new(self.tables.keys, self.pieces.count()).capacity()
     }
 
+    /// Those of the part.
+    fn own_pieces(&self) -> std::ops::Range<usize> {
+        let TableShape { first, count, .. } = self.tables;
+        first * self.pieces_per_slice()..(first + count) * self.pieces_per_slice()
+    }
+
     fn pieces_per_slice(&self) -> usize {
         self.pieces.count() / self.tables.slices.count()
     }
@@ -128,7 +145,7 @@ pub(super) fn estimate(index: &IndexInfo, task: &Task, _cached: bool) -> Cost {
     let geometry = Geometry::new(task, tables, keys, bits, Columns::guessed(index, task));
     let (slices, pieces) = (tables.slices.count() as f64, geometry.pieces.count() as f64);
     let slice_bytes = 16 * tables.cells + silent::vole_tree_bytes(tables.cells);
-    let setup_bytes = silent::traffic(tables.transfers(), 0) as f64;
+    let setup_bytes = f64::from(task.part.count) * silent::traffic(tables.transfers(), 0) as f64;
     let seconds_per_key = 0.12e-6 + 0.05e-6 * task.payloads().count() as f64;
     Cost {
         bytes: setup_bytes + slices * slice_bytes as f64 + pieces * geometry.piece.bytes() as f64,

@@ -47,7 +47,9 @@ impl PieceShape {
         payload_bytes: usize,
     ) -> Self {
         let bits = u32::from(false_match_bits) + client_keys.next_power_of_two().ilog2();
-        assert!(bits <= BUCKET_SHIFT - POSITION_BITS && MOST_PAGES * capacity < 1 << POSITION_BITS);
+        // Only the most bits that an index can ask for pass this, and only in a query of many parts.
+        let bits = bits.min(BUCKET_SHIFT - POSITION_BITS);
+        assert!(MOST_PAGES * capacity < 1 << POSITION_BITS);
         Self { capacity: capacity.max(1), check_bytes: bits.div_ceil(8) as usize, payload_bytes }
     }
 

@@ -119,14 +119,14 @@ impl Serve for Stage {
 impl Run {
     fn new(generator: SilentServer, geometry: Geometry, hashes: Hashes) -> Self {
         Self {
-            ungrown: geometry.tables.slices.count(),
+            ungrown: geometry.tables.count,
+            next_piece: geometry.own_pieces().start,
             generator,
             geometry,
             hashes,
             grown: VecDeque::new(),
             without_table: VecDeque::new(),
             key: None,
-            next_piece: 0,
             made: VecDeque::new(),
             long_table: MaskStream::default(),
         }
@@ -186,7 +186,7 @@ impl Run {
     }
 
     fn is_at_long_table(&self) -> bool {
-        self.next_piece == self.geometry.pieces.count() && self.geometry.columns.has_long_table
+        self.next_piece == self.geometry.own_pieces().end && self.geometry.columns.has_long_table
     }
 }
 

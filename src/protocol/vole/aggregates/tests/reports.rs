@@ -277,8 +277,8 @@ fn an_exact_report_gives_no_key_for_the_labels_of_a_group_without_matches() {
             let opened = totals.open(0, &[]).await?.into_iter().flatten();
             let keys = Vec::from_iter(opened.map(|group| group.key).chain([Vec::new()]));
             let tries = keys.iter().flat_map(|key| (0..3).map(move |layer| (layer, key)));
-            let read =
-                tries.filter_map(|(layer, key)| greeted.labels.open(layer, key).ok()?.pop()?);
+            let read = tries
+                .filter_map(|(layer, key)| greeted.outline.labels.open(layer, key).ok()?.pop()?);
             Ok(Vec::from_iter(read.filter(|label| REGIONS.contains(&label.as_str()))))
         });
         crate::protocol::parts::turns::converse(&mut client, session)

@@ -28,7 +28,7 @@ pub(in crate::protocol::vole::aggregates) struct ExactTotals {
     weight_bits: usize,
     has_labels: bool,
     /// For each layer, a column for the number of keys and then one for each sum.
-    shares: GroupShares,
+    pub shares: GroupShares,
 }
 
 /// A group that has enough matches.

@@ -12,12 +12,15 @@ mod noisy;
 
 use ethnum::{I256, U256};
 
-pub(super) use self::exact::{ExactTotals, tally_bytes};
+pub(super) use self::exact::{ExactTotals, OpenedGroup, tally_bytes};
 pub(super) use self::noisy::NoisyTotals;
 use super::format::{HintFormat, ValueFormat};
 use super::sizing::Binning;
-use crate::crypto::mpc::{GateCost, Gates, GroupShares, LiftedBits, Role};
+use crate::crypto::defence::Defence;
+use crate::crypto::mpc::{Conversation, GateCost, Gates, GroupShares, LiftedBits, Role};
 use crate::error::Result;
+use crate::query::Task;
+use crate::store::Layout;
 
 /// One party's part of some bins. The server leaves all but the words empty.
 #[derive(Default)]
@@ -35,6 +38,81 @@ pub(super) struct BinShares {
 /// One party's shares of the totals so far.
 pub(super) trait Totals {
     async fn add(&mut self, gates: &mut impl Gates, bins: BinShares) -> Result<()>;
+}
+
+/// Those that the grant calls for.
+pub(super) enum AnyTotals {
+    Noisy(NoisyTotals),
+    Exact(Box<ExactTotals>),
+}
+
+impl Totals for AnyTotals {
+    async fn add(&mut self, gates: &mut impl Gates, bins: BinShares) -> Result<()> {
+        match self {
+            Self::Noisy(totals) => totals.add(gates, bins).await,
+            Self::Exact(totals) => totals.add(gates, bins).await,
+        }
+    }
+}
+
+impl AnyTotals {
+    pub fn new(
+        role: Role,
+        asked: (&Task, &Layout),
+        format: &HintFormat,
+        binning: Binning,
+        conversation: &Conversation,
+    ) -> Self {
+        match format.values {
+            ValueFormat::Noisy(_) => Self::Noisy(NoisyTotals::new(format, binning)),
+            ValueFormat::Exact { .. } => {
+                Self::Exact(ExactTotals::new(role, asked, format, binning, conversation).into())
+            }
+        }
+    }
+
+    pub fn shares(&mut self) -> &mut GroupShares {
+        match self {
+            Self::Noisy(totals) => &mut totals.shares,
+            Self::Exact(totals) => &mut totals.shares,
+        }
+    }
+
+    /// The server's side of the opening.
+    pub async fn give(
+        self,
+        min_count: u32,
+        label_keys: &[U256],
+        conversation: &Conversation,
+    ) -> Result<()> {
+        match self {
+            Self::Exact(totals) => totals.open(min_count, label_keys).await.map(drop),
+            Self::Noisy(totals) => {
+                totals.send(conversation);
+                while !Defence::OneOpening.is_up() {
+                    conversation.hand_over().await;
+                    totals.send(conversation);
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// The client's side: what is opened of each of its groups and each layer, and any margins.
+    pub async fn take(
+        self,
+        min_count: u32,
+        conversation: &Conversation,
+    ) -> Result<(Vec<Option<OpenedGroup>>, Option<Vec<I256>>)> {
+        match self {
+            Self::Exact(totals) => Ok((totals.open(min_count, &[]).await?, None)),
+            Self::Noisy(totals) => {
+                let opened = totals.receive(conversation).await?.into_iter();
+                let opened = opened.map(|totals| Some(OpenedGroup { totals, key: Vec::new() }));
+                Ok((opened.collect(), Some(totals.margins())))
+            }
+        }
+    }
 }
 
 /// What a bin takes of the gates.

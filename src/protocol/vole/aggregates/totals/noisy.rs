@@ -140,6 +140,10 @@ impl NoisyTotals {
         Ok(groups)
     }
 
+    pub fn margins(&self) -> Vec<I256> {
+        self.format.noisy_measures().iter().map(|measure| measure.mechanism.margin()).collect()
+    }
+
     /// A measure's share for each of the client's groups and each layer.
     fn of_measure(&self, measure: usize) -> impl Iterator<Item = u64> {
         let (measures, layers) = (self.format.noisy_measures().len(), self.binning.layers);
