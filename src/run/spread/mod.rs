@@ -6,6 +6,8 @@
 
 mod jobs;
 mod share;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
