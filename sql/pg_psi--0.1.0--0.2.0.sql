@@ -74,13 +74,15 @@ SELECT pg_catalog.pg_extension_config_dump('psi.former_names', '');
 ALTER TABLE psi.audit_records
     ADD generation integer NOT NULL DEFAULT 0,
     ADD epsilon_millionths bigint,
-    -- Each of these is NULL for a query that has no such part.
+    -- Each of these is NULL for a query that has no such thing.
     ADD conditions text[],
     ADD groupings text[],
     ADD window_column text,
     ADD window_days integer,
     ADD partner_groups integer,
-    ADD sample_size bigint;
+    ADD sample_size bigint,
+    ADD parts integer,
+    ADD repeated_part integer;
 
 INSERT INTO psi.former_names
 SELECT t.oid::regclass::text::psi.table_ref, a.index_name, 0, a.index_name, true
@@ -98,6 +100,22 @@ CREATE TRIGGER screen BEFORE INSERT OR UPDATE OR DELETE ON psi.former_names
     FOR EACH ROW EXECUTE FUNCTION psi.screen_former_name();
 ALTER TABLE psi.former_names ENABLE ALWAYS TRIGGER screen;
 
+
+-- What each query in parts has used of what its start paid for. No restore keeps the secret that
+-- a pass is under, so these rows are never dumped.
+CREATE TABLE psi.passes (
+    expires_at timestamptz,
+    id bytea,
+    -- A bit for each part of an intersection or a join, up to the last that has run.
+    parts_run bytea NOT NULL,
+    is_opened boolean NOT NULL,
+    PRIMARY KEY (expires_at, id)
+);
+ALTER TABLE psi.passes ENABLE ROW LEVEL SECURITY;
+CREATE TRIGGER screen BEFORE INSERT OR UPDATE OR DELETE ON psi.passes
+    FOR EACH ROW EXECUTE FUNCTION psi.screen_storage();
+ALTER TABLE psi.passes ENABLE REPLICA TRIGGER screen;
+
 -- Whatever ALTER DEFAULT PRIVILEGES has handed out on the new tables is taken back.
 DO $$
 DECLARE
@@ -108,7 +126,7 @@ BEGIN
         FROM pg_class c, aclexplode(c.relacl) a
         WHERE c.oid = 'psi.bases'::regclass AND a.grantee <> c.relowner
     LOOP
-        EXECUTE 'REVOKE ALL ON psi.bases, psi.former_names FROM ' || grantee;
+        EXECUTE 'REVOKE ALL ON psi.bases, psi.former_names, psi.passes FROM ' || grantee;
     END LOOP;
 END
 $$;
@@ -336,7 +354,8 @@ CREATE OR REPLACE VIEW psi.audit WITH (security_barrier) AS
 SELECT a.asked_at, a.role_name AS role, a.login, a.granted_to, c.oid::regclass AS index,
     coalesce(n.nspname, a.schema_name) AS schema, coalesce(f.last_name, a.index_name) AS name,
     a.query, a.columns, a.keys, a.protocol, a.epsilon_millionths / 1e6::float8 AS epsilon,
-    a.conditions, a.groupings, a.window_column, a.window_days, a.partner_groups, a.sample_size
+    a.conditions, a.groupings, a.window_column, a.window_days, a.partner_groups, a.sample_size,
+    a.parts, a.repeated_part
 FROM psi.audit_records a
 LEFT JOIN psi.former_names f ON f.indexed_table::oid = a.indexed_table::oid
     AND f.index_name = a.index_name AND f.generation = a.generation

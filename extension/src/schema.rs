@@ -107,6 +107,11 @@ impl Schema {
             .map(|_| self.table("former_names", Some("former_names_pkey")))
     }
 
+    /// Likewise.
+    pub fn passes(self) -> Option<TableId> {
+        catalog::relation_in(self.oid, "passes").map(|_| self.table("passes", Some("passes_pkey")))
+    }
+
     /// Whether a relation is one of the extension's own.
     pub fn contains(self, relation: Oid) -> bool {
         catalog::relation(relation).is_some_and(|info| info.schema == self.oid)

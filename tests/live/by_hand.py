@@ -14,6 +14,7 @@ VERSION = b"\x02"
 # What a request adds to ask for each kind: a list of no columns, or of one measure or none.
 KINDS = {"intersect": {}, "join": {5: b"\x00"}, "count": {6: b"\x01\x00"}, "sum": {6: b"\x00"}}
 PROTOCOL_CODES = ["filter", "bins", "shares", "pepsi", "ot"]
+VOLE = b"\x09"
 
 
 def message(number: int, body: bytes) -> bytes:
@@ -22,7 +23,17 @@ def message(number: int, body: bytes) -> bytes:
 
 
 def field(number: int, value: bytes, is_required: bool = True) -> bytes:
-    return bytes([2 * number + is_required, len(value)]) + value
+    return bytes([2 * number + is_required]) + counted(value)
+
+
+def counted(value: bytes) -> bytes:
+    """With its length in front, which must be below 2^14."""
+    high, low = divmod(len(value), 128)
+    return bytes([128 + low, high] if high else [low]) + value
+
+
+def framed(fields: dict[int, bytes]) -> bytes:
+    return VERSION + counted(b"".join(field(*each) for each in fields.items()))
 
 
 class Partner:
@@ -61,8 +72,23 @@ class Partner:
     def request(self, keys: int, kind: str = "intersect", protocol: str = "filter") -> bytes:
         code = bytes([PROTOCOL_CODES.index(protocol)])
         fields = {1: QUERY_ID, 2: self.definition, 3: code, 4: struct.pack("<Q", keys)}
-        tagged = b"".join(field(*each) for each in (fields | KINDS[kind]).items())
-        return VERSION + bytes([len(tagged)]) + tagged
+        return framed(fields | KINDS[kind])
+
+    def pay_for_a_part(self) -> None:
+        """Starts an intersection in one part, and has a run of that part recorded."""
+        one = struct.pack("<Q", 1)
+        start = {1: QUERY_ID, 2: self.definition, 3: VOLE, 4: one, 12: one[:4]}
+
+        def arm(fields: dict[int, bytes]) -> None:
+            self.run("BEGIN")
+            self.value("SELECT psi.open('members', %b)", framed(fields))
+            self.run("COMMIT AND CHAIN")
+
+        arm(start)
+        the_pass = self.exchange(0, b"")[len(message(0, b"")) - 4 : -4]
+        self.run("COMMIT")
+        arm(start | {13: the_pass, 14: bytes(4)})
+        self.run("COMMIT")
 
     def open(self, keys: int, kind: str = "intersect", protocol: str = "filter") -> None:
         self.value("SELECT psi.open('members', %b)", self.request(keys, kind, protocol))

@@ -65,7 +65,7 @@ CLOSED = {
     "before_ddl",
     "after_ddl",
 }
-STORAGE = ["builds", "blocks", "log", "leaves", "bases"]
+STORAGE = ["builds", "blocks", "log", "leaves", "bases", "passes"]
 DUMPED = ["rights", "charges", "audit_records", "former_names"]
 # How many rows a partner sees.
 VIEWS = {"indexes": 0, "grants": 1, "audit": 1}
@@ -82,6 +82,8 @@ def offer(db: Database) -> None:
               INSERT INTO p VALUES ('a')""")
     db.insert([["a"]])
     assert db.pgpsi("intersect members", "a\n").answer == "a\n"
+    with Partner(db, "owner") as owner:
+        owner.pay_for_a_part()
 
 
 @pytest.fixture
@@ -145,13 +147,15 @@ def test_only_what_is_its_own(offered: Database, kind: str) -> None:
             else:
                 assert attempt(connection, f"TABLE psi.{table}") == DENIED, table
                 assert attempt(connection, f"DO 'BEGIN LOCK psi.{table}; END'") == DENIED, table
-            column = "index" if table in STORAGE else "index_name"
+            column = {"passes": "id"}.get(table, "index" if table in STORAGE else "index_name")
             # Row security lets these two through, to no rows.
             is_blind = kind == "pg_write_all_data" and table in STORAGE
             for change in (f"DELETE FROM psi.{table}", f"UPDATE psi.{table} SET {column} = '1'"):
                 assert attempt(connection, change) == (ALLOWED if is_blind else DENIED), change
             row = (
-                "(index) VALUES (1)" if table in STORAGE else "VALUES ('t', 'members', 'stranger')"
+                f"({column}) VALUES ('1')"
+                if table in STORAGE
+                else "VALUES ('t', 'members', 'stranger')"
             )
             row = "VALUES ('t', 'members', 0)" if table == "former_names" else row
             for change in (f"INSERT INTO psi.{table} {row}", f"TRUNCATE psi.{table}"):

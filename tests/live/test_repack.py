@@ -10,6 +10,7 @@ import pytest
 from psycopg import errors
 
 import partitioned
+from by_hand import Partner
 from harness import Database, Rows, lines, wait_until
 
 ASKED = [f"k{number}" for number in range(0, 400, 7)]
@@ -78,7 +79,7 @@ def test_a_revoke_outlasts_a_repack_of_the_grants(offered: Database) -> None:
 @needs_pg_repack
 @pytest.mark.parametrize(
     "table",
-    ["rights", "charges", "audit_records", "former_names", "builds", "blocks", "leaves"],
+    ["rights", "charges", "audit_records", "former_names", "passes", "builds", "blocks", "leaves"],
 )
 def test_no_write_to_a_table_of_the_extension_is_lost(offered: Database, table: str) -> None:
     db, table = offered, f"psi.{table}"
@@ -94,6 +95,8 @@ def test_no_write_to_a_table_of_the_extension_is_lost(offered: Database, table: 
         # The charge is written by the commit of a transaction that may not write.
         read_only = "-c default_transaction_read_only=on"
         assert db.pgpsi("intersect members", "k1\nk2\n", PGOPTIONS=read_only).answer
+        with Partner(db, integers="v") as partner:
+            partner.pay_for_a_part()
         written = contents(db, table)
     assert contents(db, table) == written != before
     assert_exact(db)

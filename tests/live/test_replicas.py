@@ -152,6 +152,8 @@ def test_a_subscriber_keeps_its_own_index_grants_and_audit(
 
         def follow(change: str, expected: list[str]) -> None:
             publisher.db.pgpsi("intersect members", "k1\n", PGUSER="stranger")
+            with Partner(publisher.db, "owner") as owner:
+                owner.pay_for_a_part()
             publisher.db.sql(change)
             wait_until(lambda: local.plain_intersect(ASKED) == lines(expected), "it is applied")
             assert local.pgpsi("intersect members", lines(ASKED)).answer == lines(expected)
@@ -171,3 +173,4 @@ def test_a_subscriber_keeps_its_own_index_grants_and_audit(
     assert local.sql("SELECT * FROM psi.verify('members')") == []
     assert local.sql("SELECT role FROM psi.grants") == [("partner",)]
     assert local.sql("SELECT role FROM psi.audit") == [("partner",)] * 3
+    assert local.sql("TABLE psi.passes", user="postgres") == []

@@ -39,6 +39,7 @@ pub enum Activity {
     ChangingGrants = 3,
     Charging = 10,
     MovingCharges = 11,
+    Pruning = 12,
 }
 
 /// A lock that conflicts with no table-level lock.

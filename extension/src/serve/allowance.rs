@@ -2,16 +2,20 @@
 
 use std::time::Instant;
 
-use pgpsi_core::grant::{Description, Lineage, Nonce, Request, Rights, no_primary, past_capacity};
+use pgpsi_core::grant::{
+    Description, Holder, Lineage, Nonce, Pass, Request, Rights, Step, no_primary, past_capacity,
+};
 use pgpsi_core::query::Wanted;
+use pgpsi_core::run::Server;
 use pgpsi_core::{Condition, Error, ErrorKind, Result};
 
 use super::access::{Ready, Target};
 use super::audit::{self, Parties};
 use super::grants::{Access, Grant};
+use super::passes::Passes;
 use super::{budget, capacity, confinement, deadline, exclusive};
 use crate::index::OpenIndex;
-use crate::pg::session;
+use crate::pg::{Snapshot, session};
 use crate::schema::Schema;
 
 pub struct Allowance {
@@ -24,18 +28,22 @@ pub struct Allowance {
     wanted: Wanted,
     parties: Parties,
     payment: Payment,
+    /// Only for a step of a query in parts.
+    pass: Option<Pass>,
 }
 
 enum Payment {
     /// This server charges, audits and answers.
     Here,
+    /// A part of a count or a sum, which shows nothing and so leaves no record.
+    Free,
     /// This primary charges and audits, and then gives a ticket in place of an answer.
     ForStandby(Nonce),
     /// This standby drew the nonce at that time, and cannot answer without its ticket.
     AwaitingTicket(Nonce, Instant),
     /// The primary has charged and audited it, since that time.
     ByTicket(Instant),
-    /// The index has outgrown this capacity, so the query was audited and not charged.
+    /// The index has outgrown this capacity, so the grant was closed.
     PastCapacity(u64),
 }
 
@@ -48,29 +56,21 @@ impl Allowance {
         let description = target.describe(&ready, access.rights.clone(), &ready.snapshot)?;
         request.authorize(&description)?;
         let paying = access.paying(&request).cloned();
-        if let Some((grant, privacy)) = paying.as_ref().zip(access.rights.privacy.as_ref())
-            && capacity::is_closed(ready.open.schema, &target, grant.role)
-        {
-            return Err(past_capacity(privacy.capacity));
-        }
-        let has_budget = paying.as_ref().is_some_and(|grant| grant.rights.has_budget());
-        let payment = match (of_standby, session::is_on_standby()) {
-            (Some(_), true) => {
-                return Err(no_primary(&description.index.name, "it gives no tickets"));
+        capacity::require_open(ready.open.schema, &target, paying.as_ref())?;
+        let payment = Payment::choose(&request, paying.as_ref(), of_standby, &ready, &description)?;
+        let holder = holder(paying.as_ref());
+        let pass = match request.step {
+            Step::Whole => None,
+            Step::Start => {
+                Some(Pass::issue(&request, &description, &ready.index, holder, session::now()))
             }
-            (Some(nonce), false) => {
-                nonce.require_for(&ready.index, lineage())?;
-                Payment::ForStandby(nonce)
+            Step::Part { .. } | Step::Total { .. } => {
+                Some(Pass::verify(&request, &description, &ready.index, holder, session::now())?)
             }
-            (None, true) if has_budget => {
-                let nonce = Nonce::draw(&ready.index, lineage());
-                Payment::AwaitingTicket(nonce, Instant::now())
-            }
-            (None, _) => Payment::Here,
         };
         let wanted = request.task.named(&description.index)?;
         let parties = Parties::now(&ready, &target, paying.as_ref().map(|grant| grant.role))?;
-        Ok(Self { target, request, rights: access.rights, paying, wanted, parties, payment })
+        Ok(Self { target, request, rights: access.rights, paying, wanted, parties, payment, pass })
     }
 
     /// Charges and audits, in a transaction that is about to commit. No statement of the
@@ -78,26 +78,64 @@ impl Allowance {
     pub fn pay(mut self) -> Result<Self> {
         match self.payment {
             Payment::Here | Payment::ForStandby(_) => {}
-            Payment::ByTicket(_) | Payment::PastCapacity(_) => return Ok(self),
+            Payment::Free | Payment::ByTicket(_) | Payment::PastCapacity(_) => return Ok(self),
             Payment::AwaitingTicket(..) => {
                 let name = format!("\"{}\"", self.target.name);
                 return Err(no_primary(&name, "the client has brought no ticket from it"));
             }
         }
         let schema = Schema::get()?;
-        audit::record(schema, &self.parties, &self.target, &self.request, &self.wanted);
-        if let Some(grant) = self.paying.as_ref().filter(|grant| grant.rights.has_budget()) {
-            let passed = self.passed_capacity(schema, grant)?;
-            budget::lock(&self.target)?;
-            if let Some(passed) = passed {
-                capacity::close(schema, &self.target, grant.role);
-                self.payment = Payment::PastCapacity(passed);
-            } else {
-                budget::charge(schema, &self.target, grant, &self.request)?;
+        let passed_capacity = match (&self.request.step, &self.pass) {
+            (_, None) => self.pay_for_query(schema)?,
+            (Step::Whole | Step::Start, Some(pass)) => {
+                let passes = Passes::of(schema)?;
+                self.pay_for_query(schema).inspect(|_| passes.insert(pass))?
             }
+            (Step::Part { .. }, Some(pass)) => self.pay_for_part(schema, pass).map(|()| None)?,
+            (Step::Total { .. }, Some(pass)) => self.open_total(schema, pass)?,
+        };
+        if let Some((grant, passed)) = self.paying.as_ref().zip(passed_capacity) {
+            capacity::close(schema, &self.target, grant.role);
+            self.payment = Payment::PastCapacity(passed);
         }
         session::commit_durably();
         Ok(self)
+    }
+
+    /// If the index has outgrown the grant's capacity, it returns that and charges nothing.
+    fn pay_for_query(&self, schema: Schema) -> Result<Option<u64>> {
+        audit::record(schema, &self.parties, &self.target, &self.request, &self.wanted);
+        let Some(grant) = self.paying.as_ref().filter(|grant| grant.rights.has_budget()) else {
+            return Ok(None);
+        };
+        let passed = self.passed_capacity(schema, grant)?;
+        budget::lock(&self.target)?;
+        capacity::require_open(schema, &self.target, Some(grant))?;
+        if passed.is_none() {
+            budget::charge(schema, &self.target, grant, &self.request)?;
+        }
+        Ok(passed)
+    }
+
+    /// The query's start has paid for the first run of each part.
+    fn pay_for_part(&self, schema: Schema, pass: &Pass) -> Result<()> {
+        budget::lock(&self.target)?;
+        if Passes::of(schema)?.run_part(pass, self.request.task.part.number)? {
+            return Ok(());
+        }
+        audit::record(schema, &self.parties, &self.target, &self.request, &self.wanted);
+        let charge = |grant| budget::charge(schema, &self.target, grant, &self.request);
+        self.paying.as_ref().map_or(Ok(()), charge)
+    }
+
+    /// It returns the grant's capacity, if some part found the index past that.
+    fn open_total(&self, schema: Schema, pass: &Pass) -> Result<Option<u64>> {
+        budget::lock(&self.target)?;
+        // Of totals that were opened side by side, only one may tell of the capacity.
+        capacity::require_open(schema, &self.target, self.paying.as_ref())?;
+        Passes::of(schema)?.open_total(pass)?;
+        let privacy = self.rights.privacy.as_ref().filter(|_| pass.is_past_capacity());
+        Ok(privacy.map(|privacy| privacy.capacity))
     }
 
     /// The grant's capacity, if the index has more keys. They are counted only for a query that
@@ -141,17 +179,30 @@ impl Allowance {
         Ok(self)
     }
 
-    /// The index as the query may see it. One charge buys an answer or a ticket, never both.
-    pub fn describe(&self, ready: &Ready) -> Result<Description> {
+    /// What answers the request. One charge buys an answer or a ticket, never both.
+    pub fn server(&mut self, ready: Ready) -> Result<(Server, Snapshot)> {
         match self.payment {
-            Payment::Here => {}
+            Payment::Here | Payment::Free => {}
             Payment::PastCapacity(capacity) => return Err(past_capacity(capacity)),
             Payment::ByTicket(drawn) => deadline::require_fresh(&self.target, drawn)?,
             Payment::ForStandby(_) | Payment::AwaitingTicket(..) => {
                 return Err(Condition::NotReady.error("the psi query was opened for a standby"));
             }
         }
-        self.target.describe(ready, self.rights.clone(), &ready.snapshot)
+        let describe = |rights| self.target.describe(&ready, rights, &ready.snapshot);
+        let (description, pass) = match self.request.step {
+            Step::Whole | Step::Start => (describe(self.rights.clone())?, self.pass.take()),
+            // No lock was held since the opening, so the build or the grant may be another.
+            Step::Part { .. } | Step::Total { .. } => {
+                let access = self.target.grant(&ready.open)?;
+                let (holder, now) = (holder(access.paying(&self.request)), session::now());
+                let description = describe(access.rights)?;
+                let pass = Pass::verify(&self.request, &description, &ready.index, holder, now)?;
+                (description, Some(pass))
+            }
+        };
+        let server = Server::with_pass(self.request.clone(), &description, ready.index, pass)?;
+        Ok((server, ready.snapshot))
     }
 
     pub fn require_same_user(&self) -> Result<()> {
@@ -183,11 +234,51 @@ impl Allowance {
     }
 }
 
+impl Payment {
+    fn choose(
+        request: &Request,
+        paying: Option<&Grant>,
+        of_standby: Option<Nonce>,
+        ready: &Ready,
+        description: &Description,
+    ) -> Result<Self> {
+        let (name, is_on_standby) = (&description.index.name, session::is_on_standby());
+        let takes_ticket = request.step == Step::Whole || request.is_metered_part();
+        if let Some(nonce) = of_standby {
+            if is_on_standby {
+                return Err(no_primary(name, "it gives no tickets"));
+            }
+            if !takes_ticket {
+                return Err(Error::malformed("that step of a query takes no ticket"));
+            }
+            return nonce.require_for(&ready.index, lineage()).map(|()| Self::ForStandby(nonce));
+        }
+        let has_budget = paying.is_some_and(|grant| grant.rights.has_budget());
+        match request.step {
+            Step::Part { .. } if !takes_ticket => Ok(Self::Free),
+            _ if !is_on_standby => Ok(Self::Here),
+            Step::Start | Step::Total { .. } => {
+                Err(no_primary(name, "a query in parts starts and ends there")
+                    .with_hint("List the primary among your hosts, as in host=standby,primary."))
+            }
+            Step::Whole if !has_budget => Ok(Self::Here),
+            Step::Whole | Step::Part { .. } => {
+                Ok(Self::AwaitingTicket(Nonce::draw(&ready.index, lineage()), Instant::now()))
+            }
+        }
+    }
+}
+
 /// What the current user may ask, if this session may use that.
 pub fn admit(target: &Target, ready: &Ready) -> Result<Access> {
     let access = target.grant(&ready.open)?;
     confinement::require_as_granted(&access)?;
     exclusive::require_for_login(ready.open.schema, target.table).map(|()| access)
+}
+
+fn holder(paying: Option<&Grant>) -> Holder {
+    let granted_to = paying.map(|grant| grant.role.to_u32());
+    Holder { role: session::user().to_u32(), granted_to, lineage: lineage() }
 }
 
 fn lineage() -> Lineage {

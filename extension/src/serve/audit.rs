@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use pgpsi_core::grant::Request;
+use pgpsi_core::grant::{Request, Step};
 use pgpsi_core::query::{Task, Wanted};
 use pgpsi_core::{Error, ErrorKind, Result};
 
@@ -47,8 +47,8 @@ impl Parties {
     }
 }
 
-/// What a report or a sample asks besides its columns. Each is `None` if it has no such part.
-struct Parts {
+/// What a report or a sample asks besides its columns. Each is `None` if it has no such thing.
+struct Details {
     conditions: Option<Vec<String>>,
     groupings: Option<Vec<String>>,
     /// Its column and its days.
@@ -57,11 +57,11 @@ struct Parts {
     sample_size: Option<u64>,
 }
 
-impl Parts {
+impl Details {
     fn of(task: &Task, wanted: &Wanted) -> Self {
-        fn texts(parts: &[impl ToString]) -> Option<Vec<String>> {
-            let texts = parts.iter().map(|part| encoding::escape_missing(&part.to_string()));
-            (!parts.is_empty()).then(|| texts.collect())
+        fn texts(items: &[impl ToString]) -> Option<Vec<String>> {
+            let texts = items.iter().map(|item| encoding::escape_missing(&item.to_string()));
+            (!items.is_empty()).then(|| texts.collect())
         }
         let breakdown = wanted.breakdown();
         Self {
@@ -100,10 +100,10 @@ impl Parts {
 }
 
 pub fn record(schema: Schema, who: &Parties, index: &Target, request: &Request, wanted: &Wanted) {
-    let (protocol, keys) = (request.protocol, request.task.keys);
+    let (protocol, keys) = (request.protocol, request.keys());
     let kind = wanted.kinds().map(|kind| kind.to_string()).collect::<Vec<_>>().join(",");
     let columns = wanted.names();
-    let parts = Parts::of(&request.task, wanted);
+    let details = Details::of(&request.task, wanted);
     if session::is_on_standby() {
         // Quoted and escaped, so that no name or value can pass for another field or another line.
         return call::log(&format!(
@@ -114,7 +114,7 @@ pub fn record(schema: Schema, who: &Parties, index: &Target, request: &Request, 
             who.granted_to.as_deref().unwrap_or_default(),
             who.schema,
             index.name,
-            parts.logged(),
+            details.logged(),
         ));
     }
     let records = schema.audit().write();
@@ -140,7 +140,10 @@ pub fn record(schema: Schema, who: &Parties, index: &Target, request: &Request, 
     if records.column_count() > row.len() {
         row.push(Some(who.generation.unwrap_or(0).into()));
         row.push(request.task.epsilon.map(|epsilon| (epsilon.millionths() as i64).into()));
-        row.extend(parts.stored());
+        row.extend(details.stored());
+        let (step, part) = (&request.step, request.task.part);
+        row.push((*step != Step::Whole).then(|| (part.count as i32).into()));
+        row.push(matches!(step, Step::Part { .. }).then(|| (part.number as i32).into()));
     }
     records.insert(&row);
 }

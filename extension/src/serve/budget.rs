@@ -199,7 +199,7 @@ impl Unit {
         let (budget, detail, hint) = match self {
             Self::Keys => {
                 let keys = if cost == 1 { "1 key".into() } else { format!("{cost} keys") };
-                let has = if cost == request.task.keys { "has" } else { "is charged" };
+                let has = if cost == request.keys() { "has" } else { "is charged" };
                 let are = if left == 1 { "is" } else { "are" };
                 (
                     "daily key",

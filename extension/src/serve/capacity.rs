@@ -6,9 +6,12 @@
 //!
 //! The mark of that is a row of `psi.charges` that costs nothing and never ends.
 
+use pgpsi_core::Result;
+use pgpsi_core::grant::past_capacity;
+
 use super::access::Target;
 use super::budget::CHARGED_AT;
-use super::grants;
+use super::grants::{self, Grant};
 use crate::pg::table::Where;
 use crate::pg::{Oid, Snapshot, Value, session};
 use crate::schema::Schema;
@@ -16,7 +19,17 @@ use crate::schema::Schema;
 /// The `timestamptz` infinity.
 const NEVER: i64 = i64::MAX;
 
-pub fn is_closed(schema: Schema, target: &Target, role: Oid) -> bool {
+/// Fails if the grant that pays has a capacity, and is closed.
+pub fn require_open(schema: Schema, target: &Target, paying: Option<&Grant>) -> Result<()> {
+    match paying.and_then(|grant| Some((grant.role, grant.rights.privacy.as_ref()?))) {
+        Some((role, privacy)) if is_closed(schema, target, role) => {
+            Err(past_capacity(privacy.capacity))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn is_closed(schema: Schema, target: &Target, role: Oid) -> bool {
     schema.charges().read().last(&Snapshot::latest(), &mark(target, role), |_| ()).is_some()
 }
 

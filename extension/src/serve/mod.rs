@@ -3,6 +3,8 @@
 //! A query is opened in one transaction and answered in the next. The commit of the first
 //! charges and audits it, and only that commit arms it, so a client that has its answer cannot
 //! roll either back. The state lives in this backend and dies with the second transaction.
+//!
+//! Each [step](pgpsi_core::grant::Step) of a query in parts is opened and answered in that way.
 
 pub mod access;
 pub mod allowance;
@@ -16,6 +18,7 @@ pub mod former_names;
 pub mod granting;
 pub mod grants;
 mod mark;
+mod passes;
 pub mod restore;
 
 use std::cell::RefCell;
@@ -122,13 +125,13 @@ pub fn redeem(call: &Call) -> Result<Option<Value>> {
 /// `psi.exchange`
 pub fn exchange(call: &Call) -> Result<Option<Value>> {
     // Only a reply puts the query back, so any error ends it, whoever catches that.
-    let (allowance, running) = match QUERY.replace(Query::Failed) {
+    let (mut allowance, running) = match QUERY.replace(Query::Failed) {
         Query::Running(allowance, running) => (allowance, Some(running)),
         query => (query.into_armed()?, None),
     };
     allowance.require_same_user()?;
     let _serving = Serving::begin(&allowance.target)?;
-    let mut running = running.map_or_else(|| Running::start(&allowance), Ok)?;
+    let mut running = running.map_or_else(|| Running::start(&mut allowance), Ok)?;
     let message = bounded(call.required(0, "message")?)?;
     let reply = Value::from(&running.respond(&allowance, message.bytes())?[..]);
     QUERY.set(Query::Running(allowance, running));
@@ -167,12 +170,11 @@ impl Query {
 
 impl Running {
     /// Takes the locks, and then the snapshot.
-    fn start(allowance: &Allowance) -> Result<Box<Self>> {
+    fn start(allowance: &mut Allowance) -> Result<Box<Self>> {
         let ready = allowance.target.lock()?;
-        let description = allowance.describe(&ready)?;
         let (index, build) = (ready.open.oid(), ready.index.build);
-        let server = Server::new(allowance.request.clone(), &description, ready.index)?;
-        Ok(Box::new(Self { server, index, build, snapshot: ready.snapshot }))
+        let (server, snapshot) = allowance.server(ready)?;
+        Ok(Box::new(Self { server, index, build, snapshot }))
     }
 
     fn respond(&mut self, allowance: &Allowance, message: &[u8]) -> Result<Vec<u8>> {
