@@ -9,6 +9,7 @@ mod handle;
 mod libpq;
 mod printed;
 mod report;
+mod servers;
 mod statements;
 mod transport;
 
@@ -20,5 +21,6 @@ pub use report::{
     OwnColumn, OwnNames, ReportColumn, ReportDraft, ReportGroup, ReportRequest, ReportTable,
     ReportValues, WindowRequest,
 };
+pub use servers::Servers;
 pub use statements::{is_driver_statement, is_pooler_setting};
 pub use transport::{Statement, Traffic, Transport};

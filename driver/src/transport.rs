@@ -12,13 +12,15 @@
 //! client fetches a [ticket](pgpsi_core::grant::Nonce) from the primary.
 
 use std::collections::VecDeque;
+use std::ops::AddAssign;
 
-use pgpsi_core::grant::{Description, no_primary};
+use pgpsi_core::grant::{Description, Step, no_primary};
 use pgpsi_core::host::Host;
 use pgpsi_core::run::{Plan, Question, Received};
 use pgpsi_core::wire::Channel;
 use pgpsi_core::{Error, ErrorKind, Result};
 
+use crate::servers::Servers;
 use crate::statements as sql;
 
 /// One SQL statement with its parameters, which are sent in binary form.
@@ -44,6 +46,11 @@ pub trait Transport {
     fn connect_to_primary(&mut self) -> Result<Box<dyn Transport + Send>> {
         Err(Error::new(ErrorKind::Connection, "this connection has no other host"))
     }
+
+    /// All of its hosts, with the same settings, for one query of an index that runs in parts.
+    fn servers(&mut self, _index: &str) -> Result<Servers> {
+        Err(Error::new(ErrorKind::Unsupported, "this connection cannot run a query in parts"))
+    }
 }
 
 /// What a connection has carried, apart from PostgreSQL's own framing.
@@ -56,6 +63,14 @@ pub struct Traffic {
     pub bytes_received: u64,
     /// Times that the client waited; messages in flight together count once.
     pub round_trips: u64,
+}
+
+impl AddAssign for Traffic {
+    fn add_assign(&mut self, other: Self) {
+        self.bytes_sent += other.bytes_sent;
+        self.bytes_received += other.bytes_received;
+        self.round_trips += other.round_trips;
+    }
 }
 
 /// A transport, and the account of what is in flight on it.
@@ -91,13 +106,19 @@ impl SqlChannel {
         self.look_up(sql::LIST, &[])
     }
 
-    /// Runs a plan up to its last message.
+    /// Runs a plan up to its last message. If it has parts, they get connections of their own.
     pub(super) fn exchange<Q: Question>(
         &mut self,
         description: &Description,
         plan: Plan<Q>,
         host: &dyn Host,
     ) -> Result<Received<Q::Answer>> {
+        if plan.request().step != Step::Whole {
+            let servers = self.transport.servers(&description.index.name)?;
+            let received = plan.exchange_in_parts(&servers, host);
+            self.traffic += servers.traffic();
+            return received;
+        }
         let (request, needs_ticket) = (plan.request().encode(), description.budget.needs_ticket);
         let talk = |channel: &mut Self| plan.exchange(channel, host);
         self.query(&description.index.name, &request, needs_ticket, talk)
@@ -119,7 +140,7 @@ impl SqlChannel {
     }
 
     /// Opens a query, lets `run` exchange its messages, and leaves the connection idle.
-    fn query<T>(
+    pub(super) fn query<T>(
         &mut self,
         index: &str,
         request: &[u8],
@@ -151,12 +172,16 @@ impl SqlChannel {
     fn pay_by_ticket(&mut self, index: &str, request: &[u8]) -> Result<()> {
         self.post(sql::NONCE, &[], true)?;
         let nonce = self.receive()?;
-        // The standby has been promoted, or this grant has no budget.
+        // The server is the primary, or this grant has no budget.
         if nonce.is_empty() {
             return Ok(());
         }
         let primary = self.transport.connect_to_primary();
-        let mut primary = Self::new(primary.map_err(|cause| no_primary(index, cause.message()))?);
+        let unreached = |cause: Error| match cause.kind() {
+            ErrorKind::Canceled => cause,
+            _ => no_primary(index, cause.detail().unwrap_or(cause.message())),
+        };
+        let mut primary = Self::new(primary.map_err(unreached)?);
         primary.traffic = self.traffic;
         let ticket = primary.in_transaction(|primary| {
             primary.post(sql::OPEN_FOR_STANDBY, &[index.as_bytes(), request, &nonce], false)?;

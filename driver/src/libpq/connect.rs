@@ -3,6 +3,7 @@
 use std::ffi::{CString, c_int};
 use std::os::fd::AsRawFd;
 use std::ptr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::libc::{POLLIN, POLLOUT};
@@ -14,9 +15,9 @@ use pgpsi_core::{Error, ErrorKind, Result};
 use super::connection::Connection;
 use super::hosts::{Host, resolve};
 use super::relay::{Relay, is_ready};
-use super::{Libpq, Wait, text};
+use super::{Libpq, Wait, Waiter, text};
 
-const HOST_KEYWORDS: [&str; 3] = ["host", "hostaddr", "port"];
+pub(super) const HOST_KEYWORDS: [&str; 3] = ["host", "hostaddr", "port"];
 
 /// A connection setting.
 pub struct Setting {
@@ -37,27 +38,23 @@ impl Libpq {
         ask: impl FnOnce(&str) -> Option<String>,
         wait: Wait,
     ) -> Result<Self> {
-        // Settings after dbname override those that it expands to, and empty ones are ignored.
-        let given = |password: &str| {
-            let application = ("fallback_application_name", "pgpsi");
-            Given::new(&[("password", password), ("dbname", conninfo), application], true, wait)
-        };
+        let given = |password: &str| Given::of_conninfo(conninfo, password, wait);
         let first = given(password.unwrap_or(""));
-        let attempt = first.attempt(None)?;
+        let attempt = first.attempt(&[])?;
         match attempt.user_without_password().as_deref().and_then(ask) {
-            Some(password) => given(&password).connect(None),
+            Some(password) => given(&password).connect(&[]),
             None => attempt.into_pipeline(first),
         }
     }
 
     /// Connects with separate settings, of which `dbname` is only a name.
     pub fn connect_with(settings: &[(&str, &str)], wait: Wait) -> Result<Self> {
-        Given::new(settings, false, wait).connect(None)
+        Given::new(settings, false, wait).connect(&[])
     }
 
     /// A second connection with the same settings, to whichever of their hosts is the primary.
     pub fn to_primary(&self) -> Result<Self> {
-        self.given.clone().connect(Some(("target_session_attrs", "primary")))
+        self.given.clone().connect(&[("target_session_attrs", "primary")])
     }
 
     /// The settings that this libpq knows, apart from those it marks as for debugging.
@@ -80,22 +77,51 @@ impl Libpq {
 pub(super) struct Given {
     settings: Vec<(String, Zeroizing<String>)>,
     expands_dbname: bool,
-    wait: Wait,
+    wait: Waiter,
 }
 
 impl Given {
     fn new(settings: &[(&str, &str)], expands_dbname: bool, wait: Wait) -> Self {
         let owned = |&(keyword, value): &(&str, &str)| (keyword.into(), String::from(value).into());
-        Self { settings: settings.iter().map(owned).collect(), expands_dbname, wait }
+        Self {
+            settings: settings.iter().map(owned).collect(),
+            expands_dbname,
+            wait: Arc::new(wait),
+        }
     }
 
-    fn connect(self, change: Option<(&str, &str)>) -> Result<Libpq> {
-        self.attempt(change)?.into_pipeline(self)
+    pub fn of_conninfo(conninfo: &str, password: &str, wait: Wait) -> Self {
+        // Settings after dbname override those that it expands to, and empty ones are ignored.
+        let application = ("fallback_application_name", "pgpsi");
+        Self::new(&[("password", password), ("dbname", conninfo), application], true, wait)
     }
 
-    fn attempt(&self, change: Option<(&str, &str)>) -> Result<Attempt> {
+    pub fn waiting_by(&self, wait: Waiter) -> Self {
+        Self { wait, ..self.clone() }
+    }
+
+    /// The values that a connection would have; `None` if libpq cannot parse the settings.
+    pub fn read<const N: usize>(&self, keywords: [&str; N]) -> Result<Option<[String; N]>> {
+        // libpq reads services and the environment only on its way to connect. A value that it
+        // refuses stops it after that, and before it opens a socket.
+        let (keyword, refused) = ("sslmode", "only read");
+        let settings = self.with(&[(keyword, refused)]);
+        let stopped = Attempt::start(&settings, self.expands_dbname, &self.wait)?;
+        let is_parsed = stopped.setting(keyword) == refused;
+        Ok(is_parsed.then(|| keywords.map(|keyword| stopped.setting(keyword))))
+    }
+
+    pub fn connect(self, changes: &[(&str, &str)]) -> Result<Libpq> {
+        self.attempt(changes)?.into_pipeline(self)
+    }
+
+    fn attempt(&self, changes: &[(&str, &str)]) -> Result<Attempt> {
+        Attempt::make(&self.with(changes), self.expands_dbname, &self.wait)
+    }
+
+    fn with<'a>(&'a self, changes: &[(&'a str, &'a str)]) -> Vec<(&'a str, &'a str)> {
         let own = self.settings.iter().map(|(keyword, value)| (keyword.as_str(), value.as_str()));
-        Attempt::make(&own.chain(change).collect::<Vec<_>>(), self.expands_dbname, self.wait)
+        own.chain(changes.iter().copied()).collect()
     }
 }
 
@@ -109,7 +135,7 @@ struct Attempt {
 
 impl Attempt {
     /// Tries the hosts in libpq's order, and gives each address `connect_timeout`.
-    fn make(settings: &[(&str, &str)], expands_dbname: bool, wait: Wait) -> Result<Self> {
+    fn make(settings: &[(&str, &str)], expands_dbname: bool, wait: &Waiter) -> Result<Self> {
         let mut this = Self::start(settings, expands_dbname, wait)?;
         let given = HOST_KEYWORDS.map(|keyword| this.setting(keyword));
         let (mut hosts, timeout) = (Host::list(&given), timeout(&this.setting("connect_timeout"))?);
@@ -128,7 +154,7 @@ impl Attempt {
         Ok(this)
     }
 
-    fn start(settings: &[(&str, &str)], expands_dbname: bool, wait: Wait) -> Result<Self> {
+    fn start(settings: &[(&str, &str)], expands_dbname: bool, wait: &Waiter) -> Result<Self> {
         let (mut keywords, mut values) = (Vec::new(), Vec::new());
         for (keyword, value) in settings.iter().chain(&[("client_encoding", "UTF8")]) {
             keywords.push(c_string(keyword)?);
@@ -142,7 +168,7 @@ impl Attempt {
         let connection = unsafe {
             let expands = c_int::from(expands_dbname);
             let raw = pq_sys::PQconnectStartParams(keywords.as_ptr(), values.as_ptr(), expands);
-            Connection::own(raw, wait)?
+            Connection::own(raw, wait.clone())?
         };
         let mut this = Self { connection, said: String::new(), origin: Vec::new() };
         // As configured, so that a list of hosts is one origin whichever of them answers.
@@ -188,7 +214,7 @@ impl Attempt {
     }
 
     fn is_ready_or_wait(&mut self, writing: bool) -> Result<bool> {
-        let (socket, wait) = (self.connection.socket()?.as_raw_fd(), self.connection.wait);
+        let (socket, wait) = (self.connection.socket()?.as_raw_fd(), self.connection.wait.clone());
         match &mut self.connection.relay {
             // During OAuth, libpq waits on a descriptor of another kind.
             Some(relay) if relay.place() == Some(socket) => {

@@ -12,7 +12,7 @@ use pgpsi_core::{Error, ErrorKind, Result};
 
 use super::outcome::{Outcome, report_bytes};
 use super::relay::Relay;
-use super::{Wait, text};
+use super::{Waiter, text};
 use crate::statements::BEGIN;
 use crate::transport::Statement;
 
@@ -20,7 +20,7 @@ const BINARY: c_int = 1;
 
 pub(super) struct Connection {
     raw: NonNull<PGconn>,
-    pub wait: Wait,
+    pub wait: Waiter,
     /// There is one from before libpq first reads.
     pub relay: Option<Relay>,
     /// Of the notices since the last result.
@@ -33,7 +33,7 @@ unsafe impl Send for Connection {}
 impl Connection {
     /// # Safety
     /// `raw` must be null, or a connection that nothing else uses or frees.
-    pub unsafe fn own(raw: *mut PGconn, wait: Wait) -> Result<Self> {
+    pub unsafe fn own(raw: *mut PGconn, wait: Waiter) -> Result<Self> {
         // Notices are the other party's words, and would go to our terminal or server log.
         unsafe extern "C" fn count(total: *mut c_void, notice: *const PGresult) {
             // SAFETY: the total outlives the connection, and the notice this call.
@@ -80,7 +80,7 @@ impl Connection {
 
     /// Has libpq read, after a wait if there is nothing yet.
     fn read(&mut self) -> Result<()> {
-        let (wait, relay) = (self.wait, self.relay());
+        let (wait, relay) = (self.wait.clone(), self.relay());
         if !relay.feed()? {
             let is_sent = relay.send()?;
             // Sending may have read ahead.
@@ -127,7 +127,7 @@ impl Connection {
             // SAFETY: the connection is valid.
             let status = unsafe { pq_sys::PQflush(self.raw()) };
             self.require(status >= 0)?;
-            let (wait, relay) = (self.wait, self.relay());
+            let (wait, relay) = (self.wait.clone(), self.relay());
             while !relay.send()? {
                 wait(relay.socket(), true)?;
             }

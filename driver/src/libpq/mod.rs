@@ -10,15 +10,18 @@ mod cancel;
 mod connect;
 mod connection;
 mod hosts;
+mod listed;
 mod outcome;
 mod relay;
 
 pub use cancel::Canceller;
 pub use connect::Setting;
+pub(crate) use listed::Listed;
 pub use relay::Relay;
 
 use std::ffi::{CStr, c_char};
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
@@ -26,6 +29,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use connection::Connection;
 use pgpsi_core::{Error, ErrorKind, Result};
 
+use crate::servers::Servers;
 use crate::transport::{Statement, Transport};
 
 /// A server's words are cut off here.
@@ -34,6 +38,9 @@ const MOST_TEXT_BYTES: usize = 16 << 10;
 /// Waits until the socket can be read, or written if `writing`; it may return early, and
 /// must after a fraction of a second, so that a deadline can be looked at.
 pub type Wait = fn(socket: BorrowedFd, writing: bool) -> Result<()>;
+
+/// A [`Wait`] that may have state.
+type Waiter = Arc<dyn Fn(BorrowedFd, bool) -> Result<()> + Send + Sync>;
 
 /// A libpq connection.
 pub struct Libpq {
@@ -66,6 +73,10 @@ impl Transport for Libpq {
 
     fn connect_to_primary(&mut self) -> Result<Box<dyn Transport + Send>> {
         Ok(Box::new(self.to_primary()?))
+    }
+
+    fn servers(&mut self, index: &str) -> Result<Servers> {
+        Ok(Servers::of(self.listed()?, index))
     }
 }
 
