@@ -302,6 +302,8 @@ class Index:
 
         `on` names the key's columns in `keys`, if they are not named like the index's.
         """
+        if isinstance(keys, Mapping):
+            raise TypeError("report takes a data frame or rows, not a dictionary of columns")
         asked = _values.Keys(keys)
         asked.require_columns(_names(on))
         request = _report.Request(
@@ -371,4 +373,7 @@ def _key_names(description: _native.Description) -> tuple[str, ...]:
 
 
 def _names(columns: Sequence[str]) -> list[str]:
-    return [columns] if isinstance(columns, str) else list(columns)
+    names = [columns] if isinstance(columns, str) else list(columns)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError("columns are given by their names, as strings")
+    return names

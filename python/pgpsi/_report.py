@@ -1,6 +1,7 @@
 """A report's arguments as the driver takes them, and its answer as the caller's kind of table."""
 
 import datetime
+import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -50,14 +51,20 @@ def window_text(window: Window | None) -> str | None:
     if window is None or isinstance(window, str):
         return window
     dimension, *rest = window
+    if not all(isinstance(days, numbers.Integral) for days in rest[1:]):
+        raise TypeError("a window's first and last day must be integers")
     return f"{dimension}={':'.join(map(str, rest))}"
 
 
 def own_texts(keys: _values.Keys, position: int, is_date: bool) -> list[str | None]:
     values = keys.column(position)
-    if is_date:
-        values = [_day(v) if isinstance(v, datetime.datetime) else v for v in values]
-    return list(map(_values.label_text, values))
+    texts = {
+        value: _values.label_text(
+            _day(value) if is_date and isinstance(value, datetime.datetime) else value
+        )
+        for value in set(values)
+    }
+    return [texts[value] for value in values]
 
 
 def _day(time: datetime.datetime) -> datetime.date | None:

@@ -36,10 +36,15 @@ class Keys:
 
     def __init__(self, keys: Iterable[Any]) -> None:
         source: Any = keys
-        self.given = listed(keys, "keys")
         is_frame = hasattr(source, "itertuples") or hasattr(source, "iter_rows")
         self._names = tuple(source.columns) if is_frame else None
         self._schema: Sequence[str] | None = getattr(source, "column_names", None)
+        self._source = source if is_frame or self._schema else listed(keys, "keys")
+
+    @functools.cached_property
+    def given(self) -> list[Any]:
+        """A frame's rows take long to make, and often its columns will do."""
+        return self._source if isinstance(self._source, list) else listed(self._source, "keys")
 
     def column_names(self) -> list[str]:
         """Those of a data frame, or of the first of some dictionaries or named tuples."""
@@ -54,8 +59,11 @@ class Keys:
 
     def column(self, position: int) -> list[Any]:
         """The values under one of `column_names`."""
-        if self._names:
-            return [row[position] for row in self.given]
+        if hasattr(self._source, "iloc"):
+            return listed(self._source.iloc[:, position], "values")
+        if not isinstance(self._source, list):
+            take = self._source.column if self._schema else self._source.to_series
+            return listed(take(position), "values")
         name = self._columns()[position]
 
         def value(row: Any) -> Any:
@@ -66,14 +74,15 @@ class Keys:
         return list(map(value, self.given))
 
     def _columns(self) -> Sequence[Any]:
+        if not isinstance(self._source, list):
+            return self._names or self._schema or ()
         first = next((row for row in self.given if not _is_missing(row)), None)
-        of_row = list(first) if isinstance(first, dict) else getattr(first, "_fields", ())
-        return self._names or self._schema or of_row
+        return list(first) if isinstance(first, dict) else getattr(first, "_fields", ())
 
     def texts(self, key_names: tuple[str, ...], key_types: Sequence[str]) -> list[str | None]:
         """One for each column of each key, key after key."""
         if len(key_types) == 1:
-            places = self._names and _places(self._names, key_names)
+            places = _places(self._names or tuple(self._schema or ()), key_names)
             only = self.column(places[0]) if places else self.given
             if set(map(type, only)) <= {str, type(None)}:
                 return only

@@ -118,6 +118,15 @@ def test_errors_are_typed_and_cost_nothing(db: Database, sales: pgpsi.Index) -> 
     for arguments, cause in cases:
         with pytest.raises(pgpsi.InvalidArgument, match=cause):
             sales.report(RECORDS, **arguments)
+    with pytest.raises(TypeError, match="dictionary of columns"):
+        sales.report({"email": ["u1@x.org"]})
+    cases = [
+        ({"by": range(len(RECORDS))}, "by their names"),
+        ({"window": (*WINDOW[:3], datetime.timedelta(3))}, "integers"),
+    ]
+    for arguments, cause in cases:
+        with pytest.raises(TypeError, match=cause):
+            sales.report(RECORDS, **arguments)
     assert db.value("SELECT count(*) FROM psi.audit") == 0
 
 

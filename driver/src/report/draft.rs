@@ -197,7 +197,7 @@ impl ReportDraft {
             return Ok(*number);
         }
         let number = self.numbers.len() as u32;
-        if u64::from(number) == u64::from(MAX_OWN_GROUPS) {
+        if number == MAX_OWN_GROUPS {
             let message = format!("your columns make more than {MAX_OWN_GROUPS} groups");
             return Err(Error::new(ErrorKind::Limit, message).with_hint(
                 "Group by fewer columns, or by a date's week or month, as in NAME:month.",
