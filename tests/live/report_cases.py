@@ -169,6 +169,15 @@ class Case:
     def where(self) -> str:
         return " AND ".join(self.conditions) or "true"
 
+    @property
+    def tests_its_groups(self) -> bool:
+        """Whether it has a range of text that a foreign table applies to the groups it is given."""
+        texts = [by.dimension.name for by in self.groupings if "COLLATE" in by.dimension.type]
+        tests = [condition.split()[:2] for condition in self.conditions]
+        return any(
+            name in texts and how in ("<", "<=", ">", ">=", "BETWEEN") for name, how in tests
+        )
+
     def source(self, table: str, repeats: bool = False) -> str:
         """Unless it `repeats`, a key is once in a group, with its earliest date."""
         columns = ", ".join(["k", *self.own])

@@ -173,7 +173,9 @@ def test_figures_are_within_their_margins(
         print(case.sql("far.members"), case.options(), sep="\n")
         expected, printed = truth(partner, case), by_command(partner, case)
         assert set(expected) <= {figure.group for figure in printed}
-        for figure in printed + by_table(partner, case, printed):
+        # In SQL such a range drops the group NULL, and with it the labels that are not public.
+        selected = [] if case.tests_its_groups else by_table(partner, case, printed)
+        for figure in printed + selected:
             true = expected.get(figure.group, {}).get(figure.heading)
             if not figure.heading.startswith("avg"):
                 assert figure.value is not None

@@ -57,8 +57,8 @@ def test_exact_reports_equal_plain_sql(partner: Reporter, rng: random.Random) ->
         for record in (by_command, by_table):
             assert record["query"] in ("count", "sum", "count,sum")
             assert bool(record["groupings"]) == bool(case.groupings)
-        # A foreign table may keep a condition on a column that it groups by to itself.
         assert bool(by_command["conditions"]) == bool(case.conditions)
+        assert bool(by_table["conditions"]) == bool(case.conditions) or case.tests_its_groups
 
 
 def test_repeated_local_rows_multiply_as_in_sql(partner: Reporter, rng: random.Random) -> None:
@@ -122,9 +122,8 @@ def test_min_count_blanks_small_and_empty_groups(partner: Reporter, rng: random.
         listed = every_group(partner, case)
         expected = [labels + large.get(labels, (None,) * len(figures)) for labels in listed]
         assert answers(partner, case) == [expected] * 2
-        assert any("withheld" in notice for notice in partner.local.notices) == (
-            len(large) < len(listed)
-        )
+        is_noticed = any("withheld" in notice for notice in partner.local.notices)
+        assert is_noticed if len(large) < len(listed) else not is_noticed or case.tests_its_groups
         if len(plain) < len(listed):
             sizes.add(0)
     assert sizes >= {0, MIN_COUNT - 1, MIN_COUNT}
