@@ -1,12 +1,15 @@
 //! The command's connection: a password from the terminal, and traffic as progress.
 
 use std::io;
+use std::num::NonZeroU32;
 
 use nix::sys::signal::Signal;
 use pgpsi_core::Result;
 use pgpsi_core::grant::Description;
 use pgpsi_core::protocol::Protocol;
-use pgpsi_driver::{Canceller, Driver, IndexHandle, Libpq, Statement, Transport, wait_in_poll};
+use pgpsi_driver::{
+    Canceller, Driver, IndexHandle, Libpq, Servers, Statement, Transport, wait_in_poll,
+};
 
 use crate::arguments::Asking;
 use crate::{interrupt, progress};
@@ -16,6 +19,7 @@ pub struct Server<'a> {
     pub client: &'a mut Driver,
     pub canceller: Option<Canceller>,
     pub protocol: Option<Protocol>,
+    pub jobs: NonZeroU32,
 }
 
 impl Server<'_> {
@@ -28,7 +32,7 @@ impl Server<'_> {
     }
 
     pub fn index(&mut self, description: &Description) -> IndexHandle<'_> {
-        self.client.described(description.clone()).with_protocol(self.protocol)
+        self.client.described(description.clone()).with_protocol(self.protocol).with_jobs(self.jobs)
     }
 
     /// Runs one query, which is to call what it is given once it is planned.
@@ -74,12 +78,16 @@ fn prompt(words: &str) -> Option<String> {
     }
 }
 
+fn carried(bytes: usize) {
+    interrupt::give_way();
+    progress::advance(bytes);
+}
+
 struct Watched(Libpq);
 
 impl Transport for Watched {
     fn send(&mut self, statement: Statement) -> Result<()> {
-        interrupt::give_way();
-        progress::advance(statement.parameters.iter().map(|bytes| bytes.len()).sum());
+        carried(statement.parameters.iter().map(|bytes| bytes.len()).sum());
         self.0.send(statement)
     }
 
@@ -93,5 +101,11 @@ impl Transport for Watched {
 
     fn connect_to_primary(&mut self) -> Result<Box<dyn Transport + Send>> {
         self.0.connect_to_primary()
+    }
+
+    fn servers(&mut self, index: &str) -> Result<Servers> {
+        let servers = self.0.servers(index)?.with_progress(carried);
+        interrupt::cancelling_parts(servers.clone());
+        Ok(servers)
     }
 }

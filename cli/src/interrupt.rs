@@ -9,16 +9,18 @@ use std::{fs, io, process, thread};
 
 use nix::sys::signal::{SigSet, Signal, raise};
 use pgpsi_core::Error;
-use pgpsi_driver::Canceller;
+use pgpsi_driver::{Canceller, Servers};
 use tempfile::NamedTempFile;
 
 use crate::message;
 
 /// Whoever ends the process holds this from then on.
-static UNFINISHED: Mutex<Unfinished> = Mutex::new(Unfinished { query: None, draft: None });
+static UNFINISHED: Mutex<Unfinished> =
+    Mutex::new(Unfinished { query: None, parts: None, draft: None });
 
 struct Unfinished {
     query: Option<Canceller>,
+    parts: Option<Servers>,
     draft: Option<PathBuf>,
 }
 
@@ -33,6 +35,11 @@ pub fn listen() {
 /// Has an interrupt cancel what this connection runs, or nothing.
 pub fn cancelling(query: Option<Canceller>) {
     unfinished().query = query;
+}
+
+/// Has it also cancel what the connections of a query's parts run.
+pub fn cancelling_parts(servers: Servers) {
+    unfinished().parts = Some(servers);
 }
 
 /// Creates a file that an interrupt removes.
@@ -58,10 +65,15 @@ pub fn quit(signal: Signal) -> ! {
     // If the server cannot be reached, a second signal ends the wait.
     _ = signals().thread_unblock();
     if let Some(query) = &unfinished.query {
+        let cancel = || {
+            let parts = unfinished.parts.iter().flat_map(Servers::cancellers);
+            // One that fails does not keep the others from being sent.
+            parts.map(|part| part.cancel()).fold(query.cancel(), Result::and)
+        };
         // A request that arrives between two statements cancels neither.
-        let sent = query.cancel().map(|()| {
+        let sent = cancel().map(|()| {
             thread::sleep(Duration::from_millis(20));
-            _ = query.cancel();
+            _ = cancel();
         });
         match sent {
             Ok(()) => message::note("pgpsi: the query is cancelled"),

@@ -19,6 +19,7 @@ mod report;
 mod tuning;
 mod watch;
 
+use std::num::NonZeroU32;
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -54,7 +55,7 @@ fn main() -> ExitCode {
         message::error(error);
     }
     if let Some(client) = session.client.filter(|_| asking.stats) {
-        message::stats(&client, started);
+        message::stats(&client, started, command.jobs().is_some());
     }
     match outcome.map_err(|error| error.kind()) {
         Ok(()) => ExitCode::SUCCESS,
@@ -72,27 +73,27 @@ struct Session<'a> {
 impl Session<'_> {
     fn run(&mut self, command: &Command) -> Result<()> {
         let job = match command {
-            Command::Intersect { query, invert, watch, others } => Job {
+            Command::Intersect { query, invert, watch, others, .. } => Job {
                 kept: if *invert { Kept::Unmatched } else { Kept::Matched },
                 others: &others.or,
                 state: watch.as_deref().map(State::open).transpose()?,
                 ..Job::new(QueryKind::Intersect, query)
             },
-            Command::Join { query, columns, left, others } => Job {
+            Command::Join { query, columns, left, others, .. } => Job {
                 kept: if *left { Kept::All } else { Kept::Matched },
                 others: &others.or,
                 columns,
                 ..Job::new(QueryKind::Join, query)
             },
-            Command::Count { query, spending } => {
+            Command::Count { query, spending, .. } => {
                 Job { epsilon: spending.epsilon, ..Job::new(QueryKind::Count, query) }
             }
-            Command::Sum { query, columns, weight, spending } => {
+            Command::Sum { query, columns, weight, spending, .. } => {
                 let kind = if weight.is_some() { QueryKind::WeightedSum } else { QueryKind::Sum };
                 let (weight, epsilon) = (weight.as_deref(), spending.epsilon);
                 Job { columns, weight, epsilon, ..Job::new(kind, query) }
             }
-            Command::Report { query, reporting } => {
+            Command::Report { query, reporting, .. } => {
                 Job { report: Some(reporting.request()?), ..Job::new(QueryKind::Count, query) }
             }
             Command::Sample { query, size } => {
@@ -100,7 +101,7 @@ impl Session<'_> {
             }
             Command::Describe { index, for_keys } => {
                 let protocol = self.options.protocol.0;
-                let mut server = self.connect()?;
+                let mut server = self.connect(command)?;
                 let description = server.describe(index)?;
                 let index = server.index(&description);
                 return print(&describe::text(&index, *for_keys, protocol));
@@ -114,14 +115,14 @@ impl Session<'_> {
         let destination = output::open(&job.query.writing)?;
         job.state.iter().try_for_each(|state| state.require_apart_from(&destination))?;
         let input = Input::open(&job.query.file, &job.query.reading)?;
-        job.run(input, self.connect()?, destination)
+        job.run(input, self.connect(command)?, destination)
     }
 
-    fn connect(&mut self) -> Result<Server<'_>> {
+    fn connect(&mut self, command: &Command) -> Result<Server<'_>> {
         progress::end();
         let (client, canceller) = connection::connect(self.options)?;
-        let protocol = self.options.protocol.0;
-        Ok(Server { client: self.client.insert(client), canceller, protocol })
+        let (protocol, jobs) = (self.options.protocol.0, command.jobs().unwrap_or(NonZeroU32::MIN));
+        Ok(Server { client: self.client.insert(client), canceller, protocol, jobs })
     }
 }
 

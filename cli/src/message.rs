@@ -31,7 +31,7 @@ fn say(severity: &str, error: &Error) {
     }
 }
 
-pub fn stats(client: &Driver, started: Instant) {
+pub fn stats(client: &Driver, started: Instant, has_jobs: bool) {
     let traffic = client.traffic();
     let fields = [
         ("protocol", client.last_protocol().map_or("null".into(), |name| format!("\"{name}\""))),
@@ -40,7 +40,10 @@ pub fn stats(client: &Driver, started: Instant) {
         ("round_trips", traffic.round_trips.to_string()),
         ("seconds", format!("{:.4}", started.elapsed().as_secs_f64())),
     ];
-    note(&format!("{{{}}}", fields.map(|(name, value)| format!("\"{name}\": {value}")).join(", ")));
+    let parts = has_jobs.then(|| ("parts", client.last_parts().to_string()));
+    let fields =
+        fields.into_iter().chain(parts).map(|(name, value)| format!("\"{name}\": {value}"));
+    note(&format!("{{{}}}", Vec::from_iter(fields).join(", ")));
 }
 
 /// The server's words may be in it, so no control codes are, and further lines are indented.

@@ -58,7 +58,7 @@ impl Client {
         self.0.indexes()
     }
 
-    /// All that the connection has carried so far.
+    /// All that the connection has carried so far, with the connections of any parts.
     pub fn traffic(&self) -> Traffic {
         self.0.traffic()
     }
@@ -66,6 +66,11 @@ impl Client {
     /// The protocol of the latest query that reached the server.
     pub fn last_protocol(&self) -> Option<Protocol> {
         self.0.last_protocol()
+    }
+
+    /// How many parts that query ran in; see [`Index::with_jobs`].
+    pub fn last_parts(&self) -> u32 {
+        self.0.last_parts()
     }
 
     /// Why the latest filter could not be kept on disk, which fails no query.

@@ -1,6 +1,7 @@
 //! The queries of one index.
 
 use std::fmt;
+use std::num::NonZeroU32;
 
 use pgpsi_core::key::{GivenKeys, SortedKeys, Survey};
 use pgpsi_core::query::{Aggregate, Epsilon, Intersect, Join, Sample, noise_notice};
@@ -45,6 +46,24 @@ impl<'c> Index<'c> {
     #[must_use]
     pub fn with_protocol(self, protocol: Option<Protocol>) -> Self {
         Self { handle: self.handle.with_protocol(protocol), ..self }
+    }
+
+    /// Runs each query in up to so many parts at once, on further connections that are spread
+    /// over all hosts of the connection string. One of those must be the primary.
+    ///
+    /// Parts run by [`Protocol::Vole`], so naming another protocol too makes queries fail. A sample,
+    /// a query that is too small to split, and one whose grant lacks `vole` run as with one job.
+    ///
+    /// ```
+    /// # let mut client = pgpsi::Client::connect("dbname=crm user=partner")?;
+    /// let mut members = client.index("members")?.with_jobs(4.try_into().unwrap());
+    /// assert_eq!(members.count(&["ann@example.org"])?, 1);
+    /// assert_eq!(client.last_parts(), 1);
+    /// # Ok::<(), pgpsi::Error>(())
+    /// ```
+    #[must_use]
+    pub fn with_jobs(self, jobs: NonZeroU32) -> Self {
+        Self { handle: self.handle.with_jobs(jobs), ..self }
     }
 
     /// Says whether telephone numbers begin with their country code even without a plus.

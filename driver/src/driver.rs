@@ -23,6 +23,7 @@ pub struct Driver {
     pub(crate) cache: DiskCache,
     pub(crate) host: ProcessHost,
     pub(crate) last_protocol: Option<Protocol>,
+    pub(crate) last_parts: u32,
 }
 
 impl Driver {
@@ -32,6 +33,7 @@ impl Driver {
             cache: DiskCache::of_user(),
             host: ProcessHost::new(available_parallelism().map_or(1, NonZeroUsize::get)),
             last_protocol: None,
+            last_parts: 1,
         }
     }
 
@@ -67,7 +69,7 @@ impl Driver {
         IndexHandle::new(self, description)
     }
 
-    /// All that the connection has carried so far.
+    /// All that the connection has carried so far, with the connections of any parts.
     pub fn traffic(&self) -> Traffic {
         self.channel.traffic()
     }
@@ -75,6 +77,11 @@ impl Driver {
     /// The protocol of the latest query that reached the server.
     pub fn last_protocol(&self) -> Option<Protocol> {
         self.last_protocol
+    }
+
+    /// How many parts that query ran in, each on a connection of its own.
+    pub fn last_parts(&self) -> u32 {
+        self.last_parts
     }
 
     /// Why the latest filter could not be kept on disk, which fails no query.

@@ -1,11 +1,13 @@
 //! Asking one index about digests.
 
+use std::num::NonZeroU32;
+
 use pgpsi_core::grant::Description;
 use pgpsi_core::key::{Digest, GivenKeys, KeyList, SortedKeys};
 use pgpsi_core::protocol::Protocol;
 use pgpsi_core::query::{Column, Epsilon, IndexInfo, Joined, QueryKind, Wanted};
 use pgpsi_core::run::{self, Choice, FetchTags, Plan, Question, Received, Watch};
-use pgpsi_core::{Decimal, ErrorKind, Result};
+use pgpsi_core::{Decimal, Error, ErrorKind, Result};
 
 use crate::driver::Driver;
 use crate::printed::PrintedRows;
@@ -18,17 +20,24 @@ pub struct IndexHandle<'d> {
     /// Whether a query has found that the index's definition changed.
     is_stale: bool,
     protocol: Option<Protocol>,
+    jobs: u32,
 }
 
 impl<'d> IndexHandle<'d> {
     pub(crate) fn new(driver: &'d mut Driver, description: Description) -> Self {
-        Self { driver, description, is_stale: false, protocol: None }
+        Self { driver, description, is_stale: false, protocol: None, jobs: 1 }
     }
 
     /// Uses this protocol; with `None`, as at first, the cheapest that the grant allows.
     #[must_use]
     pub fn with_protocol(self, protocol: Option<Protocol>) -> Self {
         Self { protocol, ..self }
+    }
+
+    /// Runs each query but a sample or a watch in up to so many parts at once, by `vole`.
+    #[must_use]
+    pub fn with_jobs(self, jobs: NonZeroU32) -> Self {
+        Self { jobs: jobs.get(), ..self }
     }
 
     pub fn description(&self) -> &Description {
@@ -148,13 +157,21 @@ impl<'d> IndexHandle<'d> {
         keys: impl GivenKeys,
         planned: impl FnOnce(u64),
     ) -> Result<Received<Q::Answer>> {
+        let jobs = if matches!(question.wanted(), Wanted::Sample(_)) { 1 } else { self.jobs };
+        if let Some(other) = self.protocol.filter(|named| jobs > 1 && *named != Protocol::Vole) {
+            let message = format!("protocol {other} cannot run in several jobs");
+            return Err(Error::new(ErrorKind::InvalidArgument, message)
+                .with_hint("Name vole or no protocol, or use one job."));
+        }
         let Self { driver, description, .. } = self;
         description.index.require_current_rules()?;
         let plan = Plan::new(description, &question, keys, self.protocol, Some(&driver.cache))?;
         // Its weights can be large, and the long part is still to come.
         drop(question);
+        let plan = plan.in_parts(jobs);
         planned(plan.estimated_bytes());
         driver.last_protocol = Some(plan.request().protocol);
+        driver.last_parts = plan.request().task.part.count;
         driver.channel.exchange(description, plan, &driver.host)
     }
 
@@ -172,7 +189,7 @@ impl<'d> IndexHandle<'d> {
         digests: &'w [Option<Digest>],
         planned: impl FnOnce(u64),
     ) -> Result<Box<dyn FnOnce() -> Result<Watch> + 'w>> {
-        self.protocol = Some(Watch::PROTOCOL);
+        (self.protocol, self.jobs) = (Some(Watch::PROTOCOL), 1);
         let untagged = earlier.untagged(digests, self.description.index.sizes.build);
         let fresh = self.exchange(FetchTags, untagged, planned)?;
         let (name, origin) = (self.name().to_owned(), self.driver.channel.origin());

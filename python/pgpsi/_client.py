@@ -1,6 +1,7 @@
 """The client, and its handle on one index."""
 
 import functools
+import operator
 import os
 import threading
 import time
@@ -29,6 +30,7 @@ class Stats:
     bytes_received: int
     round_trips: int
     seconds: float
+    parts: int = 1
 
 
 @dataclass(frozen=True)
@@ -55,9 +57,10 @@ class Client:
     `threads` is the most to compute on; by default, one a core. `cache_dir` is where downloaded
     filters are kept: by default `$XDG_CACHE_HOME/pgpsi`, and with `False` nowhere.
 
-    A standby serves a grant with a budget once the primary has charged the query. `primary` says
-    where to look for that, as in `"host=db1,db2 port=5432"`; the connection's other settings apply.
-    By default it is among the hosts of `PGHOST`.
+    Some queries need further connections: those with `jobs`, and those to a standby under a budget,
+    which the primary must charge. `hosts` lists the primary and any standbys for them, as in
+    `"host=db1,db2 port=5432"`; the connection's other settings apply. By default they are those of
+    `PGHOST`, or else the connection's own. `primary` is an older name for `hosts`.
     """
 
     def __init__(
@@ -66,6 +69,7 @@ class Client:
         *,
         threads: int | None = None,
         cache_dir: str | os.PathLike[str] | Literal[False] | None = None,
+        hosts: str = "",
         primary: str = "",
     ) -> None:
         if not isinstance(connection, psycopg.Connection):
@@ -75,7 +79,7 @@ class Client:
         self._connection, self._turn = connection, threading.RLock()
         self._threads, self._keeps_filters = threads, cache_dir is not False
         self._cache_dir = os.path.abspath(cache_dir) if cache_dir else None
-        self._primary = primary
+        self._hosts = hosts or primary
         self.last_stats: Stats | None = None
         """What the latest answer cost."""
 
@@ -84,14 +88,21 @@ class Client:
         with self._turn, Link.over(self._connection) as link:
             return _native.indexes(link)
 
-    def index(self, name: str, *, protocol: str = "auto", country_codes: bool = False) -> "Index":
+    def index(
+        self, name: str, *, protocol: str = "auto", country_codes: bool = False, jobs: int = 1
+    ) -> "Index":
         """Looks up an index by its SQL name, which may have a schema.
 
         `protocol` names the one to use; by default, the cheapest that the grant allows.
         `country_codes` says that telephone numbers begin with theirs, even without a plus.
+        `jobs` runs each query but a sample in up to so many parts at once, by `vole`, on further
+        connections that are spread over the client's `hosts`.
         """
+        if not 1 <= operator.index(jobs) < 2**32:
+            raise InvalidArgument("jobs must be at least 1, and less than 2**32")
         with self._turn, Link.over(self._connection) as link:
-            return Index(self, _native.describe(link, name, protocol), protocol, country_codes)
+            description = _native.describe(link, name, protocol)
+        return Index(self, description, protocol, country_codes, jobs)
 
 
 class Index:
@@ -105,10 +116,15 @@ class Index:
     """
 
     def __init__(
-        self, client: Client, description: _native.Description, protocol: str, country_codes: bool
+        self,
+        client: Client,
+        description: _native.Description,
+        protocol: str,
+        country_codes: bool,
+        jobs: int,
     ) -> None:
         self._client, self._description, self._protocol = client, description, protocol
-        self._country_codes = country_codes
+        self._country_codes, self._jobs = country_codes, jobs
 
     def __repr__(self) -> str:
         keys, columns = ", ".join(self.key_columns), ", ".join(self.columns)
@@ -345,23 +361,24 @@ class Index:
                 self._country_codes,
             )
 
-        with client._turn, Link.over(client._connection, client._primary) as link:
+        with client._turn, Link.over(client._connection, client._hosts) as link:
             answer = _native.ask(
                 link,
                 self.name,
-                self._protocol,
+                (self._protocol, self._jobs),
                 client._threads,
                 client._keeps_filters,
                 client._cache_dir,
                 prepare,
             )
-            protocol, sent, received, round_trips = answer.cost
+            protocol, sent, received, round_trips, parts = answer.cost
             client.last_stats = Stats(
                 protocol=protocol,
                 bytes_sent=sent,
                 bytes_received=received,
                 round_trips=round_trips,
                 seconds=time.perf_counter() - started,
+                parts=parts,
             )
         for cause, message in answer.warnings:
             warnings.warn(message, WARNINGS[cause], stacklevel=3)

@@ -7,6 +7,7 @@ in for the connection's socket, and limits what the server can make libpq take i
 
 import os
 import select
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,6 +17,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.pq import DiagnosticField, ExecStatus, Format, TransactionStatus
 from psycopg.pq.abc import PGresult
+from psycopg.pq.misc import find_libpq_full_path
 
 from . import _native
 from ._errors import ConnectionFailed, Error, InvalidArgument, NotIdle, ProtocolViolation
@@ -39,11 +41,11 @@ class Link:
     """An error of a statement is returned to the driver; one that is raised ends the query."""
 
     def __init__(
-        self, connection: psycopg.Connection[Any], relay: _native.Relay, primary: str
+        self, connection: psycopg.Connection[Any], relay: _native.Relay, hosts: str
     ) -> None:
         self._connection, self._pgconn, self._relay = connection, connection.pgconn, relay
         self._encoding = connection.info.encoding
-        self._primary, self._to_primary = primary, ExitStack()
+        self._hosts, self._to_primary = hosts, ExitStack()
         self._in_flight = 0
         self._is_broken = False
         # The caller's handler, and the size of what it was given since the last result.
@@ -51,14 +53,14 @@ class Link:
 
     @classmethod
     @contextmanager
-    def over(cls, connection: psycopg.Connection[Any], primary: str = "") -> Iterator["Link"]:
+    def over(cls, connection: psycopg.Connection[Any], hosts: str = "") -> Iterator["Link"]:
         """Takes an idle connection, and leaves it idle or else closed."""
         # Before the lock too, which a stream of this very thread may hold.
         _require_idle(connection)
         with connection.lock:
             _require_idle(connection)
             with _native.Relay(connection.pgconn.socket) as relay:
-                link = cls(connection, relay, primary)
+                link = cls(connection, relay, hosts)
                 try:
                     connection.pgconn.notice_handler = link._count_notice
                     connection.pgconn.enter_pipeline_mode()
@@ -77,18 +79,27 @@ class Link:
         settings = [setting for setting in self._pgconn.info if setting.keyword in wanted]
         return b"".join(b"%s=%s\0" % (setting.keyword, setting.val or b"") for setting in settings)
 
+    def all_hosts(self) -> str:
+        """The connection's settings, with any password that it was given, for all of its hosts."""
+        own = {s.keyword.decode(): s.val.decode() for s in self._pgconn.info if s.val is not None}
+        try:
+            changes = conninfo_to_dict(self._hosts)
+        except psycopg.Error:
+            # libpq's words would quote the string, and so perhaps a password.
+            raise InvalidArgument("hosts or primary is not a valid connection string") from None
+        # psycopg tries a list of hosts one by one, and keeps only the one that answered.
+        is_of_variable = own.get("host") in os.environ.get("PGHOST", "").split(",")
+        if is_of_variable or changes.keys() & {"host", "hostaddr", "service"}:
+            own = {name: own[name] for name in own.keys() - {"host", "hostaddr", "port"}}
+        return make_conninfo(make_conninfo(**own), **changes)
+
     def to_primary(self) -> "Link | str":
         """A link that lasts as long as this one, to the primary; or why there is none."""
-        own = {s.keyword.decode(): s.val.decode() for s in self._pgconn.info if s.val is not None}
-        # psycopg tries a list of hosts one by one, and keeps only the one that answered.
-        if self._primary or own.get("host") in os.environ.get("PGHOST", "").split(","):
-            own = {name: own[name] for name in own.keys() - {"host", "hostaddr", "port"}}
         try:
-            changes = conninfo_to_dict(self._primary) | {"target_session_attrs": "primary"}
-            connection = psycopg.connect(make_conninfo(make_conninfo(**own), **changes))
+            connection = psycopg.connect(self.all_hosts(), target_session_attrs="primary")
         except psycopg.Error as error:
             cause = str(error)[:MOST_TEXT_BYTES].strip()
-            return cause if self._primary else f"{cause}. In Python, give Client its primary="
+            return cause if self._hosts else f"{cause}. In Python, give Client its hosts="
         self._to_primary.callback(connection.close)
         return self._to_primary.enter_context(Link.over(connection))
 
@@ -282,3 +293,13 @@ def _require_idle(connection: psycopg.Connection[Any]) -> None:
             "A query commits, so that the server keeps its record of it.",
             "Call commit() or rollback() first, or connect with autocommit=True.",
         )
+
+
+def _libpq_path() -> str:
+    """Of psycopg's libpq, or of its compiled module, which links to that."""
+    if psycopg.pq.__impl__ == "python":
+        return find_libpq_full_path() or "libpq.so.5"
+    return str(sys.modules[psycopg.pq.PGconn.__module__].__file__)
+
+
+_native.use_libpq(_libpq_path())

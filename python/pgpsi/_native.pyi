@@ -15,6 +15,7 @@ __all__ = [
     "build_info",
     "describe",
     "indexes",
+    "use_libpq",
 ]
 
 __version__: str
@@ -24,6 +25,7 @@ def build_info() -> str:
 
 def describe(link: Link, name: str, protocol: str) -> Description: ...
 def indexes(link: Link) -> list[str]: ...
+def use_libpq(path: str) -> None: ...
 
 @final
 class Description:
@@ -54,7 +56,7 @@ class Question:
 def ask(
     link: Link,
     name: str,
-    protocol: str,
+    protocol_and_jobs: tuple[str, int],
     threads: int | None,
     keeps_filters: bool,
     cache_dir: str | None,
@@ -69,7 +71,7 @@ class Answer:
     totals: list[tuple[str, str | None]]
     table: Table | None
     warnings: list[tuple[str, str]]
-    cost: tuple[str, int, int, int]
+    cost: tuple[str, int, int, int, int]
 
 @final
 class Table:

@@ -5,6 +5,7 @@
 #![cfg(feature = "bindings")]
 
 mod entry;
+mod libpq;
 mod link;
 mod question;
 mod report;
@@ -94,5 +95,6 @@ fn checked(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(question::ask, module)?)?;
     module.add_function(wrap_pyfunction!(describe, module)?)?;
     module.add_function(wrap_pyfunction!(indexes, module)?)?;
+    module.add_function(wrap_pyfunction!(libpq::use_libpq, module)?)?;
     module.add_function(wrap_pyfunction!(build_info, module)?)
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use pgpsi_core::{Error, ErrorKind, Result};
-use pgpsi_driver::{Driver, Statement, Transport};
+use pgpsi_driver::{Driver, Servers, Statement, Transport};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
@@ -23,15 +23,7 @@ pub fn with_client<T: Send>(
     let origin = link.call_method0("origin")?.extract()?;
     let raised = Raised::default();
     let transport = Link { link: link.unbind(), origin, raised: raised.clone() };
-    let (signals, checked) = (raised.clone(), Mutex::new(Instant::now()));
-    let check_signals = move || {
-        let mut checked = checked.lock().unwrap_or_else(PoisonError::into_inner);
-        if checked.elapsed() < BETWEEN_SIGNAL_CHECKS {
-            return Ok(());
-        }
-        *checked = Instant::now();
-        signals.call(|py| py.check_signals())
-    };
+    let check_signals = raised.signal_check();
     let outcome = py.detach(|| work(Driver::over(transport).with_poll(check_signals), &raised));
     let raised = raised.slot().take();
     raised.map_or_else(|| outcome.map_err(|error| exception(py, &error)), Err)
@@ -58,6 +50,19 @@ impl Raised {
             }
         }
         Err(Error::new(ErrorKind::Canceled, "Python raised an exception"))
+    }
+
+    /// A poll that raises what a signal's handler does.
+    fn signal_check(&self) -> impl Fn() -> Result<()> + Send + Sync + use<> {
+        let (raised, checked) = (self.clone(), Mutex::new(Instant::now()));
+        move || {
+            let mut checked = checked.lock().unwrap_or_else(PoisonError::into_inner);
+            if checked.elapsed() < BETWEEN_SIGNAL_CHECKS && raised.slot().is_none() {
+                return Ok(());
+            }
+            *checked = Instant::now();
+            raised.call(|py| py.check_signals())
+        }
     }
 
     fn slot(&self) -> MutexGuard<'_, Option<PyErr>> {
@@ -112,6 +117,12 @@ impl Transport for Link {
             let link = Self { link: reached, origin: Vec::new(), raised: self.raised.clone() };
             Ok(Ok(Box::new(link) as _))
         })?
+    }
+
+    fn servers(&mut self, index: &str) -> Result<Servers> {
+        let conninfo: String =
+            self.raised.call(|py| self.link.call_method0(py, "all_hosts")?.extract(py))?;
+        Ok(Servers::new(&conninfo, None, index)?.with_poll(self.raised.signal_check()))
     }
 }
 

@@ -1,6 +1,6 @@
 //! One query: its arguments taken from Python, and its answer in plain values.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 use pgpsi_core::key::{GivenKeys, Survey};
@@ -9,7 +9,7 @@ use pgpsi_core::query::{
     Aggregate, Epsilon, Figure, Intersect, Join, QueryKind, Sample, noise_notice,
 };
 use pgpsi_core::{Decimal, Error, ErrorKind, Result};
-use pgpsi_driver::{IndexHandle, Row};
+use pgpsi_driver::{IndexHandle, Row, Traffic};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::PyList;
@@ -56,8 +56,8 @@ pub struct Answer {
     table: Option<Table>,
     /// Each one's cause, which is among `pgpsi._errors.WARNINGS`, and its words.
     warnings: Vec<(&'static str, String)>,
-    /// The protocol, bytes sent and received, and round trips.
-    cost: (String, u64, u64, u64),
+    /// The protocol, bytes sent and received, round trips, and parts.
+    cost: (String, u64, u64, u64, u32),
 }
 
 #[pymethods]
@@ -104,12 +104,13 @@ impl Question {
 pub fn ask(
     link: Bound<PyAny>,
     name: &str,
-    protocol: &str,
+    protocol_and_jobs: (String, NonZeroU32),
     threads: Option<NonZeroUsize>,
     keeps_filters: bool,
     cache_dir: Option<PathBuf>,
     prepare: Py<PyAny>,
 ) -> PyResult<Answer> {
+    let (protocol, jobs) = protocol_and_jobs;
     with_client(link, |mut client, python| {
         if let Some(threads) = threads {
             client = client.with_threads(threads);
@@ -117,13 +118,15 @@ pub fn ask(
         if cache_dir.is_some() || !keeps_filters {
             client = client.with_cache_dir(cache_dir);
         }
-        let index = client.index(name)?.with_protocol(Protocol::parse_choice(protocol)?);
+        let index = client.index(name)?.with_protocol(Protocol::parse_choice(&protocol)?);
+        let index = index.with_jobs(jobs);
         let question: Py<Question> =
             python.call(|py| Ok(prepare.call1(py, (Description::of(&index),))?.extract(py)?))?;
         let mut answer = question.get().answer(index, python)?;
         let (protocol, traffic) = (client.last_protocol(), client.traffic());
         let protocol = protocol.map(|protocol| protocol.to_string()).unwrap_or_default();
-        answer.cost = (protocol, traffic.bytes_sent, traffic.bytes_received, traffic.round_trips);
+        let Traffic { bytes_sent, bytes_received, round_trips, .. } = traffic;
+        answer.cost = (protocol, bytes_sent, bytes_received, round_trips, client.last_parts());
         if let Some(cause) = client.take_cache_error() {
             answer.warnings.push(("other", format!("could not keep the filter: {cause}")));
         }

@@ -3,7 +3,7 @@
 mod examples;
 mod report;
 
-use std::num::{NonZeroU64, NonZeroUsize};
+use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -42,6 +42,8 @@ pub enum Command {
         #[command(flatten)]
         others: Others,
         #[command(flatten)]
+        splitting: Splitting,
+        #[command(flatten)]
         query: Query,
     },
     /// Print the file's matching rows with the owner's columns appended
@@ -56,6 +58,8 @@ pub enum Command {
         #[command(flatten)]
         others: Others,
         #[command(flatten)]
+        splitting: Splitting,
+        #[command(flatten)]
         query: Query,
     },
     /// Print how many distinct keys match
@@ -63,6 +67,8 @@ pub enum Command {
     Count {
         #[command(flatten)]
         spending: Spending,
+        #[command(flatten)]
+        splitting: Splitting,
         #[command(flatten)]
         query: Query,
     },
@@ -78,6 +84,8 @@ pub enum Command {
         #[command(flatten)]
         spending: Spending,
         #[command(flatten)]
+        splitting: Splitting,
+        #[command(flatten)]
         query: Query,
     },
     /// Print counts, sums and averages by group, with no right to any row
@@ -85,6 +93,8 @@ pub enum Command {
     Report {
         #[command(flatten)]
         reporting: Reporting,
+        #[command(flatten)]
+        splitting: Splitting,
         #[command(flatten)]
         query: Query,
     },
@@ -132,6 +142,13 @@ pub struct Spending {
     /// What to spend under a grant with epsilon; less gives more noise [default: all that it allows a query]
     #[arg(long, value_name = "NUMBER", allow_negative_numbers = true)]
     pub epsilon: Option<Epsilon>,
+}
+
+#[derive(Args)]
+pub struct Splitting {
+    /// Run in up to N parts at once, on connections that are spread over all listed hosts
+    #[arg(short, long, value_name = "N")]
+    pub jobs: Option<NonZeroU32>,
 }
 
 #[derive(Args)]
@@ -308,6 +325,19 @@ impl Writing {
     }
 }
 
+impl Command {
+    pub fn jobs(&self) -> Option<NonZeroU32> {
+        match self {
+            Self::Intersect { splitting, .. }
+            | Self::Join { splitting, .. }
+            | Self::Count { splitting, .. }
+            | Self::Sum { splitting, .. }
+            | Self::Report { splitting, .. } => splitting.jobs,
+            _ => None,
+        }
+    }
+}
+
 impl Arguments {
     /// Exits on wrong usage, `--help` and `--version`.
     pub fn of_process() -> Self {
@@ -322,7 +352,13 @@ impl Arguments {
 
     fn conflict(&self) -> Option<String> {
         let is_by_filter = self.asking.protocol.0.is_none_or(|named| named == Protocol::Filter);
+        let is_by_vole = self.asking.protocol.0.is_none_or(|named| named == Protocol::Vole);
+        let has_jobs = self.command.jobs().is_some_and(|jobs| jobs.get() > 1);
         match &self.command {
+            Command::Intersect { watch: Some(_), .. } if has_jobs => {
+                Some("--watch cannot run with --jobs".into())
+            }
+            _ if has_jobs && !is_by_vole => Some("--jobs needs --protocol vole, or auto".into()),
             Command::Intersect { watch: Some(_), .. } if !is_by_filter => {
                 Some("--watch needs --protocol filter".into())
             }
