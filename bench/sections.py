@@ -11,6 +11,7 @@ from .context import CHANGES, Bench
 from .data import Data, label
 from .files import files_section
 from .foreign import Partner
+from .jobs import jobs_section
 from .product import Product, in_turn, median
 from .profile import profile_section
 from .report import kilobytes, megabytes, seconds
@@ -209,5 +210,6 @@ SECTIONS: dict[str, tuple[str, Callable[[Bench], None]]] = {
     "files": ("A large file", files_section),
     "scale": ("Sixteen times the keys", scale_section),
     "large-vole": ("vole: sixteen times the keys on both sides", vole_large_section),
+    "jobs": ("One query on several connections, with four times the keys a side", jobs_section),
     "comparison": ("All protocols, and the papers' own traffic", comparison_section),
 }

@@ -54,3 +54,9 @@ def test_no_message_of_it_is_linked(name: str) -> None:
     is_seal_there = b"encryption parameters are not set correctly" in content
     assert is_seal_there
     assert [message for message in UNWANTED_MESSAGES if message in content] == []
+
+
+def test_the_wheel_needs_no_libpq_of_its_own() -> None:
+    needed = subprocess.check_output(["readelf", "--dynamic", _native.__file__], text=True)
+    assert "libc.so" in needed
+    assert "libpq" not in needed
