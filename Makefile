@@ -68,7 +68,7 @@ IN_CLUSTER = $(WITH_COMMAND) scripts/cluster.sh
 BUILDS = PSI_PORTABLE_COMMAND='$(abspath $(PORTABLE_DIR))/release/pgpsi' PSI_DIST='$(abspath $(DIST))'
 
 .PHONY: all install install-extension portable-command lint demo bench clean
-.PHONY: test test-rust test-regress test-live test-releases
+.PHONY: test test-rust test-regress test-live test-spark test-releases
 .PHONY: install-command package deb wheel python-package licences
 .PHONY: test-packages test-git-installs test-upgrade test-old-minor
 .NOTPARALLEL:
@@ -121,7 +121,7 @@ python-package: wheel $(VENV)/tests.installed
 licences:
 	python3 scripts/licences.py write
 
-test: test-rust test-regress test-live test-releases
+test: test-rust test-regress test-live test-spark test-releases
 
 test-rust: $(MENDED_HEADERS)
 	@scripts/install-tools.sh build
@@ -138,6 +138,10 @@ test-live: all portable-command python-package
 	$(IN_CLUSTER) sh -c 'createdb crm && psql -Xq -v ON_ERROR_STOP=1 -f tests/live/manual.sql crm && \
 		XDG_CACHE_HOME=$$PGHOST $(CARGO) test $(CARGO_FLAGS) --doc'
 	$(BUILDS) $(WITH_COMMAND) scripts/pytest-in-groups.sh $(VENV)/bin/pytest
+
+test-spark: all python-package
+	@scripts/install-tools.sh run spark
+	$(IN_CLUSTER) $(VENV)/bin/pytest tests/live/spark
 
 # A cluster that an earlier release wrote. PSI_RELEASES may name a folder of ready-made binaries.
 test-releases: all $(VENV)/tests.installed
@@ -203,8 +207,8 @@ SECRETFLOW_PYTHON := $(if $(filter bench,$(MAKECMDGOALS)),$(shell \
 	for name in python3.11 python3.10; do $$name -c '' 2>/dev/null && echo $$name && break; done))
 SECRETFLOW_VENV := $(if $(SECRETFLOW_PYTHON),$(abspath $(CARGO_TARGET_DIR))/secretflow)
 
-bench: all $(VENV)/bench.installed $(SECRETFLOW_VENV:%=%/installed)
-	@scripts/install-tools.sh run
+bench: all python-package $(VENV)/bench.installed $(SECRETFLOW_VENV:%=%/installed)
+	@scripts/install-tools.sh run spark
 	@SECRETFLOW_VENV='$(SECRETFLOW_VENV)' $(IN_CLUSTER) $(VENV)/bin/python -m bench $(BENCH)
 
 %/secretflow/installed: bench/secretflow/requirements.txt

@@ -192,6 +192,13 @@ def writes_section(bench: Bench) -> None:
         bench.report.costs(name, psi, "btree", btree, at_most)
 
 
+def spark_section(bench: Bench) -> None:
+    # No other section needs Spark.
+    from .spark import measure
+
+    measure(bench)
+
+
 SECTIONS: dict[str, tuple[str, Callable[[Bench], None]]] = {
     "filter": ("filter: one download, then cached queries", filter_section),
     "writes": ("Writing through the index", writes_section),
@@ -211,5 +218,6 @@ SECTIONS: dict[str, tuple[str, Callable[[Bench], None]]] = {
     "scale": ("Sixteen times the keys", scale_section),
     "large-vole": ("vole: sixteen times the keys on both sides", vole_large_section),
     "jobs": ("One query on several connections, with four times the keys a side", jobs_section),
+    "spark": ("Spark: sixteen times the keys on both sides", spark_section),
     "comparison": ("All protocols, and the papers' own traffic", comparison_section),
 }

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs, from Debian's packages, the tools that are missing for a purpose.
 #
-#   scripts/install-tools.sh build|run|servers|repack|python|deb|emulate|lint...
+#   scripts/install-tools.sh build|run|servers|repack|spark|python|deb|emulate|lint...
 #
 # It looks for the tools rather than their packages, so it does nothing where they came
 # from elsewhere, such as a PostgreSQL that $PG_CONFIG names.
@@ -55,6 +55,9 @@ for purpose in "$@"; do
             need "postgresql-$major-repack" test -x "$(pg_dir --bindir)/pg_repack"
         fi
         ;;
+    spark)
+        need default-jre-headless command -v "${JAVA_HOME:+$JAVA_HOME/bin/}java"
+        ;;
     python)
         need python3-venv python3 -c 'import ensurepip, venv'
         ;;
@@ -73,7 +76,7 @@ for purpose in "$@"; do
         fi
         ;;
     *)
-        echo "usage: $0 build|run|servers|repack|python|deb|emulate|lint..." >&2
+        echo "usage: $0 build|run|servers|repack|spark|python|deb|emulate|lint..." >&2
         exit 2
         ;;
     esac

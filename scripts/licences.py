@@ -35,6 +35,7 @@ The `.deb` carries the licences' texts in its `copyright` file, and the wheel in
 Besides these, each build has Rust's standard library (MIT OR Apache-2.0) and uses the system's
 C and C++ run-time libraries. The extension and the command use the system's libpq (PostgreSQL
 License). The Python package imports psycopg (LGPL-3.0), which is installed apart from it.
+So are PySpark and PyArrow (both Apache-2.0), which only `pgpsi.spark` imports.
 
 `make licences` writes this file, and `make lint` fails if it is out of date.
 

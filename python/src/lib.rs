@@ -9,6 +9,7 @@ mod libpq;
 mod link;
 mod question;
 mod report;
+mod spark;
 
 use pgpsi_core::key::{Hash, KeyColumn};
 use pgpsi_core::protocol::Protocol;
@@ -92,6 +93,11 @@ fn checked(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<question::Question>()?;
     module.add_class::<question::Answer>()?;
     module.add_class::<report::Table>()?;
+    module.add_class::<spark::SparkQuery>()?;
+    module.add_class::<spark::Chunk>()?;
+    module.add_class::<spark::Gathered>()?;
+    module.add_class::<spark::Found>()?;
+    module.add_function(wrap_pyfunction!(spark::describe_on_primary, module)?)?;
     module.add_function(wrap_pyfunction!(question::ask, module)?)?;
     module.add_function(wrap_pyfunction!(describe, module)?)?;
     module.add_function(wrap_pyfunction!(indexes, module)?)?;

@@ -29,6 +29,20 @@ pub fn with_client<T: Send>(
     raised.map_or_else(|| outcome.map_err(|error| exception(py, &error)), Err)
 }
 
+/// The same for `work` that makes connections of its own, to the hosts of `conninfo`.
+pub fn with_servers<T: Send>(
+    py: Python,
+    conninfo: &str,
+    index: &str,
+    work: impl FnOnce(Servers) -> Result<T> + Send,
+) -> PyResult<T> {
+    let raised = Raised::default();
+    let check_signals = raised.signal_check();
+    let outcome = py.detach(|| work(Servers::new(conninfo, None, index)?.with_poll(check_signals)));
+    let raised = raised.slot().take();
+    raised.map_or_else(|| outcome.map_err(|error| exception(py, &error)), Err)
+}
+
 pub fn exception(py: Python, error: &Error) -> PyErr {
     let is_budget = error.kind() == ErrorKind::Exhausted;
     let report = (error.sqlstate(), error.message(), error.detail(), error.hint(), is_budget);

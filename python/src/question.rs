@@ -189,7 +189,7 @@ impl Question {
     }
 }
 
-fn in_full(warning: &Error) -> String {
+pub fn in_full(warning: &Error) -> String {
     let sentences = warning.detail().into_iter().chain(warning.hint());
     sentences.fold(format!("{warning}."), |text, sentence| format!("{text} {sentence}"))
 }

@@ -3,7 +3,7 @@
 use pgpsi_core::key::SortedKeys;
 use pgpsi_core::query::{Comparison, Epsilon, RowCondition};
 use pgpsi_core::{Error, Result};
-use pgpsi_driver::{IndexHandle, ReportRequest, ReportValues, Row};
+use pgpsi_driver::{IndexHandle, ReportRequest, ReportTable, ReportValues, Row};
 use pyo3::prelude::*;
 
 use crate::link::Raised;
@@ -20,7 +20,7 @@ pub struct Request {
     conditions: Vec<String>,
     among: Vec<(String, Option<Vec<String>>)>,
     window: Option<String>,
-    own_names: Vec<String>,
+    pub own_names: Vec<String>,
     own_texts: Py<PyAny>,
 }
 
@@ -39,6 +39,22 @@ pub struct Table {
 enum Source {
     Typed(String),
     Own(usize),
+}
+
+impl Table {
+    /// With its notices, each after its cause.
+    pub fn of(mut table: ReportTable, is_noisy: bool) -> (Self, Vec<(&'static str, Error)>) {
+        let notices = table.notices.drain(..).map(|notice| (cause(&notice, is_noisy), notice));
+        let notices = notices.collect();
+        let rows = table.groups.iter().map(|group| table.cells(group)).collect();
+        let positions = table.groups.iter().map(|group| group.own.1).collect();
+        let columns = table.columns.into_iter().map(|column| match column.values {
+            ReportValues::Typed(sql_type) => (column.name, Source::Typed(sql_type)),
+            ReportValues::Own(position) => (column.name, Source::Own(position)),
+        });
+        let (names, sources) = columns.unzip();
+        (Self { names, sources, rows, positions }, notices)
+    }
 }
 
 impl Request {
@@ -60,22 +76,13 @@ impl Request {
         draft.push_columns(&keys, &Vec::from_iter(columns.iter().map(Vec::as_slice)))?;
         drop(columns);
         let undated = draft.findings()?;
-        let mut table = index.report(draft, keys, |_| {})?;
-        let is_noisy = index.epsilon().is_some();
-        let notices = table.notices.drain(..).map(|notice| (cause(&notice, is_noisy), notice));
-        let notices =
-            undated.map(|warning| ("skipped", warning)).into_iter().chain(notices).collect();
-        let rows = table.groups.iter().map(|group| table.cells(group)).collect();
-        let positions = table.groups.iter().map(|group| group.own.1).collect();
-        let columns = table.columns.into_iter().map(|column| match column.values {
-            ReportValues::Typed(sql_type) => (column.name, Source::Typed(sql_type)),
-            ReportValues::Own(position) => (column.name, Source::Own(position)),
-        });
-        let (names, sources) = columns.unzip();
-        Ok((Table { names, sources, rows, positions }, notices))
+        let table = index.report(draft, keys, |_| {})?;
+        let (table, notices) = Table::of(table, index.epsilon().is_some());
+        let undated = undated.map(|warning| ("skipped", warning));
+        Ok((table, undated.into_iter().chain(notices).collect()))
     }
 
-    fn for_driver(&self, epsilon: Option<Epsilon>) -> Result<ReportRequest> {
+    pub fn for_driver(&self, epsilon: Option<Epsilon>) -> Result<ReportRequest> {
         let among = self.among.iter().cloned().map(|(column, values)| RowCondition {
             column,
             comparison: values.map_or(Comparison::IsNull, Comparison::In),

@@ -27,6 +27,21 @@ pub(super) enum Flaw {
 }
 
 impl Flaw {
+    pub const ALL: [Self; 12] = [
+        Self::Digest,
+        Self::OtherDigest,
+        Self::SerialDate,
+        Self::SeveralAddresses,
+        Self::SeveralNumbers,
+        Self::NoPlus,
+        Self::NoCountry,
+        Self::Address,
+        Self::Number,
+        Self::NotAnAddress,
+        Self::NotANumber,
+        Self::NoLetters,
+    ];
+
     /// Of a value that a column does not accept. `None` if it only says that there is no value.
     pub fn of(schema: &KeySchema, column: usize, part: Part) -> Option<Self> {
         let KeyColumn { rule, .. } = schema.columns()[column];

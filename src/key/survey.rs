@@ -7,8 +7,9 @@
 use std::collections::BTreeMap;
 
 use super::flaw::Flaw;
-use super::phone::{self, Fit};
+use super::phone;
 use super::{CanonicalKey, Digest, KeySchema, KeyType, Part};
+use crate::codec::{Reader, Writer};
 use crate::error::{Error, ErrorKind, Result};
 
 /// So many unreadable keys are "a few" beside any that can be read.
@@ -46,6 +47,8 @@ struct Sample {
     seen: u64,
     /// One value in 2^`thinning` is kept.
     thinning: u32,
+    /// The [`Self::fits`] of other lists.
+    added: [u64; 5],
 }
 
 impl Survey {
@@ -195,6 +198,34 @@ impl Survey {
         findings.and_then(|_| self.misread_numbers(country_codes)).unwrap_or_else(Some)
     }
 
+    /// What the findings need of this list, if it is a piece of a longer one and all its keys were
+    /// of their type. It holds only counts.
+    pub fn summary(&self) -> Vec<u8> {
+        let flaws = Flaw::ALL.map(|flaw| self.unnormalised.flaws.get(&flaw).copied().unwrap_or(0));
+        let fits = self.phones.iter().flat_map(|(_, sample)| sample.fits(&self.schema));
+        let mut writer = Writer::new();
+        for count in [self.readable].into_iter().chain(flaws).chain(fits) {
+            writer.u64(count);
+        }
+        writer.finish()
+    }
+
+    /// Counts the keys of another list's [`Self::summary`] too. They have no places.
+    pub fn add_summary(&mut self, summary: &[u8]) -> Result<()> {
+        let mut reader = Reader::message(summary);
+        self.readable += reader.u64()?;
+        for flaw in Flaw::ALL {
+            if let count @ 1.. = reader.u64()? {
+                self.unnormalised.count += count;
+                *self.unnormalised.flaws.entry(flaw).or_default() += count;
+            }
+        }
+        for count in self.phones.iter_mut().flat_map(|(_, sample)| &mut sample.added) {
+            *count += reader.u64()?;
+        }
+        reader.finish()
+    }
+
     fn unreadable(&self) -> u64 {
         self.invalid.count + self.unnormalised.count
     }
@@ -248,12 +279,10 @@ impl Survey {
     /// Speaks up if most of a column's numbers fit having a country code, and some fit nothing
     /// else. It is an error if those are most of the column.
     fn misread_numbers(&self, country_codes: &str) -> Result<Option<Error>> {
-        let region = self.schema.dialling.region;
-        for (_, Sample { values, .. }) in &self.phones {
-            let fits: Vec<Fit> = values.iter().filter_map(|v| phone::fit(v, region)).collect();
-            let count = |wanted| fits.iter().filter(|&&fit| fit == wanted).count();
-            let (abroad, both) = (count(Fit::International), count(Fit::Both));
-            if abroad <= count(Fit::National) || 2 * (abroad + both) <= fits.len() {
+        for (_, sample) in &self.phones {
+            let [values, neither, national, abroad, both] = sample.fits(&self.schema);
+            let fitted = neither + national + abroad + both;
+            if abroad <= national || 2 * (abroad + both) <= fitted {
                 continue;
             }
             let region = self.schema.phone_region().unwrap_or_default();
@@ -263,10 +292,10 @@ impl Survey {
             .with_detail(format!(
                 "The index reads numbers without a plus as they are dialled in {region}, and \
                      {}% of them are valid only if they begin with a country code.",
-                (100 * abroad).div_ceil(fits.len())
+                (100 * abroad).div_ceil(fitted)
             ))
             .with_hint(country_codes);
-            return if 2 * abroad > values.len() { Err(doubt) } else { Ok(Some(doubt)) };
+            return if 2 * abroad > values { Err(doubt) } else { Ok(Some(doubt)) };
         }
         Ok(None)
     }
@@ -288,6 +317,19 @@ impl Tally {
 
 impl Sample {
     const MOST: usize = 256;
+
+    /// About how many values the column has, and how many of those have each [`phone::Fit`].
+    fn fits(&self, schema: &KeySchema) -> [u64; 5] {
+        let region = schema.dialling.region;
+        let mut counts = self.added;
+        for value in &self.values {
+            counts[0] += 1 << self.thinning;
+            if let Some(fit) = phone::fit(value, region) {
+                counts[1 + fit as usize] += 1 << self.thinning;
+            }
+        }
+        counts
+    }
 
     fn offer(&mut self, value: &str) {
         if value.is_empty() || value.len() > phone::MAX_BYTES {

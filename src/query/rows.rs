@@ -104,7 +104,7 @@ impl RowGroups {
     }
 
     #[inline]
-    fn rows(&self, group: usize) -> impl ExactSizeIterator<Item = RowValues<'_>> {
+    pub fn rows(&self, group: usize) -> impl ExactSizeIterator<Item = RowValues<'_>> {
         let mut reader = Reader::message(&self.bytes[self.starts[group]..]);
         let count = reader.count(usize::MAX).expect(WRITTEN_HERE);
         (0..count).map(move |number| {

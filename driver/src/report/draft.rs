@@ -6,12 +6,13 @@ use pgpsi_core::grant::Description;
 use pgpsi_core::key::{SortedKeys, is_serial_date};
 use pgpsi_core::protocol::Protocol;
 use pgpsi_core::query::{
-    Grouping, MAX_OWN_GROUPS, Report, RowCondition, TimeUnit, Window, parse_day, print_day,
+    Grouping, MAX_OWN_GROUPS, Report, ReportAnswer, RowCondition, TimeUnit, Window, parse_day,
+    print_day,
 };
 use pgpsi_core::{Error, ErrorKind, Result, run};
 
 use super::names::{By, Names, OwnNames, Side};
-use super::{ReportLayout, ReportRequest};
+use super::{ReportLayout, ReportRequest, ReportTable};
 
 /// A report whose names have been found, and which still lacks the caller's values.
 #[derive(Clone)]
@@ -49,7 +50,7 @@ enum Label {
 }
 
 impl ReportDraft {
-    pub(crate) fn new(
+    pub fn new(
         request: &ReportRequest,
         description: &Description,
         protocol: Option<Protocol>,
@@ -171,8 +172,13 @@ impl ReportDraft {
 
     /// Says how many keys lack the window's date, and fails if all do.
     pub fn findings(&self) -> Result<Option<Error>> {
-        let (Some(window), Some(column), 1..) =
-            (&self.report.window, self.columns.last(), self.undated)
+        let mut dates = self.report.window.iter().flat_map(|window| &window.dates);
+        self.findings_of(self.undated, dates.any(Option::is_some))
+    }
+
+    /// The same for keys that other drafts were given.
+    pub fn findings_of(&self, undated: u64, has_dates: bool) -> Result<Option<Error>> {
+        let (Some(_), Some(column), 1..) = (&self.report.window, self.columns.last(), undated)
         else {
             return Ok(None);
         };
@@ -181,11 +187,26 @@ impl ReportDraft {
             Error::new(ErrorKind::InvalidArgument, message)
                 .with_detail("Without a date, no row is in a key's window.")
         };
-        match self.undated {
-            _ if window.dates.iter().all(Option::is_none) => Err(about("the keys have".into())),
+        match undated {
+            _ if !has_dates => Err(about("the keys have".into())),
             1 => Ok(Some(about("1 key has".into()))),
             keys => Ok(Some(about(format!("{keys} keys have")))),
         }
+    }
+
+    /// With the group and the date of each key so far.
+    pub fn report(&self) -> &Report {
+        &self.report
+    }
+
+    /// For each of the caller's groups so far, the position of its first key, and its labels.
+    pub fn groups(&self) -> &[(usize, Vec<Option<String>>)] {
+        &self.layout.own_groups
+    }
+
+    /// For a report that was asked with these numbers for its groups.
+    pub fn table(self, answer: ReportAnswer) -> ReportTable {
+        self.layout.table(answer)
     }
 
     pub(crate) fn finish(self) -> (Report, ReportLayout) {

@@ -1,0 +1,173 @@
+"""One query as Spark's jobs: hash and deal the keys, size the buckets, start, run the parts.
+
+The driver collects counts, the labels of the caller's groups, and shares, but no key or digest.
+"""
+
+import functools
+import logging
+import pickle
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import pyarrow as pa
+from pyspark import StorageLevel
+from pyspark.sql import DataFrame, Row
+from pyspark.sql import functions as sql
+from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.types import BinaryType, StructField, StructType
+
+from .. import _native
+from ._tasks import PARCEL, Batches, Dealer, Kind, Owner, Question, Runner
+
+# A task holds a part's distinct keys in memory.
+PART_KEYS = 1 << 20
+MOST_PARTS = 1 << 16
+# A report's own limit is lower. This one only spares the driver.
+MOST_GROUPS = 1 << 15
+
+Warnings = list[tuple[str, str]]
+
+
+class Job:
+    """The frames that it persists are freed when `held` is closed."""
+
+    def __init__(self, owner: Owner, question: Question, held: ExitStack) -> None:
+        self.query = _native.SparkQuery(question)
+        self.warnings: Warnings = []
+        self.labels: list[list[str | None]] = []
+        """Those of each of the caller's groups."""
+        self.values: list[list[Any]] = []
+        """The same as the caller's own values."""
+        self.columns, self.spread = question.columns, b""
+        self._owner, self._question, self._held = owner, question, held
+        self._groups: list[int] = []
+
+    def start(
+        self, df: DataFrame, keys: list[tuple[int, str]], with_rows: bool, parts: int | None
+    ) -> None:
+        """Reads the frame, and has the query charged. `keys` is as for a `Dealer`."""
+        own = self.query.own_columns()
+        read = sorted({at for at, _ in [*keys, *own]} | set(range(len(df.columns) * with_rows)))
+        # By position, since names may repeat or have dots in them.
+        df = df.toDF(*(f"c{at}" for at in range(len(df.columns))))
+        df = df.select(*(f"c{at}" for at in read))
+        self._schema = df.schema.toNullable()
+        self._rows = _in_arrow(df, self._schema) if with_rows else None
+        at_once = df.sparkSession.sparkContext.defaultParallelism
+        with ExitStack() as reading:
+            # The number of buckets depends on that of the rows, which are to be computed only once.
+            self._buckets = _enough(_persisted(df, reading).count(), parts or at_once)
+            dealer = Dealer(
+                question=self._question,
+                keys=[(read.index(at), key_type) for at, key_type in keys],
+                own=[(read.index(at), is_date) for at, is_date in own],
+                buckets=self._buckets,
+                rows=self._rows,
+            )
+            self._parcels = _persisted(_mapped(df, dealer.deal), self._held)
+            self.warnings += self.query.findings(_results(self._parcels))
+        if own:
+            self._number_groups()
+        runner = Runner(self._question, self._groups)
+        sized = _mapped(self._dealt(self._buckets, Kind.KEYS), runner.results)
+        sizes = list(map(pickle.loads, _results(sized)))
+        wanted = self._buckets if parts else _enough(sum(keys for keys, *_ in sizes), at_once)
+        self.spread, self._parts = self.query.start(self._owner, sizes, wanted)
+
+    def shares(self) -> list[bytes]:
+        return _results(_mapped(self._dealt(self._parts, Kind.KEYS), self._runner().results))
+
+    def matches(self, owners: pa.Schema) -> DataFrame:
+        """The caller's rows that match, each followed by the owner's columns."""
+        theirs = from_arrow_schema(owners, prefer_timestamp_ntz=True)
+        fields = [*self._schema, *theirs, StructField("error", BinaryType())]
+        schema = StructType(
+            [StructField(f"c{at}", of.dataType, True, of.metadata) for at, of in enumerate(fields)]
+        )
+        run = functools.partial(
+            self._runner().matches, self._rows, owners, _in_arrow(self._parcels, schema)
+        )
+        answer = _mapped(self._dealt(self._parts, Kind.ROWS), run, schema)
+        *columns, error = map(sql.col, _persisted(answer, self._held).columns)
+        for (marker,) in answer.where(error.isNotNull()).select(error).collect():
+            raise pickle.loads(marker)
+        # Spark runs a part again if it loses its rows. If that fails, the reader must know.
+        lost = "pgpsi could not run a part again after Spark had lost its answer; ask anew"
+        is_whole = sql.when(error.isNull(), True).otherwise(sql.raise_error(lost).isNull())
+        return answer.where(is_whole).select(*columns)
+
+    def _runner(self) -> Runner:
+        return Runner(self._question, self._groups, self._owner, self.spread)
+
+    def _number_groups(self) -> None:
+        groups = self._parcels.where(sql.col("kind") == int(Kind.GROUP)).dropDuplicates(["place"])
+        for group in groups.limit(MOST_GROUPS).collect():
+            labels, values = pickle.loads(group.data)
+            self._groups.append(group.place)
+            self.labels.append(labels)
+            self.values.append(values)
+        self.query.check_groups(self.labels)
+
+    def _dealt(self, places: int, last: Kind) -> DataFrame:
+        """The parcels up to that kind, with one partition for each run of buckets."""
+        place = sql.shiftright("place", (self._buckets // places).bit_length() - 1)
+        parcels = self._parcels.where(sql.col("kind") <= int(last)).withColumn("place", place)
+        empty = self._parcels.sparkSession.range(places, numPartitions=1).select(
+            sql.col("id").alias("place"), sql.lit(int(Kind.EMPTY)).cast("byte").alias("kind")
+        )
+        both = parcels.unionByName(empty, allowMissingColumns=True)
+        shuffled = both.repartitionById(places, sql.col("place").cast("int"))
+        return shuffled.sortWithinPartitions("place", "kind")
+
+
+def _enough(keys: int, at_least: int) -> int:
+    """A power of two of buckets or parts."""
+    wanted = min(MOST_PARTS, max(at_least, -(-keys // PART_KEYS)))
+    return 1 << (wanted - 1).bit_length()
+
+
+def _in_arrow(any_frame: DataFrame, schema: StructType) -> pa.Schema:
+    return any_frame.sparkSession.createDataFrame([], schema).limit(0).toArrow().schema
+
+
+def _persisted(df: DataFrame, held: ExitStack) -> DataFrame:
+    held.callback(df.unpersist)
+    return df.persist(StorageLevel.DISK_ONLY)
+
+
+def _mapped(
+    df: DataFrame,
+    run: Callable[[Batches], Iterator[pa.RecordBatch]],
+    schema: StructType | None = None,
+) -> DataFrame:
+    # Spark shows a function's name, but would show all of another callable.
+    def pgpsi(batches: Batches) -> Iterator[pa.RecordBatch]:
+        yield from run(batches)
+
+    with _unlogged():
+        return df.mapInArrow(pgpsi, schema or from_arrow_schema(PARCEL))
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """Py4J logs all that it hands to Java, and a task's function has the connection string."""
+    thread = threading.get_ident()
+
+    def is_of_others(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    with ExitStack() as filters:
+        for logger in map(logging.getLogger, ("py4j.clientserver", "py4j.java_gateway")):
+            logger.addFilter(is_of_others)
+            filters.callback(logger.removeFilter, is_of_others)
+        yield
+
+
+def _results(parcels: DataFrame) -> list[bytes]:
+    rows: list[Row] = parcels.where(sql.col("kind") >= int(Kind.RESULT)).collect()
+    for row in rows:
+        if row.kind == Kind.ERROR:
+            raise pickle.loads(row.data)
+    return [bytes(row.data) for row in rows]
