@@ -24,8 +24,7 @@ def jobs_section(bench: Bench) -> None:
     sales.ask_about(keys)
     bench.database.use_threads(1)
     bench.database.run(
-        "SELECT psi.grant('spending', 'partner', '{intersect}', keys_per_day => NULL);"
-        f"ALTER ROLE {NOISY} CONNECTION LIMIT -1"
+        "SELECT psi.grant('spending', 'partner', '{intersect}', keys_per_day => NULL)"
     )
     # Its work would count as the server's.
     bench.database.run("ALTER TABLE sales SET (autovacuum_enabled = off)")

@@ -29,6 +29,19 @@ fn one_connection_serves_many_queries_each_at_its_own_snapshot() {
 
 #[test]
 #[ignore = "needs a server"]
+fn jobs_give_the_answer_of_one() {
+    let database = Database::create("jobs", SHOP);
+    database.grant("{count,sum}");
+    let (mut client, keys) = (database.client(), Vec::from_iter(2..1000));
+    let mut members = client.index("members").unwrap().with_jobs(3.try_into().unwrap());
+    assert_eq!(members.sum(&keys, &["spend"]).unwrap()[0].to_string(), "24.99");
+    let refusal = members.with_protocol(Some(Protocol::Shares)).count(&keys).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::InvalidArgument);
+    assert_eq!((client.last_protocol(), client.last_parts()), (Some(Protocol::Vole), 3));
+}
+
+#[test]
+#[ignore = "needs a server"]
 fn answers_under_epsilon_come_with_their_margins() {
     let database = Database::create("noisy", SHOP);
     database.sql(

@@ -6,9 +6,10 @@ import socket
 import socketserver
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from harness import wait_until
 from servers import root
@@ -46,17 +47,25 @@ class Relay:
         return taken
 
 
-def pass_on(source: socket.socket, target: socket.socket, copy: bytearray) -> None:
+def pass_on(
+    source: socket.socket,
+    target: socket.socket,
+    copy: bytearray,
+    alter: Callable[[bytes], bytes] = bytes,
+) -> None:
     with suppress(ConnectionError):
         while chunk := source.recv(1 << 16):
             copy += chunk
-            target.sendall(chunk)
+            target.sendall(alter(chunk))
     with suppress(OSError):
         target.shutdown(socket.SHUT_WR)
 
 
 @contextmanager
-def relay() -> Iterator[Relay]:
+def relay(
+    alter: Callable[[Conversation, bytes], bytes] = lambda _, chunk: chunk,
+) -> Iterator[Relay]:
+    """`alter` may change what the server sends, or raise `ConnectionError` to cut it off."""
     directory, name = root() / "relay", f".s.PGSQL.{os.environ['PGPORT']}"
     made = Relay(str(directory))
 
@@ -65,7 +74,12 @@ def relay() -> Iterator[Relay]:
             made.conversations.append(conversation := Conversation())
             with socket.socket(socket.AF_UNIX) as cluster:
                 cluster.connect(str(root() / name))
-                replies = (cluster, self.request, conversation.received)
+                replies = (
+                    cluster,
+                    self.request,
+                    conversation.received,
+                    partial(alter, conversation),
+                )
                 (back := threading.Thread(target=pass_on, args=replies)).start()
                 pass_on(self.request, cluster, conversation.sent)
                 back.join()

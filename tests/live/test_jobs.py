@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
+import psycopg
 import pytest
 
 import pgpsi
@@ -18,7 +19,8 @@ from campaigns import as_csv
 from conftest import administer
 from harness import Database, Outcome, Rows, lines, wait_until
 from noisy import FAR
-from servers import Server, catch_up, copy_of
+from relay import Conversation, relay
+from servers import Server, catch_up, copy_of, root
 
 TABLE = """
     DROP TABLE IF EXISTS t;
@@ -160,7 +162,7 @@ def test_rows_are_those_of_plain_sql(cluster: Cluster) -> None:
         assert client.last_stats
         assert client.last_stats.parts == 2
     plain = cluster.db.sql(f"SELECT k, spend, region FROM {ASKED}", MANY)
-    assert sorted(map(tuple, rows)) == sorted(plain)
+    assert sorted(tuple(row.values()) for row in rows) == sorted(plain)
 
 
 def test_python_counts_and_weighs(cluster: Cluster) -> None:
@@ -292,3 +294,52 @@ def test_an_interrupt_cancels_the_parts(cluster: Cluster) -> None:
             members.count(FEW)
         wait_until(lambda: not waiting(slow), "Python's part is cancelled")
         assert members.count(["17"]) == 1
+
+
+def test_further_connections_have_the_password(cluster: Cluster) -> None:
+    cluster.db.sql("SELECT psi.create_partner('guarded', 'top secret')", user="postgres")
+    cluster.grant("'{sum}', exact => true", "guarded")
+    for server in cluster.servers:
+        rules = server.directory / "pg_hba.conf"
+        rules.write_text(f"local all guarded scram-sha-256\n{rules.read_text()}")
+        server.control("reload")
+    wait_until(lambda: cluster.ask(f"{SUM} -w", FEW, PGUSER="guarded").status, "it is asked for")
+    settings, before = f"dbname={cluster.db.name} user=guarded", cluster.opened()
+    settings += f" password='top secret' host={cluster.hosts}"
+    outcome = cluster.db.pgpsi([*SUM.split(), "-j", "3", "-d", settings], lines(FEW))
+    assert outcome.answer == cluster.plain_sum()
+    with psycopg.connect(settings) as connection:
+        members = pgpsi.Client(connection, hosts=f"host={cluster.hosts}").index("members", jobs=3)
+        assert members.sum(FEW, "spend") == Decimal(outcome.answer)
+        mistyped = pgpsi.Client(connection, hosts="password=top secret").index("members", jobs=3)
+        with pytest.raises(pgpsi.InvalidArgument) as refusal:
+            mistyped.sum(FEW, "spend")
+    assert "secret" not in str(refusal.value)
+    assert cluster.opened_since(before) == [6, 2, 2]
+
+
+def test_a_part_that_is_cut_off_after_its_record_is_charged_again(db: Database) -> None:
+    def cut_off(conversation: Conversation, chunk: bytes) -> bytes:
+        if len(conversation.received) > 2000:
+            raise ConnectionResetError
+        return chunk
+
+    db.offer_keys(range(0, 30_000, 17))
+    db.sql("SELECT psi.grant('members', 'partner', '{intersect}', keys_per_day => 100000)")
+    with relay(cut_off) as faulty:
+        outcome = db.pgpsi("intersect members -j 2", lines(MANY), PGHOST=f"{root()},{faulty.host}")
+    assert outcome.answer == db.plain_intersect(MANY)
+    audit = db.sql("SELECT keys, repeated_part FROM psi.audit ORDER BY asked_at")
+    assert audit == [(len(MANY), None), (len(MANY) // 2, 1)]
+    assert db.value("SELECT keys_left FROM psi.grants") == 100_000 - 1.5 * len(MANY)
+
+
+def test_a_reply_that_the_client_finds_wrong_is_final(db: Database) -> None:
+    def add_notification(conversation: Conversation, chunk: bytes) -> bytes:
+        is_first = b"psi.open" in conversation.sent and chunk.startswith(b"1\0\0\0\x04")
+        return b"A\0\0\0\x0b\0\0\0\0c\0\0" * is_first + chunk
+
+    db.offer_keys(range(10))
+    with relay(add_notification) as faulty:
+        outcome = db.pgpsi("count members -j 2", lines(FEW), PGHOST=f"{root()},{faulty.host}")
+    assert "unexpected notification" in outcome.error

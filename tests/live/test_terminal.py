@@ -140,6 +140,14 @@ def test_the_owners_words_stay_text(db: Database) -> None:
         assert re.search(r"v\\(x1B|u001b)\[2J", screen), arguments
 
 
+def test_the_bar_follows_the_parts_of_a_query(shop: Database) -> None:
+    (shop.scratch / "keys").write_text(lines(range(1_000_000)))
+    terminal = Terminal(shop, "count members keys --jobs 2 --output answer")
+    terminal.wait_for(r"asking \[.*\] +[1-9]\d*%")
+    terminal.type("\x03")
+    terminal.end(-signal.SIGINT)
+
+
 def test_long_work_shows_a_bar_and_ctrl_c_ends_it(shop: Database) -> None:
     (shop.scratch / "keys").write_text(lines(range(200_000)))
     terminal = Terminal(shop, "count members keys --protocol pepsi --output answer")
