@@ -109,8 +109,8 @@ impl Servers {
                 Err(error) => return Err(error),
             }
         }
-        Err(Error::new(ErrorKind::Connection, "could not connect to the primary")
-            .with_detail(causes.join("\n"))
+        let message = format!("could not connect to the primary: {}", causes.join("\n"));
+        Err(Error::new(ErrorKind::Connection, message)
             .with_hint("A query in parts starts on the primary, so list that among your hosts."))
     }
 

@@ -179,7 +179,7 @@ impl SqlChannel {
         let primary = self.transport.connect_to_primary();
         let unreached = |cause: Error| match cause.kind() {
             ErrorKind::Canceled => cause,
-            _ => no_primary(index, cause.detail().unwrap_or(cause.message())),
+            _ => no_primary(index, cause.message()),
         };
         let mut primary = Self::new(primary.map_err(unreached)?);
         primary.traffic = self.traffic;

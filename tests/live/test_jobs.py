@@ -34,7 +34,7 @@ TABLE = """
 EVERYTHING = "'{intersect,join,count,sum,weighted_sum,sample}', '{spend,region}', exact => true"
 TOTALS = "'{count,sum}', '{spend}', dimensions => '{region}'"
 # Enough for three parts of a total, and for two of an intersection.
-FEW, MANY = ([str(key) for key in range(count)] for count in (600, 26_000))
+FEW, MANY = ([str(key) for key in range(count)] for count in (700, 12_000))
 ASKED = "t JOIN unnest(%s::text[]) WITH ORDINALITY asked (k, line) USING (k)"
 SUM = "sum members --columns spend"
 

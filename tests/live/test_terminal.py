@@ -142,7 +142,7 @@ def test_the_owners_words_stay_text(db: Database) -> None:
 
 def test_the_bar_follows_the_parts_of_a_query(shop: Database) -> None:
     (shop.scratch / "keys").write_text(lines(range(1_000_000)))
-    terminal = Terminal(shop, "count members keys --jobs 2 --output answer")
+    terminal = Terminal(shop, "count members keys --jobs 2 --threads 1 --output answer")
     terminal.wait_for(r"asking \[.*\] +[1-9]\d*%")
     terminal.type("\x03")
     terminal.end(-signal.SIGINT)
