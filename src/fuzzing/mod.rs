@@ -5,6 +5,7 @@
 //! the cryptography. Both mend checksums first, or hardly any input would get past them.
 
 mod edit;
+mod parts;
 mod reports;
 mod sample;
 mod scenarios;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::parts::OneHost;
 use super::reports::{Shape, day_of};
 use super::sent;
 use crate::error::Result;
@@ -33,6 +34,7 @@ pub(crate) struct SampleIndex {
     pub store: MemoryBlocks,
     privacy: Option<Privacy>,
     min_count: Option<u32>,
+    pub is_in_steps: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,9 +44,9 @@ pub(crate) enum Query {
 }
 
 /// Sees, and may change, each message and each reply.
-pub(crate) type Tap<'a> = &'a mut dyn FnMut(&mut Vec<u8>);
+pub(crate) type Tap<'a> = &'a mut (dyn FnMut(&mut Vec<u8>) + Send);
 
-struct Tapped<'a>(Loopback<'a>, Tap<'a>);
+pub(super) struct Tapped<'a>(pub Loopback<'a>, pub Tap<'a>);
 
 impl Channel for Tapped<'_> {
     fn send(&mut self, message: &[u8]) -> Result<()> {
@@ -77,6 +79,7 @@ impl SampleIndex {
             store: MemoryBlocks::default(),
             privacy: None,
             min_count: None,
+            is_in_steps: false,
         };
         let mut builder = Builder::new(&table.index, &HOST);
         builder.push(&table.changes(Sign::Insert, BUILT)).expect("sound changes");
@@ -109,7 +112,12 @@ impl SampleIndex {
         Self { privacy: Some(privacy), ..self }
     }
 
-    fn digest(&self, key: i64) -> Option<Digest> {
+    /// Asked by a start, one part and any total, so that a pass and a sealed share are sent.
+    pub fn in_steps(self) -> Self {
+        Self { is_in_steps: true, ..self }
+    }
+
+    pub fn digest(&self, key: i64) -> Option<Digest> {
         self.index.layout.key.digest(&[Some(Part::Integer(key))])
     }
 
@@ -196,6 +204,9 @@ impl SampleIndex {
         let description = Description::decode(&self.description()?.encode())?;
         let keys = ASKED.map(|key| self.digest(key));
         let plan = Plan::new(&description, question, keys, Some(protocol), cache)?;
+        if self.is_in_steps {
+            return plan.exchange_in_parts(&OneHost::new(self, tap), &HOST)?.open();
+        }
         let request = Request::decode(&plan.request().encode())?;
         let server = Server::new(request, &description, self.index.clone())?;
         plan.run(&mut Tapped(Loopback::new(server, &mut self.store, &HOST), tap), &HOST)

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use super::reports::Shape;
 use super::sample::{HOST, Query, SampleIndex, wanted};
 use super::sent::{HEADER_BYTES, stores_for};
-use super::{edit, layout, sealed};
+use super::{edit, layout, parts, sealed};
 use crate::crypto::group::{Curve, Scalar};
 use crate::crypto::hash::hash;
 use crate::crypto::random::Generator;
@@ -32,7 +32,7 @@ pub struct Scenario {
 }
 
 /// Panics if it finds a fault.
-type Run = Box<dyn FnMut(&[u8])>;
+pub(super) type Run = Box<dyn FnMut(&[u8])>;
 
 impl Scenario {
     /// Some inputs to start from, the same every time.
@@ -47,6 +47,8 @@ pub fn scenarios() -> Vec<Scenario> {
     let mut all = vec![
         Scenario { name: "plan".into(), is_slow: false, run: plan() },
         Scenario { name: "points".into(), is_slow: false, run: Box::new(points) },
+        Scenario { name: "passes".into(), is_slow: false, run: parts::passes() },
+        Scenario { name: "part-shares".into(), is_slow: false, run: parts::shares() },
     ];
     for protocol in Protocol::ALL {
         let is_slow = protocol == Protocol::Pepsi;
@@ -67,7 +69,7 @@ fn layouts(protocol: Protocol) -> Vec<Layout> {
 }
 
 /// Each layout's table, with each kind of query that the protocol answers on it. Then reports
-/// under each kind of grant.
+/// under each kind of grant, and some of all those in the steps of a query in parts.
 fn cases(protocol: Protocol) -> Vec<(SampleIndex, Query)> {
     let mut cases = Vec::new();
     let mut tables: Vec<_> = layouts(protocol).into_iter().map(SampleIndex::new).collect();
@@ -90,11 +92,18 @@ fn cases(protocol: Protocol) -> Vec<(SampleIndex, Query)> {
         for table in [exact, gated, joined.clone().under_epsilon(), joined] {
             cases.extend(Shape::ALL.map(|shape| (table.clone(), Query::Report(shape))));
         }
+        let (plain, dated) =
+            (SampleIndex::new(layout()).in_steps(), SampleIndex::dated().in_steps());
+        let kinds = [QueryKind::Intersect, QueryKind::Join];
+        cases.extend(kinds.map(|kind| (plain.clone(), Query::Plain(kind))));
+        cases.push((plain.under_epsilon(), Query::Plain(QueryKind::Sum)));
+        let reporting = [dated.clone().under_min_count(2), dated.under_epsilon()];
+        cases.extend(reporting.map(|table| (table, Query::Report(Shape::ALL[1]))));
     }
     cases
 }
 
-fn pick<T>(items: &[T], byte: u8) -> &T {
+pub(super) fn pick<T>(items: &[T], byte: u8) -> &T {
     &items[usize::from(byte) % items.len()]
 }
 
@@ -120,8 +129,11 @@ fn messages(protocol: Protocol) -> Run {
             }
             seen += 1;
         };
-        use ErrorKind::{Limit, Malformed, Withheld};
-        allow(table.ask(protocol, query, None, &mut tap), &[Malformed, Limit, Withheld]);
+        use ErrorKind::{Changed, Denied, Limit, Malformed, Withheld};
+        // An edited pass or seal is refused by the step that it is shown to.
+        let of_passes: &[_] = if table.is_in_steps { &[Changed, Denied] } else { &[] };
+        let kinds = [&[Malformed, Limit, Withheld], of_passes].concat();
+        allow(table.ask(protocol, query, None, &mut tap), &kinds);
     })
 }
 
@@ -190,7 +202,7 @@ fn points(input: &[u8]) {
 }
 
 #[track_caller]
-fn allow<T>(result: Result<T>, kinds: &[ErrorKind]) {
+pub(super) fn allow<T>(result: Result<T>, kinds: &[ErrorKind]) {
     if let Err(error) = result {
         assert!(kinds.contains(&error.kind()), "{:?}: {error}", error.kind());
     }
@@ -230,6 +242,18 @@ mod tests {
                 for _ in 0..edits {
                     run(&[&[*case as u8], &generator.array::<{ SAMPLE_BYTES - 1 }>()[..]].concat());
                 }
+            }
+        }
+    }
+
+    #[test]
+    fn queries_in_steps_survive_edits_all_along_their_messages() {
+        let (mut run, mut generator) = (messages(Protocol::Vole), Generator::from_seed([6; 32]));
+        for (case, _) in (0..).zip(cases(Protocol::Vole)).filter(|(_, case)| case.0.is_in_steps) {
+            // The second message is the reply that has the pass.
+            run(&[&[case, 0, 1], &generator.array::<{ edit::BYTES }>()[..]].concat());
+            for _ in 0..3 {
+                run(&[&[case], &generator.array::<{ SAMPLE_BYTES - 1 }>()[..]].concat());
             }
         }
     }

@@ -8,11 +8,11 @@ use crate::codec::{Reader, Writer};
 use crate::crypto::mpc::{Ring as _, Slot, Wide};
 use crate::crypto::ring::Ring;
 use crate::error::{Error, ErrorKind};
-use crate::grant::{Description, Request, Rights};
+use crate::grant::{Description, Request, Rights, Step};
 use crate::protocol::Protocol;
 pub(crate) use crate::protocol::filter::fuzzing::{CACHED_CHANGES, CACHED_FILTER};
 pub(crate) use crate::protocol::papers::bloom::fuzzing::CACHED_BLOOM;
-use crate::query::{Column, DimensionKind, IndexInfo, QueryKind, Sizes, Task};
+use crate::query::{Column, DimensionKind, IndexInfo, Part, QueryKind, Sizes, Task};
 use crate::store::filter::FilterShape;
 use crate::store::{Layout, Shapes, Stores};
 use crate::wire::Sequence;
@@ -68,6 +68,8 @@ pub(crate) const REQUEST: Decoder = Decoder {
         // All but the fingerprint, which also covers the optional fields that were ignored.
         let again = Request::decode(&request.encode())?;
         assert_eq!((again.protocol, &again.task), (request.protocol, &request.task));
+        assert_eq!(again.step, request.step);
+        assert!(request.task.part.number < request.task.part.count);
         assert_eq!(again.encode(), request.encode());
         for description in FOR_REPORTS.iter().chain([&*DESCRIBED]) {
             if request.authorize(description).is_ok() {
@@ -87,7 +89,12 @@ pub(crate) const REQUEST: Decoder = Decoder {
                 Request::new(description, Task { own_groups: 3, ..task }, Protocol::Vole)
             })
         });
-        plain.into_iter().chain(reports).map(|request| request.encode()).collect()
+        let task = Task { part: Part { number: 0, count: 2 }, ..task(QueryKind::Sum) };
+        let (start, pass) = (Request::new(&DESCRIBED, task, Protocol::Vole), vec![1; 9]);
+        let part = start.of_part(1, &pass);
+        let total = start.at_step(Step::Total { pass, seals: vec![vec![2; 5]; 2] });
+        let steps = [start.at_step(Step::Start), part, total];
+        plain.into_iter().chain(reports).chain(steps).map(|request| request.encode()).collect()
     },
 };
 

@@ -4,6 +4,7 @@ mod changes;
 mod cheats;
 mod damage;
 mod library;
+mod parts;
 mod wire;
 
 use std::process::Command;
@@ -34,10 +35,7 @@ impl Database {
 
     /// What psql prints for a superuser's statement.
     fn sql(&self, statement: &str) -> String {
-        let output = Command::new("psql").args(["-XAtq", "-d", self.0, "-c", statement]).output();
-        let output = output.unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap().trim_end().into()
+        psql(self.0, statement)
     }
 
     fn conninfo(&self) -> String {
@@ -47,4 +45,11 @@ impl Database {
     fn client(&self) -> Client {
         Client::connect(&self.conninfo()).unwrap().with_cache_dir(None)
     }
+}
+
+fn psql(database: &str, statement: &str) -> String {
+    let output = Command::new("psql").args(["-XAtq", "-d", database, "-c", statement]).output();
+    let output = output.unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim_end().into()
 }

@@ -259,9 +259,10 @@ def test_the_secret_is_in_no_table_dump_publication_or_log(db: Database) -> None
     forbidden = [*spellings(secret), *spellings(of_partitioned)]
     for place, text in places.items():
         assert not any(spelling in text for spelling in forbidden), place
-        # The search does find what lies beside the secret, where that belongs.
+        # The search does find what lies beside the secret, where that belongs. A pass names the
+        # build, and this server logs every parameter.
         has_build = any(spelling in text for spelling in spellings(build))
-        assert has_build == (place in ("tables", "publication", "replies")), place
+        assert has_build == (place != "dump"), place
 
 
 def test_index_expressions_give_the_owners_result_and_never_run_as_a_superuser(

@@ -54,11 +54,9 @@ impl Allowance {
         let ready = target.lock()?;
         let access = admit(&target, &ready)?;
         let description = target.describe(&ready, access.rights.clone(), &ready.snapshot)?;
-        request.authorize(&description)?;
         let paying = access.paying(&request).cloned();
-        capacity::require_open(ready.open.schema, &target, paying.as_ref())?;
-        let payment = Payment::choose(&request, paying.as_ref(), of_standby, &ready, &description)?;
         let holder = holder(paying.as_ref());
+        // This comes first, since it can tell a part best what has changed since the start.
         let pass = match request.step {
             Step::Whole => None,
             Step::Start => {
@@ -68,6 +66,9 @@ impl Allowance {
                 Some(Pass::verify(&request, &description, &ready.index, holder, session::now())?)
             }
         };
+        request.authorize(&description)?;
+        capacity::require_open(ready.open.schema, &target, paying.as_ref())?;
+        let payment = Payment::choose(&request, paying.as_ref(), of_standby, &ready, &description)?;
         let wanted = request.task.named(&description.index)?;
         let parties = Parties::now(&ready, &target, paying.as_ref().map(|grant| grant.role))?;
         Ok(Self { target, request, rights: access.rights, paying, wanted, parties, payment, pass })
