@@ -18,4 +18,4 @@ pub(crate) use gates::{
     AndInputs, ClientGates, GateCost, Gates, GroupShares, LiftedBits, ServerGates,
 };
 pub(crate) use party::{Party, Role};
-pub(crate) use session::{Conversation, Session, Turn};
+pub(crate) use session::{Conversation, Pace, Session, Turn};

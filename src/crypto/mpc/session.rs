@@ -1,10 +1,12 @@
 //! Runs one party's computation turn by turn.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
+use super::party::Role;
 use crate::codec::{Reader, Writer};
 use crate::error::{Error, Result};
 
@@ -15,8 +17,20 @@ pub(crate) struct Conversation(Rc<RefCell<Buffers>>);
 #[derive(Default)]
 struct Buffers {
     outgoing: Writer,
+    pace: Pace,
     incoming: Vec<u8>,
     used: usize,
+}
+
+/// How many messages the client sends before it waits for the next reply.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Pace {
+    #[default]
+    One,
+    /// The second is empty, and starts a second lane.
+    Two,
+    /// One lane has ended, and the other's reply is on its way.
+    None,
 }
 
 pub(crate) struct Session<T> {
@@ -27,6 +41,7 @@ pub(crate) struct Session<T> {
 /// What a party has to say, and its result if it has finished.
 pub(crate) struct Turn<T> {
     pub outgoing: Vec<u8>,
+    pub pace: Pace,
     pub result: Option<T>,
 }
 
@@ -77,6 +92,40 @@ impl Conversation {
         };
         std::future::poll_fn(resume).await
     }
+
+    /// Runs two computations, whose messages take turns. The client keeps one of each on its way,
+    /// so the server works on one lane while the client works on the other.
+    ///
+    /// The server must have spoken last, and must speak first in each lane.
+    pub async fn in_two_lanes(
+        &self,
+        role: Role,
+        lanes: [impl Future<Output = Result<()>>; 2],
+    ) -> Result<()> {
+        self.0.borrow_mut().pace = Pace::Two;
+        self.hand_over().await;
+        let mut waiting = VecDeque::from(lanes.map(|lane| {
+            Box::pin(async move {
+                lane.await?;
+                // So that a lane ends with the same reply for both parties.
+                match role {
+                    Role::Server => self.write(|reply| _ = reply.u8(0)),
+                    Role::Client => _ = self.read(1, |reply| reply.u8()).await?,
+                }
+                Ok(())
+            })
+        }));
+        let resume = |context: &mut Context| {
+            let mut lane = waiting.pop_front().expect("it ends with the last lane");
+            match lane.as_mut().poll(context) {
+                Poll::Pending => waiting.push_back(lane),
+                Poll::Ready(Ok(())) if !waiting.is_empty() => self.0.borrow_mut().pace = Pace::None,
+                ended => return ended,
+            }
+            Poll::Pending
+        };
+        std::future::poll_fn(resume).await
+    }
 }
 
 impl Buffers {
@@ -108,6 +157,6 @@ impl<T> Session<T> {
         if !buffers.is_drained() {
             return Err(Error::malformed("trailing bytes"));
         }
-        Ok(Turn { outgoing: buffers.outgoing.finish(), result })
+        Ok(Turn { outgoing: buffers.outgoing.finish(), pace: buffers.pace, result })
     }
 }

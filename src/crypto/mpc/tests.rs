@@ -28,7 +28,7 @@ pub(crate) fn both_with<T: 'static>(
         if let Some(result) = turn.result {
             return Ok([result, last.unwrap()]);
         }
-        let Turn { mut outgoing, result } = server.resume(&turn.outgoing)?;
+        let Turn { mut outgoing, result, .. } = server.resume(&turn.outgoing)?;
         tamper(number, &mut outgoing);
         (turn, last) = (client.resume(&outgoing)?, result);
     }

@@ -2,7 +2,7 @@
 
 use super::role::ClientSide;
 use crate::codec::{Reader, Writer};
-use crate::crypto::mpc::{Session, Turn};
+use crate::crypto::mpc::{Pace, Session, Turn};
 use crate::error::Result;
 
 /// Runs the client's side of one computation to its end.
@@ -13,7 +13,13 @@ pub(crate) fn converse<T>(client: &mut ClientSide, mut session: Session<T>) -> R
             return Ok(result);
         }
         client.host.poll()?;
-        turn = client.link.exchange(&turn.outgoing, |reply| session.resume(reply.rest()))?;
+        if turn.pace != Pace::None {
+            client.link.send(&turn.outgoing)?;
+        }
+        if turn.pace == Pace::Two {
+            client.link.send(&[])?;
+        }
+        turn = client.link.receive(|reply| session.resume(reply.rest()))?;
     }
 }
 
@@ -23,7 +29,7 @@ pub(crate) fn take_turn<T>(
     message: &mut Reader,
     reply: &mut Writer,
 ) -> Result<Option<T>> {
-    let Turn { outgoing, result } = session.resume(message.rest())?;
+    let Turn { outgoing, result, .. } = session.resume(message.rest())?;
     // An honest client always has something to hear, so a query cannot be kept going idly.
     message.require(!outgoing.is_empty(), "cut off")?;
     reply.raw(&outgoing);

@@ -1,9 +1,14 @@
 //! The client's end of the gates. All that it sends is under the transfers' random choices.
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
 use ethnum::U256;
 
 use super::groups::Leaves;
-use super::{AndInputs, Gates, GroupShares, LiftedBits, STEP, next_cipher, table_pad};
+use super::{
+    AndInputs, Gates, GroupShares, LiftedBits, STEP, next_cipher, second_hash_key, table_pad,
+};
 use crate::codec::{Reader, packed_bytes};
 use crate::crypto::mpc::{Conversation, Ring, Role};
 use crate::crypto::silent::{SilentClient, choose, copy_together};
@@ -11,7 +16,7 @@ use crate::error::Result;
 
 pub(crate) struct ClientGates {
     pub conversation: Conversation,
-    pub silent: SilentClient,
+    pub silent: Rc<RefCell<SilentClient>>,
     pub hash_key: u128,
 }
 
@@ -100,8 +105,9 @@ impl Gates for ClientGates {
     ) -> Result<()> {
         let Self { conversation, silent, hash_key } = self;
         let (depth, columns, batch) = (totals.depth, totals.columns(), totals.batch_rows());
-        let drawing = conversation
-            .read_section(|reply| Ok(silent.transfers(depth * groups.len(), reply)?.to_vec()));
+        let drawing = conversation.read_section(|reply| {
+            Ok(silent.borrow_mut().transfers(depth * groups.len(), reply)?.to_vec())
+        });
         let levels = drawing.await?;
         // At each level it takes the side that does not lead to its group.
         let sides = groups.iter().flat_map(|group| (0..depth).map(move |at| group >> at & 1 == 0));
@@ -129,6 +135,12 @@ impl Gates for ClientGates {
 }
 
 impl ClientGates {
+    /// Gates for a second lane. Both draw from one generator, in the order of the server's replies.
+    pub fn second(&self) -> Self {
+        let (conversation, silent) = (self.conversation.clone(), self.silent.clone());
+        Self { conversation, silent, hash_key: second_hash_key(self.hash_key) }
+    }
+
     /// Gives `each` one of `slots` after another, with the choice and the pad of a new transfer.
     fn draw<T>(
         &mut self,
@@ -136,9 +148,9 @@ impl ClientGates {
         reply: &mut Reader,
         mut each: impl FnMut(&mut T, u8, u64),
     ) -> Result<()> {
-        let mut choices = [0; STEP];
+        let (mut silent, mut choices) = (self.silent.borrow_mut(), [0; STEP]);
         for slots in slots.chunks_mut(STEP) {
-            let words = self.silent.transfers(slots.len(), reply)?;
+            let words = silent.transfers(slots.len(), reply)?;
             choices.iter_mut().zip(&*words).for_each(|(choice, word)| *choice = *word as u8 & 1);
             next_cipher(&mut self.hash_key).hash(words, |at| at as u128);
             for ((slot, choice), pad) in slots.iter_mut().zip(&choices).zip(words) {

@@ -74,6 +74,13 @@ impl GroupShares {
         *total = total.wrapping_add(share);
     }
 
+    /// Adds shares of the same groups and columns.
+    pub fn add_all(&mut self, other: &Self) {
+        for (total, share) in self.shares.iter_mut().zip(&other.shares) {
+            *total = total.wrapping_add(*share);
+        }
+    }
+
     /// Those of all groups, without the padding.
     pub fn encode(&self) -> Vec<u8> {
         let mut writer = Writer::new();

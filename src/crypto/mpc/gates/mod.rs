@@ -182,6 +182,11 @@ fn widths(bits: u32) -> impl Iterator<Item = u32> {
     (0..bits).step_by(MOST_INPUTS as usize).map(move |first| (bits - first).min(MOST_INPUTS))
 }
 
+/// Where the keys of a second lane's ciphers start, far from any of the first's.
+fn second_hash_key(hash_key: u128) -> u128 {
+    hash_key.wrapping_add(1 << 127)
+}
+
 /// The server draws the first `hash_key`, since the hash protects it.
 fn next_cipher(hash_key: &mut u128) -> Cipher {
     *hash_key = hash_key.wrapping_add(1);

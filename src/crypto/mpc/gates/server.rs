@@ -1,9 +1,15 @@
 //! The server's end of the gates. It makes every table, and masks each afresh.
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
 use ethnum::U256;
 
 use super::groups::Leaves;
-use super::{AndInputs, Gates, GroupShares, LiftedBits, MOST_INPUTS, STEP, next_cipher, table_pad};
+use super::{
+    AndInputs, Gates, GroupShares, LiftedBits, MOST_INPUTS, STEP, next_cipher, second_hash_key,
+    table_pad,
+};
 use crate::codec::{Reader, Writer, packed_bytes};
 use crate::crypto::defence::Defence;
 use crate::crypto::mpc::{Conversation, Ring, Role};
@@ -16,7 +22,7 @@ const ENTRIES_WITH: [u16; MOST_INPUTS as usize] = [0xaaaa, 0xcccc, 0xf0f0, 0xff0
 
 pub(crate) struct ServerGates {
     pub conversation: Conversation,
-    pub silent: SilentServer,
+    pub silent: Rc<RefCell<SilentServer>>,
     pub hash_key: u128,
 }
 
@@ -98,9 +104,9 @@ impl Gates for ServerGates {
     async fn route(&mut self, rows: &[U256], _: &[u32], totals: &mut GroupShares) -> Result<()> {
         let Self { conversation, silent, hash_key } = self;
         let (depth, columns, batch) = (totals.depth, totals.columns(), totals.batch_rows());
-        let (count, delta) = (depth * rows.len() / columns, silent.delta());
-        let mut levels =
-            conversation.write_section(|reply| silent.transfers(count, reply).to_vec());
+        let (count, delta) = (depth * rows.len() / columns, silent.borrow().delta());
+        let mut levels = conversation
+            .write_section(|reply| silent.borrow_mut().transfers(count, reply).to_vec());
         conversation.hand_over().await;
         conversation.read(count.div_ceil(8), |message| follow(&mut levels, delta, message)).await?;
 
@@ -123,6 +129,12 @@ impl Gates for ServerGates {
 }
 
 impl ServerGates {
+    /// Gates for a second lane. Both draw from one generator, in the order of the server's replies.
+    pub fn second(&self) -> Self {
+        let (conversation, silent) = (self.conversation.clone(), self.silent.clone());
+        Self { conversation, silent, hash_key: second_hash_key(self.hash_key) }
+    }
+
     /// Gives `each` one of `slots` after another, with the pads of a new transfer.
     fn draw<T>(
         &mut self,
@@ -130,10 +142,10 @@ impl ServerGates {
         reply: &mut Writer,
         mut each: impl FnMut(&mut T, [u64; 2]),
     ) {
-        let (delta, mut ones) = (self.silent.delta(), [0; STEP]);
+        let mut silent = self.silent.borrow_mut();
+        let (delta, mut ones) = (silent.delta(), [0; STEP]);
         for slots in slots.chunks_mut(STEP) {
-            let (zeros, ones) =
-                (self.silent.transfers(slots.len(), reply), &mut ones[..slots.len()]);
+            let (zeros, ones) = (silent.transfers(slots.len(), reply), &mut ones[..slots.len()]);
             ones.iter_mut().zip(&*zeros).for_each(|(one, zero)| *one = zero ^ delta);
             let cipher = next_cipher(&mut self.hash_key);
             cipher.hash(zeros, |at| at as u128);

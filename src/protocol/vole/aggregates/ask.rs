@@ -1,18 +1,22 @@
 //! The client's role. What it sends has the same size whatever it has decrypted, and whichever
 //! groups and dates its keys have. Nothing that it decrypts can make it fail.
 
+use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use ethnum::I256;
 
+use super::cost;
 use super::format::HintFormat;
 use super::hints::read_sheet;
+use super::lanes::SecondLane;
 use super::outline::ClientOutline;
 use super::pads::OwnPads;
 use super::placement::Placement;
 use super::scatter::{Cell, Salt, Scatter, Scattered, prefix};
 use super::sizing::{Binning, Paging};
-use super::totals::{AnyTotals, BinShares, Totals};
+use super::totals::{AnyTotals, BinShares};
 use crate::codec::{Reader, Writer};
 use crate::crypto::defence::Defence;
 use crate::crypto::mpc::{ClientGates, Conversation, Role, Session};
@@ -50,10 +54,9 @@ pub(in crate::protocol::vole) fn ask_totals(client: ClientSide) -> Result<Finish
 
 pub(in crate::protocol::vole) fn ask(mut client: ClientSide) -> Result<Finish<Grouped>> {
     let mut greeted = Greeted::new(&mut client)?;
-    let (conversation, mut totals) =
-        (greeted.gates.conversation.clone(), greeted.no_totals(&client));
+    let (conversation, totals) = (greeted.gates.conversation.clone(), greeted.no_totals(&client));
     let session = Session::new(&conversation.clone(), async move {
-        greeted.add_slices(&mut totals).await?;
+        let totals = greeted.add_slices(totals).await?;
         let (opened, margins) = totals.take(greeted.outline.min_count, &conversation).await?;
         // The server picks the salt, and so must not see whether that has lost a key.
         let (is_whole, outline) = (greeted.keys.require_whole(), greeted.outline);
@@ -94,12 +97,12 @@ impl Greeted {
         reply.require(is_in_range, "a size is out of range")?;
         let format = HintFormat::new(task, noise, layout, outline.layers);
         let binning = Binning::new(task, outline.layers);
-        let transfers = binning.transfers(&format);
+        let transfers = cost::transfers(binning, &format);
         let silent =
             conversation.write_section(|message| setup.finish(transfers, reply, message))?;
         reply.finish()?;
         Ok(Self {
-            gates: ClientGates { conversation, silent, hash_key },
+            gates: ClientGates { conversation, silent: Rc::new(silent.into()), hash_key },
             paging: Paging::new(server_keys, cells_per_key, binning, &format),
             salt: binning.salt(salt),
             keys: scatter(client, Salt { splits_keys: false, ..binning.salt(salt) })?,
@@ -111,12 +114,17 @@ impl Greeted {
         })
     }
 
-    pub fn no_totals(&self, client: &ClientSide) -> AnyTotals {
-        let asked = (client.task, &client.index.layout);
-        AnyTotals::new(Role::Client, asked, &self.format, self.binning, &self.gates.conversation)
+    /// Those with which each lane starts.
+    pub fn no_totals(&self, client: &ClientSide) -> [AnyTotals; 2] {
+        let (asked, conversation) = ((client.task, &client.index.layout), &self.gates.conversation);
+        [(); 2]
+            .map(|()| AnyTotals::new(Role::Client, asked, &self.format, self.binning, conversation))
     }
 
-    pub async fn add_slices(&mut self, totals: &mut impl Totals) -> Result<()> {
+    pub async fn add_slices(&mut self, [mut totals, second]: [AnyTotals; 2]) -> Result<AnyTotals> {
+        let mut second = SecondLane { gates: self.gates.second(), totals: second };
+        let (conversation, rounds) = (self.gates.conversation.clone(), self.binning.rounds());
+        let bin_words = self.binning.spots() * self.format.words();
         let Binning { slices, windows, seats, .. } = self.binning;
         for slice in 0..slices.count() {
             // With random keys up to its capacity, so that every slice takes as long.
@@ -126,18 +134,19 @@ impl Greeted {
             let mut placement = place().or_else(|_| place())?;
             let seated = self.seat(&keys.words, own_keys, &mut placement);
             let words = self.open_hints(slice, &placement).await?;
-            for bins in self.binning.rounds() {
+            let shares_of = |bins: Range<usize>| {
                 let each = |count: usize| bins.start * count..bins.end * count;
-                let shares = BinShares {
-                    words: words[each(self.binning.spots() * self.format.words())].into(),
+                BinShares {
+                    words: words[each(bin_words)].into(),
                     is_unused: seated.is_unused[each(windows)].into(),
                     groups: seated.groups[each(seats)].into(),
                     weights: seated.weights.get(each(seats)).unwrap_or_default().into(),
-                };
-                totals.add(&mut self.gates, shares).await?;
-            }
+                }
+            };
+            second.add((&mut self.gates, &mut totals), &conversation, &rounds, shares_of).await?;
         }
-        Ok(())
+        second.merge_into(&mut totals);
+        Ok(totals)
     }
 
     /// What the client puts in for each bin besides its words, and in `placement` its first days.

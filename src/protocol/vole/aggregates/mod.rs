@@ -21,9 +21,11 @@
 
 mod ask;
 mod cells;
+mod cost;
 mod format;
 mod hints;
 mod labels;
+mod lanes;
 mod outline;
 mod pads;
 mod parts;
@@ -36,6 +38,6 @@ mod tests;
 mod totals;
 
 pub(super) use self::ask::{ask, ask_totals};
+pub(super) use self::cost::{charge, estimate};
 pub(crate) use self::parts::{ClientShare, ask_part, ask_total, most_parts, serve_total, start};
 pub(super) use self::serve::serve;
-pub(super) use self::sizing::{charge, estimate};

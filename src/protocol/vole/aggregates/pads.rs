@@ -75,11 +75,12 @@ impl AllPads {
     pub async fn agree(gates: &mut ServerGates, binning: Binning) -> Result<Self> {
         let ServerGates { conversation, silent, .. } = gates;
         let (mut vole, mut transfers) = conversation.write_section(|reply| {
+            let mut silent = silent.borrow_mut();
             let vole = silent.vole(binning.positions(), reply);
             (vole, silent.transfers(2 * binning.choice_cells(), reply).to_vec())
         });
         conversation.hand_over().await;
-        let delta = zeroize::Zeroizing::new(silent.delta());
+        let delta = zeroize::Zeroizing::new(silent.borrow().delta());
         let reading = conversation.read_section(|message| {
             add_multiples(&mut vole, *delta, &read_words(binning.positions(), message)?);
             follow(&mut transfers, *delta, message)?;
@@ -132,6 +133,7 @@ impl OwnPads {
     ) -> Result<Self> {
         let ClientGates { conversation, silent, .. } = gates;
         let drawing = conversation.read_section(|reply| {
+            let mut silent = silent.borrow_mut();
             let vole = silent.vole(binning.positions(), reply)?;
             Ok((vole, silent.transfers(2 * binning.choice_cells(), reply)?.to_vec()))
         });

@@ -55,9 +55,9 @@ pub(crate) fn most_parts(task: &Task, terms: &Terms, layout: &Layout, layers: us
 pub(crate) fn ask_part(mut client: ClientSide, outline: &[u8]) -> Result<ClientShare> {
     let mut greeted = Greeted::with_outline(&mut client, Some(outline))?;
     let conversation = greeted.gates.conversation.clone();
-    let mut totals = greeted.no_totals(&client);
+    let totals = greeted.no_totals(&client);
     let session = Session::new(&conversation.clone(), async move {
-        greeted.add_slices(&mut totals).await?;
+        let mut totals = greeted.add_slices(totals).await?;
         let sealed = conversation.read_section(|reply| Ok(reply.rest().into())).await?;
         let outcome = greeted.keys.require_whole();
         Ok(ClientShare { numbers: totals.shares().encode(), sealed, outcome })

@@ -1,15 +1,19 @@
 //! The server's role. It reads the table before its first reply, and never again.
 
+use std::rc::Rc;
+
 use ethnum::U256;
 
 use super::cells::for_each_cell;
+use super::cost;
 use super::format::HintFormat;
 use super::hints::{Masks, write_sheet};
+use super::lanes::SecondLane;
 use super::outline::{ServerOutline, sieve};
 use super::pads::AllPads;
 use super::scatter::{Records, Scatter, Scattered};
 use super::sizing::{Binning, Paging};
-use super::totals::{AnyTotals, BinShares, Totals};
+use super::totals::{AnyTotals, BinShares};
 use crate::codec::{Reader, Writer};
 use crate::crypto::defence::Defence;
 use crate::crypto::mpc::{Conversation, Role, ServerGates, Session};
@@ -131,19 +135,17 @@ impl Owned {
     fn greet(self, message: &mut Reader, reply: &mut Writer) -> Result<Session<()>> {
         let (hash_key, conversation) = (self.hash_key, Conversation::default());
         reply.raw(&self.greeting.0);
-        let setup = SilentServerSetup::start(self.binning.transfers(&self.format), message, reply)?;
+        let setup =
+            SilentServerSetup::start(cost::transfers(self.binning, &self.format), message, reply)?;
         Ok(Session::new(&conversation.clone(), async move {
             let silent = conversation.read_section(|message| setup.finish(message)).await?;
-            self.run(ServerGates { conversation, silent, hash_key }).await
+            self.run(ServerGates { conversation, silent: Rc::new(silent.into()), hash_key }).await
         }))
     }
 
     async fn run(mut self, mut gates: ServerGates) -> Result<()> {
         let conversation = gates.conversation.clone();
-        let asked = (&self.task, &self.layout);
-        let mut totals =
-            AnyTotals::new(Role::Server, asked, &self.format, self.binning, &conversation);
-        self.add_slices(&mut gates, &mut totals).await?;
+        let mut totals = self.add_slices(&mut gates).await?;
         let Some(sealer) = &self.sealer else {
             return totals.give(self.min_count, &self.label_keys, &conversation).await;
         };
@@ -156,13 +158,13 @@ impl Owned {
         Ok(())
     }
 
-    async fn add_slices(
-        &mut self,
-        gates: &mut ServerGates,
-        totals: &mut impl Totals,
-    ) -> Result<()> {
-        let Self { format, binning, paging, records, .. } = self;
+    async fn add_slices(&mut self, gates: &mut ServerGates) -> Result<AnyTotals> {
+        let Self { task, layout, format, binning, paging, records, .. } = self;
         let (conversation, mut page) = (gates.conversation.clone(), Records::default());
+        let no_totals =
+            || AnyTotals::new(Role::Server, (task, layout), format, *binning, &conversation);
+        let (mut totals, rounds) = (no_totals(), binning.rounds());
+        let mut second = SecondLane { gates: gates.second(), totals: no_totals() };
         for slice in 0..binning.slices.count() {
             let (pads, masks) = (AllPads::agree(gates, *binning).await?, Masks::fresh(format));
             for (sent, sheets) in paging.replies(slice).enumerate() {
@@ -181,11 +183,13 @@ impl Owned {
                     })?;
                 }
             }
-            for bins in binning.rounds() {
-                let words = masks.of_bins(bins, binning.spots());
-                totals.add(gates, BinShares { words, ..BinShares::default() }).await?;
-            }
+            let shares_of = |bins| BinShares {
+                words: masks.of_bins(bins, binning.spots()),
+                ..BinShares::default()
+            };
+            second.add((gates, &mut totals), &conversation, &rounds, shares_of).await?;
         }
-        Ok(())
+        second.merge_into(&mut totals);
+        Ok(totals)
     }
 }

@@ -6,14 +6,10 @@ use std::ops::Range;
 use super::format::HintFormat;
 use super::placement::{CHOICES, bins_for};
 use super::scatter::{Cell, Salt};
-use super::totals;
 use crate::codec::packed_bytes;
 use crate::crypto::okvs::Okvs;
-use crate::crypto::silent::{traffic, transfers_for_vole, vole_tree_bytes};
-use crate::protocol::parts::role::Cost;
 use crate::protocol::vole::slices::Slices;
-use crate::query::layers::MOST_LAYERS;
-use crate::query::{Bounds, Breakdown, IndexInfo, Measure, NoiseTerms, Part, Task};
+use crate::query::{Breakdown, Task};
 
 /// A slice has up to so many of the client's keys on average, or fewer if bins are wide.
 const SLICE_KEYS: usize = 1 << 17;
@@ -26,7 +22,9 @@ const NARROW_WORDS: usize = 8;
 /// A reply takes pages until it has about so many bytes.
 const REPLY_BYTES: usize = 4 << 20;
 /// The bins that go through the gates together have up to so many spots, and rows of four totals.
-const ROUND_SPOTS: usize = 1 << 18;
+const ROUND_SPOTS: usize = 1 << 17;
+/// A slice of no more spots takes one round, since a second lane would not pay for itself.
+const ONE_LANE_SPOTS: usize = 1 << 14;
 
 /// What follows from the client's number of keys, and the shape of the report.
 ///
@@ -55,7 +53,7 @@ pub(super) struct Binning {
 pub(super) struct Paging {
     /// Those of all slices, in turn.
     pub pages: Slices,
-    sheets_per_slice: usize,
+    pub sheets_per_slice: usize,
     sheets_per_reply: usize,
     pub sheet_bytes: usize,
 }
@@ -125,23 +123,20 @@ impl Binning {
     }
 
     /// The bins of a slice that go through the gates together.
-    pub fn rounds(self) -> impl Iterator<Item = Range<usize>> {
-        let rows = self.seats * self.layers * self.measures.div_ceil(4);
-        let step = (ROUND_SPOTS / self.spots().max(rows)).max(1);
+    pub fn rounds(self) -> Vec<Range<usize>> {
+        let spots = self.spots().max(self.seats * self.layers * self.measures.div_ceil(4));
+        let rounds = match self.bins * spots {
+            ..=ONE_LANE_SPOTS => 1,
+            _ => self.bins.div_ceil((ROUND_SPOTS / spots).max(1)).next_multiple_of(2),
+        };
         // Equal rounds, since a short one takes as many round trips.
-        let step = self.bins.div_ceil(self.bins.div_ceil(step));
-        (0..self.bins).step_by(step).map(move |first| first..self.bins.min(first + step))
+        let step = self.bins.div_ceil(rounds);
+        (0..self.bins).step_by(step).map(|first| first..self.bins.min(first + step)).collect()
     }
 
     /// The cells in which the client says which of its bins each key of a slice took.
     pub fn choice_cells(self) -> usize {
         Okvs::cells_for(self.slices.capacity())
-    }
-
-    /// All the silent transfers that a query draws.
-    pub fn transfers(self, format: &HintFormat) -> usize {
-        let for_pads = transfers_for_vole(self.positions()) + 2 * self.choice_cells();
-        self.slices.count() * (for_pads + self.bins * totals::cost_per_bin(format, self).transfers)
     }
 
     /// The most of so many keys of the server's that a slice has.
@@ -193,47 +188,4 @@ impl Paging {
     pub fn hints(self) -> usize {
         CHOICES * self.pages.capacity()
     }
-}
-
-/// A cheating client can try a key in every bin, and a budget allows three tries for each key.
-pub(in crate::protocol::vole) fn charge(task: &Task) -> u64 {
-    // The owner's groups are not known yet, and the more there are, the smaller are the slices.
-    let Binning { slices, bins, .. } =
-        Binning::new(task, if task.groupings() > 0 { MOST_LAYERS } else { 1 });
-    task.keys.max((task.part.count as usize * slices.count() * bins).div_ceil(3) as u64)
-}
-
-pub(in crate::protocol::vole) fn estimate(index: &IndexInfo, task: &Task) -> Cost {
-    // The grant's terms and the owner's groups are not known here. Most bounds are rounded, and so
-    // cost what these do.
-    let wide = Bounds { low: 0.into(), high: u64::MAX.into() };
-    let noise = task.epsilon.map(|_| NoiseTerms {
-        capacity: index.sizes.keys,
-        of_sums: task.sums().chain([Measure::Rows]).map(|sum| (sum, wide)).collect(),
-        labels: Vec::new(),
-        groups_per_key: 1,
-        days_per_key: 1,
-    });
-    let layers = if task.groupings() > 0 { 8 } else { 1 };
-    let format = HintFormat::new(task, noise.as_ref(), &index.layout, layers);
-    let binning = Binning::new(&Task { part: Part::WHOLE, ..task.clone() }, layers);
-    let paging = Paging::new(index.sizes.keys, 1, binning, &format);
-
-    let (slices, transfers) = (binning.slices.count() as f64, binning.transfers(&format));
-    let (bins, sheets) = (slices * binning.bins as f64, slices * paging.sheets_per_slice as f64);
-    let positions = binning.positions();
-    let for_pads = vole_tree_bytes(positions) + 16 * positions + binning.choice_cells() / 4;
-    let in_tally = totals::tally_bytes(task, &format, bins * binning.spots() as f64);
-    let bytes = traffic(transfers, 0) as f64
-        + slices * for_pads as f64
-        + sheets * paging.sheet_bytes as f64
-        + bins * totals::cost_per_bin(&format, binning).bits as f64 / 8.0
-        + in_tally;
-    let hints = sheets * paging.hints() as f64;
-    let seconds = 0.03
-        + transfers as f64 * 45e-9
-        + bins * 400e-9
-        + hints * (90e-9 + 30e-9 * format.words() as f64)
-        + in_tally * 10e-9;
-    Cost { bytes, seconds }
 }

@@ -1,8 +1,9 @@
 //! What an honest client gets under `epsilon`, and what the messages show either side.
 
+use super::super::cost::charge;
 use super::super::format::HintFormat;
 use super::super::scatter::{Cell, Salt, Scatter};
-use super::super::sizing::{Binning, charge};
+use super::super::sizing::Binning;
 use super::*;
 use crate::crypto::defence::Defence;
 use crate::crypto::ot::Cipher;

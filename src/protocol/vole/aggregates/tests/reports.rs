@@ -259,8 +259,7 @@ fn under_min_count_an_empty_group_looks_like_a_small_one() {
 #[test]
 fn an_exact_report_gives_no_key_for_the_labels_of_a_group_without_matches() {
     use super::super::ask::Greeted;
-    use super::super::totals::ExactTotals;
-    use crate::crypto::mpc::{Role, Session};
+    use crate::crypto::mpc::Session;
 
     let sale = |key, region| Sale { key, spend: None, region: Some(region), day: 0 };
     let mut shop = Shop::new(&[sale(0, 0), sale(1, 1), sale(2, 2)]);
@@ -268,13 +267,11 @@ fn an_exact_report_gives_no_key_for_the_labels_of_a_group_without_matches() {
     // What it can read with each key that it was given, and with that of a listed label.
     let role = |mut client: ClientSide| {
         let mut greeted = Greeted::new(&mut client)?;
-        let (task, conversation) =
-            ((client.task, &client.index.layout), greeted.gates.conversation.clone());
-        let mut totals =
-            ExactTotals::new(Role::Client, task, &greeted.format, greeted.binning, &conversation);
-        let session = Session::new(&conversation, async move {
-            greeted.add_slices(&mut totals).await?;
-            let opened = totals.open(0, &[]).await?.into_iter().flatten();
+        let (totals, conversation) =
+            (greeted.no_totals(&client), greeted.gates.conversation.clone());
+        let session = Session::new(&conversation.clone(), async move {
+            let (opened, _) = greeted.add_slices(totals).await?.take(0, &conversation).await?;
+            let opened = opened.into_iter().flatten();
             let keys = Vec::from_iter(opened.map(|group| group.key).chain([Vec::new()]));
             let tries = keys.iter().flat_map(|key| (0..3).map(move |layer| (layer, key)));
             let read = tries
