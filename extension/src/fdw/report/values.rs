@@ -10,7 +10,7 @@ use crate::fdw::table::Column;
 use crate::pg::operator::Comparison;
 use crate::pg::text_form::Printer;
 use crate::pg::time::{self, Dated};
-use crate::pg::{Class, Type, Value};
+use crate::pg::{Type, Value};
 
 const NO_ROW: Sent = Sent::In(Vec::new());
 
@@ -51,8 +51,8 @@ pub fn conditions(
 
 /// A value of the type with no other between it and the given one, and how it compares with that.
 fn nearest(column: &Column, ty: Type, value: Value) -> Result<(Value, Ordering), Obstacle> {
-    let is_float = matches!(ty.class(), Class::Float4 | Class::Float8);
-    if value.ty().is_like(ty) || !is_float && ty.dated().is_none() {
+    // The owner compares numbers of any two types exactly.
+    if value.ty().is_like(ty) || ty.dated().is_none() {
         return Ok((value, Ordering::Equal));
     }
     // Where clocks are put back, a later time on them can be an earlier instant.
