@@ -21,6 +21,7 @@ pub mod functions;
 mod import;
 mod key_source;
 mod lookup;
+mod obstacle;
 pub mod options;
 mod order;
 mod password;

@@ -10,8 +10,8 @@ use pgpsi_core::{Error, ErrorKind, Result};
 
 use super::key_source::{KeySource, Recipe, Subject};
 use super::lookup::Origin;
+use super::obstacle::Obstacle;
 use super::plan_sets::{self, Listing};
-use super::report::Obstacle;
 use super::scan::{Feed, Interest, Repeats, ScanPlan};
 use super::table::RemoteTable;
 use crate::pg::planner::callbacks::PlannedScan;

@@ -11,7 +11,7 @@ use pgpsi_core::query::{Intersect, Join, Joined, JoinedRow, QueryKind, Wanted};
 use pgpsi_core::{Error, ErrorKind, Result};
 
 use super::lookup::{Lookup, Origin, RemoteIndex, unstable_key};
-use super::report::{Obstacle, may_aggregate};
+use super::obstacle::{Obstacle, may_aggregate};
 use super::table::{Column, RemoteTable};
 use super::{order, types};
 use crate::index::keys::spelling;

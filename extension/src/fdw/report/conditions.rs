@@ -6,11 +6,11 @@
 
 use pgpsi_core::query::TimeUnit;
 
-use super::obstacle::Obstacle;
 use super::plan::{Test, TestKind, WindowEnd};
 use super::reading::Reading;
 use super::window::{self, End};
 use crate::fdw::key_source::Subject;
+use crate::fdw::obstacle::Obstacle;
 use crate::fdw::table::Column;
 use crate::pg::Type;
 use crate::pg::catalog::quoted;

@@ -1,13 +1,12 @@
 //! Reports: a statement's counts, sums and averages, computed without the partner seeing a row.
 //!
 //! While the statement is planned, `recognize` makes a `plan` of its groups, `statistics`,
-//! `conditions` and `window`, or finds the `obstacle`. When it runs, that plan and the values of
+//! `conditions` and `window`, or finds an obstacle. When it runs, that plan and the values of
 //! its arguments make a `question` about the `local` rows, whose `answer` gives the node's rows.
 
 mod answer;
 mod conditions;
 mod local;
-mod obstacle;
 mod plan;
 mod question;
 mod reading;
@@ -20,9 +19,8 @@ use std::rc::Rc;
 
 use pgpsi_core::Result;
 use pgpsi_core::codec::Reader;
-use pgpsi_core::grant::Rights;
 use pgpsi_core::key::GivenKeys;
-use pgpsi_core::query::{QueryKind, Wanted};
+use pgpsi_core::query::Wanted;
 use pgpsi_core::run::Question;
 
 use super::key_source::Recipe;
@@ -35,7 +33,6 @@ use crate::pg::{Type, Value, settings};
 use answer::Answer;
 pub use answer::tell_of_noise;
 use local::LocalRows;
-pub use obstacle::Obstacle;
 use plan::{Pairing, ReportPlan};
 use question::Questions;
 pub use recognize::push_down;
@@ -143,11 +140,6 @@ impl Aggregation {
         order::require_all_same(self.table(), &index, &self.plan.compared)?;
         Ok(questions)
     }
-}
-
-pub fn may_aggregate(rights: &Rights) -> bool {
-    let kinds = [QueryKind::Count, QueryKind::Sum, QueryKind::WeightedSum];
-    kinds.iter().any(|kind| rights.queries.contains(kind))
 }
 
 /// The first of each, in their order.

@@ -4,10 +4,10 @@ use pgpsi_core::query::{Grouping, Repeats, Report, Statistic, Wanted, Window};
 use pgpsi_core::{Error, ErrorKind, Result};
 
 use super::local::LocalRows;
-use super::obstacle::Obstacle;
 use super::plan::{Pairing, ReportPlan, WindowEnd};
 use super::{distinct, values, window};
 use crate::fdw::lookup::{Lookup, RemoteIndex};
+use crate::fdw::obstacle::Obstacle;
 use crate::fdw::table::{Column, RemoteTable};
 use crate::fdw::types;
 use crate::pg::operator::Comparison;

@@ -5,14 +5,14 @@ use pgpsi_core::grant::Description;
 use pgpsi_core::query::{Statistic, TimeUnit};
 
 use super::conditions::Conditions;
-use super::obstacle::Obstacle;
+use super::distinct;
 use super::plan::{InputColumns, Pairing, ReportPlan};
 use super::question::Questions;
 use super::reading::{Reading, finer_and_coarser};
 use super::statistics::Statistics;
-use super::{distinct, may_aggregate};
 use crate::fdw::key_source::Subject;
 use crate::fdw::lookup::{Lookup, Origin};
+use crate::fdw::obstacle::{Obstacle, may_aggregate};
 use crate::fdw::plan::{EARLY_COST, Foreign, REFUSED_COST, WrapperTable};
 use crate::fdw::scan;
 use crate::fdw::table::Column;

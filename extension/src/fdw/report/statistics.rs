@@ -2,9 +2,9 @@
 
 use pgpsi_core::query::Statistic;
 
-use super::obstacle::Obstacle;
 use super::plan::Pairing;
 use crate::fdw::key_source::{KeySource, Subject};
+use crate::fdw::obstacle::Obstacle;
 use crate::pg::Class;
 use crate::pg::planner::{Expr, Shape};
 

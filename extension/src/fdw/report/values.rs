@@ -4,8 +4,8 @@ use std::cmp::Ordering;
 
 use pgpsi_core::query::{Comparison as Sent, RowCondition};
 
-use super::obstacle::Obstacle;
 use super::plan::TestKind;
+use crate::fdw::obstacle::Obstacle;
 use crate::fdw::table::Column;
 use crate::pg::operator::Comparison;
 use crate::pg::text_form::Printer;

@@ -2,9 +2,9 @@
 
 use pgpsi_core::query::TimeUnit;
 
-use super::obstacle::Obstacle;
 use super::reading::Reading;
 use crate::fdw::key_source::Subject;
+use crate::fdw::obstacle::Obstacle;
 use crate::fdw::table::Column;
 use crate::pg::catalog::quoted;
 use crate::pg::operator::Comparison;

@@ -2,9 +2,10 @@
 
 use pgpsi_core::codec::{Reader, Writer};
 use pgpsi_core::grant::Rights;
+use pgpsi_core::query::QueryKind;
 use pgpsi_core::{Error, ErrorKind, Result};
 
-use crate::fdw::table::{Column, RemoteTable};
+use super::table::{Column, RemoteTable};
 use crate::pg::catalog::quoted;
 
 /// It is only an error for a partner who may not fetch the rows instead.
@@ -66,4 +67,10 @@ impl Obstacle {
     pub fn decode(reader: &mut Reader) -> Result<Self> {
         Ok(Self::new(reader.str()?, reader.str()?))
     }
+}
+
+/// Whether the grant allows any report.
+pub fn may_aggregate(rights: &Rights) -> bool {
+    let kinds = [QueryKind::Count, QueryKind::Sum, QueryKind::WeightedSum];
+    kinds.iter().any(|kind| rights.queries.contains(kind))
 }
