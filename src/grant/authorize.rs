@@ -110,20 +110,24 @@ impl Description {
 
     /// Whether a query may have so many parts.
     ///
-    /// A part shows a little of the keys in its range, such as how many rows they have on average.
-    /// Over a narrow range that could tell of one key, and so there must be many on either side.
+    /// A part shows a little of the keys in its range, and so a narrow range must be paid for: by
+    /// many keys of the client's. A part of an aggregate shows only averages, for which many keys
+    /// of the index's will do too.
     pub(crate) fn authorize_start(&self, task: &Task) -> Result<()> {
         self.authorize_task(task)?;
         self.authorize_protocol(task, Protocol::Vole)?;
-        let by_keys =
-            (self.index.sizes.keys >> 12).max(task.keys >> 18).clamp(16, Part::MOST.into());
-        let by_shares = match task.wanted.breakdown() {
+        let most = match task.wanted.breakdown() {
             Some(_) => {
-                vole::most_parts(task, &self.terms(), &self.index.layout, self.known_layers(task)?)
+                let layers = self.known_layers(task)?;
+                Part::most_for(task.keys.max(self.index.sizes.keys)).min(vole::most_parts(
+                    task,
+                    &self.terms(),
+                    &self.index.layout,
+                    layers,
+                ))
             }
-            None => Part::MOST,
+            None => Part::most_for(task.keys),
         };
-        let most = by_shares.min(by_keys as u32);
         if task.part.count <= most {
             return Ok(());
         }

@@ -163,7 +163,8 @@ fn require_within_limits(task: &Task, breakdown: &Breakdown<usize>) -> Result<()
     ];
     if let Some((what, given, most)) = limits.into_iter().find(|(_, given, most)| given > most) {
         return Err(Error::new(ErrorKind::Limit, format!("the report has too many {what}"))
-            .with_detail(format!("It has {given}, and the limit is {most}.")));
+            .with_detail(format!("It has {given}, and the limit is {most}."))
+            .with_hint(format!("Ask with fewer {what}, in several reports if need be.")));
     }
     // PostgreSQL's text cannot hold it, and the audit keeps the values as text.
     if values().any(|value| value.contains('\0')) {

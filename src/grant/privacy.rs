@@ -216,7 +216,8 @@ pub fn require_capacity(keys: u64, capacity: u64) -> Result<()> {
 pub fn past_capacity(capacity: u64) -> Error {
     Error::new(ErrorKind::Limit, "the index has more keys than the grant's capacity")
         .with_detail(format!(
-            "Replies under epsilon are padded to the capacity, which is {capacity}."
+            "Replies under epsilon are padded to the capacity, which is {capacity}. In a query \
+             in parts, each part has its share of that."
         ))
         .with_hint("The table's owner can raise capacity with psi.alter_grant.")
 }

@@ -76,13 +76,13 @@ impl Layers {
         Ok(Self { axes, identity: Writer::new() })
     }
 
+    /// Its length shows the client no more than the longest labels.
     pub fn encode(&self, writer: &mut Writer) {
         writer.list(&self.axes, |writer, Axis { groupings, entries, numbers, rest }| {
             writer.list(groupings, |writer, grouping| _ = writer.count(*grouping));
-            writer.list(entries, |writer, labels| _ = writer.bytes(&encode_labels(labels)));
-            writer.list(&Vec::from_iter(numbers), |writer, (identity, entry)| {
-                writer.bytes(identity).count(**entry);
-            });
+            write_padded(&Vec::from_iter(entries.iter().map(|all| encode_labels(all))), writer);
+            write_padded(&Vec::from_iter(numbers.keys().cloned()), writer);
+            numbers.values().for_each(|entry| _ = writer.count(*entry));
             writer.option(*rest, |writer, entry| _ = writer.count(entry));
         });
     }
@@ -92,16 +92,13 @@ impl Layers {
         let number = |reader: &mut Reader| reader.count(usize::MAX);
         Self::of(reader.list(usize::MAX, |reader| {
             let groupings = reader.list(usize::MAX, number)?;
-            let entries = reader
-                .list(usize::MAX, |reader| decode_labels(reader.bytes()?, groupings.len()))?;
-            let numbers =
-                reader.list(usize::MAX, |reader| Ok((reader.bytes()?.into(), number(reader)?)))?;
-            Ok(Axis {
-                groupings,
-                entries,
-                numbers: numbers.into_iter().collect(),
-                rest: reader.option(number)?,
-            })
+            let entries = read_padded(reader)?.into_iter();
+            let entries = entries.map(|labels| decode_labels(labels, groupings.len()));
+            let entries = entries.collect::<Result<_>>()?;
+            let numbers = read_padded(reader)?.into_iter();
+            let numbers = numbers.map(|identity| Ok((identity.into(), number(reader)?)));
+            let numbers = numbers.collect::<Result<_>>()?;
+            Ok(Axis { groupings, entries, numbers, rest: reader.option(number)? })
         })?)
     }
 
@@ -308,6 +305,21 @@ fn by_column(sieve: &Sieve) -> Vec<Vec<usize>> {
     let column = |place: &usize| sieve.groupings[*place].column;
     places.sort_by_key(column);
     places.chunk_by(|one, other| column(one) == column(other)).map(Vec::from).collect()
+}
+
+fn write_padded(strings: &[Vec<u8>], writer: &mut Writer) {
+    let width = strings.iter().map(Vec::len).fold(0, usize::max).next_multiple_of(16);
+    writer.count(width).list(strings, |writer, string| {
+        writer.u32(string.len() as u32).raw(string).raw(&vec![0; width - string.len()]);
+    });
+}
+
+fn read_padded<'a>(reader: &mut Reader<'a>) -> Result<Vec<&'a [u8]>> {
+    let width = reader.count(usize::MAX)?;
+    reader.list(usize::MAX, |reader| {
+        let length = reader.u32()? as usize;
+        Reader::message(reader.take(width)?).take(length)
+    })
 }
 
 pub(crate) fn too_many_groups() -> Error {

@@ -36,6 +36,11 @@ impl Part {
     pub const WHOLE: Self = Self { number: 0, count: 1 };
     pub const MOST: u32 = 1 << 16;
 
+    /// The most parts that so many keys justify.
+    pub(crate) fn most_for(keys: u64) -> u32 {
+        (keys >> 18).clamp(16, Self::MOST.into()) as u32
+    }
+
     /// The number of the part that a key is in, among so many.
     pub fn number_of(key: &Digest, count: u32) -> u32 {
         scale(u64::from_be_bytes(*key.0.first_chunk().expect("32 bytes")), count.into()) as u32
@@ -50,6 +55,12 @@ impl Part {
     /// What its share of so many keys is padded to, since anyone can compute a digest.
     pub(crate) fn padded(self, keys: u64) -> u64 {
         most_in_a_part(keys, self.count as usize) as u64
+    }
+
+    /// Its share of a grant's capacity. A partner could fill a small share with a few chosen keys,
+    /// so more parts than the capacity justifies do not make it smaller.
+    pub(crate) fn capacity(self, capacity: u64) -> u64 {
+        Self { number: 0, count: self.count.min(Self::most_for(capacity)) }.padded(capacity)
     }
 }
 

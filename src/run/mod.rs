@@ -6,6 +6,7 @@ mod join_tests;
 mod plan;
 mod planner;
 mod questions;
+mod received;
 mod report;
 mod savings;
 mod server;
@@ -14,8 +15,9 @@ mod spread;
 pub(crate) mod testing;
 mod watch;
 
-pub use plan::{Exchange, Plan, Question, Received, Role};
+pub use plan::{Exchange, Plan, Question, Role};
 pub use planner::{Choice, charge, choices, choose};
+pub use received::Received;
 pub use report::PreparedReport;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) use savings::Savings;

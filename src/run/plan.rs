@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::planner::Cached;
+use super::received::{Positions, Received};
 use super::spread::{Hosts, Jobs, most_parts};
 use crate::error::Result;
 use crate::grant::{Description, Request, Step};
@@ -63,9 +64,6 @@ enum Route<'a> {
     InParts(&'a dyn Hosts),
 }
 
-/// All that the server sent, not yet looked at.
-pub struct Received<A>(Finish<A>);
-
 struct Prepared<'a> {
     description: &'a Description,
     request: Request,
@@ -77,9 +75,6 @@ struct Prepared<'a> {
     cache: Option<&'a dyn Cache>,
     cached: Cached<'a>,
 }
-
-/// For each given key, one more than its position among the distinct keys; 0 if it matches nothing.
-pub(super) type Positions = Vec<u32>;
 
 impl<'a, Q: Question> Plan<'a, Q> {
     /// Without a `protocol`, it takes the cheapest that the grant allows.
@@ -253,23 +248,5 @@ impl Exchange<'_> {
         })?;
         cached.settle(index, &request.task, request.protocol);
         Ok((result, positions))
-    }
-}
-
-impl<A: 'static> Received<A> {
-    pub(super) fn new(finish: impl FnOnce() -> Result<A> + 'static) -> Self {
-        Self(Box::new(finish))
-    }
-
-    pub fn map<B: 'static>(self, convert: impl FnOnce(A) -> B + 'static) -> Received<B> {
-        Received::new(|| self.open().map(convert))
-    }
-}
-
-impl<A> Received<A> {
-    /// How long this takes, and whether it fails, depends on the matches: so call it only
-    /// once the server has heard the last of the query.
-    pub fn open(self) -> Result<A> {
-        (self.0)()
     }
 }

@@ -4,11 +4,11 @@ use std::borrow::Cow;
 
 use ethnum::I256;
 
-use super::plan::Positions;
+use super::received::{by_given_key, checked};
 use super::{Exchange, Question, Received, Role};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::key::Decimal;
-use crate::protocol::{Finish, GroupTotals, Grouped};
+use crate::protocol::{GroupTotals, Grouped};
 use crate::query::{
     Aggregate, Epsilon, Figure, Intersect, Join, Joined, Measure, Sample, Task, Wanted, WeightList,
 };
@@ -40,13 +40,6 @@ impl Question for Sample {
             exchange.ask(|asks| asks.sample).map(|(found, at)| by_given_key(found, at))
         })
     }
-}
-
-pub(super) fn by_given_key(finish: Finish<Vec<bool>>, positions: Positions) -> Received<Vec<bool>> {
-    Received::new(move || {
-        let found = finish()?;
-        Ok(positions.iter().map(|at| *at > 0 && found[*at as usize - 1]).collect())
-    })
 }
 
 impl Question for Join {
@@ -125,17 +118,6 @@ pub(super) fn totals(exchange: Exchange) -> Result<Received<Grouped>> {
         })
     };
     Ok(Received::new(move || checked(finish()?, &task)))
-}
-
-/// The server has a part in computing an exact count.
-pub(super) fn checked(grouped: Grouped, task: &Task) -> Result<Grouped> {
-    let place = task.wanted.measures().iter().position(|measure| *measure == Measure::Keys);
-    let place = place.filter(|_| grouped.margins.is_none());
-    let mut counts = grouped.groups.iter().filter_map(|group| Some(group.totals.as_ref()?[place?]));
-    if counts.any(|count| count < 0 || count > i128::from(task.keys)) {
-        return Err(Error::malformed("the count is out of range"));
-    }
-    Ok(grouped)
 }
 
 /// One for each measure, from totals and margins in units of these scales.

@@ -74,6 +74,11 @@ class Partner:
         fields = {1: QUERY_ID, 2: self.definition, 3: code, 4: struct.pack("<Q", keys)}
         return framed(fields | KINDS[kind])
 
+    def open_noisy_count(self) -> None:
+        one, measures = struct.pack("<Q", 1), KINDS["count"]
+        fields = {1: QUERY_ID, 2: self.definition, 3: VOLE, 4: one} | measures
+        self.value("SELECT psi.open('members', %b)", framed(fields | {8: struct.pack("<Q", 10**6)}))
+
     def pay_for_a_part(self) -> None:
         """Starts an intersection in one part, and has a run of that part recorded."""
         one = struct.pack("<Q", 1)

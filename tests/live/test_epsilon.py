@@ -8,6 +8,7 @@ import pytest
 from psycopg import errors
 
 import pgpsi
+from by_hand import Partner
 from harness import Database
 from noisy import ASKED, FAR, Agency, with_margins
 
@@ -144,6 +145,20 @@ def test_past_the_capacity_queries_are_refused_until_it_is_raised(db: Database) 
     assert db.value("SELECT count(*) FROM psi.audit") == 2
     agency.alter("capacity => NULL")
     assert agency.pgpsi("count members").status == 0
+
+
+def test_no_serializable_transaction_can_dodge_the_closing_of_a_grant(db: Database) -> None:
+    """Another of the partner's could make just the commit that closes it fail."""
+    role = f"{db.name}_agency"
+    db.sql("SELECT psi.create_partner(%s)", role, user="postgres")
+    db.sql("CREATE TABLE t AS SELECT '1' AS k; CREATE INDEX members ON t USING psi (k)")
+    db.sql("SELECT psi.grant('members', %s, '{count}', epsilon => 1)", role)
+    db.sql(f"ALTER ROLE {role} SET default_transaction_isolation = serializable", user="postgres")
+    with Partner(db, role) as partner:
+        partner.run("BEGIN")
+        with pytest.raises(errors.FeatureNotSupported, match="serializable"):
+            partner.open_noisy_count()
+    assert db.pgpsi("count members", "1\n", PGUSER=role).status == 0
 
 
 def all_that_is_seen(agency: Agency) -> list[object]:

@@ -55,6 +55,7 @@ impl Allowance {
         let access = admit(&target, &ready)?;
         let description = target.describe(&ready, access.rights.clone(), &ready.snapshot)?;
         let paying = access.paying(&request).cloned();
+        capacity::require_closable(paying.as_ref())?;
         let holder = holder(paying.as_ref());
         // This comes first, since it can tell a part best what has changed since the start.
         let pass = match request.step {

@@ -6,8 +6,8 @@
 //!
 //! The mark of that is a row of `psi.charges` that costs nothing and never ends.
 
-use pgpsi_core::Result;
 use pgpsi_core::grant::past_capacity;
+use pgpsi_core::{Error, ErrorKind, Result};
 
 use super::access::Target;
 use super::budget::CHARGED_AT;
@@ -18,6 +18,17 @@ use crate::schema::Schema;
 
 /// The `timestamptz` infinity.
 const NEVER: i64 = i64::MAX;
+
+/// Fails if the partner could see that the grant is being closed, and stop that. Under
+/// `SERIALIZABLE`, a second session of its own can make just the commit that closes it fail.
+pub fn require_closable(paying: Option<&Grant>) -> Result<()> {
+    if session::is_serializable() && paying.is_some_and(|grant| grant.rights.privacy.is_some()) {
+        let message = "a query under epsilon cannot be opened in a serializable transaction";
+        return Err(Error::new(ErrorKind::Unsupported, message)
+            .with_hint("Begin it with BEGIN ISOLATION LEVEL READ COMMITTED, as the clients do."));
+    }
+    Ok(())
+}
 
 /// Fails if the grant that pays has a capacity, and is closed.
 pub fn require_open(schema: Schema, target: &Target, paying: Option<&Grant>) -> Result<()> {

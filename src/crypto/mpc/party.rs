@@ -1,6 +1,7 @@
 //! One party, with an OT extension in each direction.
 
 use super::session::Conversation;
+use crate::codec::Reader;
 use crate::crypto::ot::{Receiver, ReceiverSetup, Rows, Sender, SenderSetup};
 use crate::crypto::random::Generator;
 use crate::error::Result;
@@ -15,6 +16,8 @@ pub(crate) enum Role {
 pub(crate) struct Party {
     pub role: Role,
     pub conversation: Conversation,
+    /// Whether the client too must prove that it receives honestly.
+    pub checks_client: bool,
     pub(super) receiver: Receiver,
     pub(super) sender: Sender,
     pub(super) generator: Generator,
@@ -43,7 +46,8 @@ impl Party {
             conversation.read(SenderSetup::AWAITED_BYTES, |message| sender.finish(message)).await?;
         let receiver =
             conversation.read(receiver.awaited_bytes(), |message| receiver.finish(message)).await?;
-        Ok(Self { role, conversation, receiver, sender, generator: Generator::fresh() })
+        let generator = Generator::fresh();
+        Ok(Self { role, conversation, checks_client: false, receiver, sender, generator })
     }
 
     pub fn is_client(&self) -> bool {
@@ -54,8 +58,8 @@ impl Party {
     /// get both pads and with them the client's shares.
     pub(super) fn choose(&mut self, choices: &[bool]) -> Rows<1> {
         self.conversation.write(|message| match self.role {
-            Role::Client => self.receiver.choose(choices, message),
-            Role::Server => self.receiver.choose_checked(choices, message),
+            Role::Client if !self.checks_client => self.receiver.choose(choices, message),
+            _ => self.receiver.choose_checked(choices, message),
         })
     }
 
@@ -63,15 +67,12 @@ impl Party {
     pub(super) async fn offer(&mut self, count: usize) -> Result<Offers> {
         let sender = &mut self.sender;
         let rows = match self.role {
-            Role::Client => {
-                self.conversation
-                    .read(Sender::checked_bytes(count), |message| {
-                        sender.extend_checked(count, message)
-                    })
-                    .await
-            }
-            Role::Server => {
+            Role::Server if !self.checks_client => {
                 self.conversation.read(16 * count, |message| sender.extend(count, message)).await
+            }
+            _ => {
+                let extend = |message: &mut Reader| sender.extend_checked(count, message);
+                self.conversation.read(Sender::checked_bytes(count), extend).await
             }
         };
         Ok(Offers { rows: rows?, delta: self.sender.delta() })

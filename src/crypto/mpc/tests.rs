@@ -186,6 +186,27 @@ fn the_client_checks_every_matrix_from_the_server() {
 }
 
 #[test]
+fn a_server_that_is_told_to_checks_the_matrices_of_the_client() {
+    let outcome = |flipped: usize| {
+        let play = async move |party: &mut Party| {
+            party.checks_client = true;
+            if !party.is_client() {
+                return party.offer(8).await.map(drop);
+            }
+            party.choose(&[true; 8]);
+            party.conversation.write(|message| {
+                let matrix = message.0.len() - crate::crypto::ot::Sender::checked_bytes(8);
+                message.0[matrix..][..flipped].iter_mut().for_each(|byte| *byte ^= 0xff);
+            });
+            Ok(())
+        };
+        both_with(play, |_, _| {})
+    };
+    outcome(0).unwrap();
+    assert!(outcome(8).unwrap_err().message().contains("not consistent"));
+}
+
+#[test]
 fn what_the_server_sends_looks_random_whatever_its_inputs_are() {
     let mut messages = Vec::new();
     let equality = async |party: &mut Party| party.equal(vec![0; 500], 4).await;

@@ -17,6 +17,8 @@ pub(crate) const COUNT_BITS: u32 = 32;
 pub(crate) struct Tally {
     ring: Wide,
     pub conversation: Conversation,
+    /// See [`Party::checks_client`].
+    pub checks_client: bool,
     role: Role,
     /// Connected when it is first needed.
     party: Option<Party>,
@@ -40,6 +42,7 @@ impl Tally {
         Self {
             ring,
             conversation: conversation.clone(),
+            checks_client: false,
             role,
             party: None,
             measures: task.wanted.measures().to_vec(),
@@ -55,10 +58,11 @@ impl Tally {
     }
 
     pub async fn party(&mut self) -> Result<&mut Party> {
-        let party = match self.party.take() {
+        let mut party = match self.party.take() {
             Some(party) => party,
             None => Party::connect(self.role, self.conversation.clone()).await?,
         };
+        party.checks_client = self.checks_client;
         Ok(self.party.insert(party))
     }
 

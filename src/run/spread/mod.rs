@@ -13,8 +13,7 @@ use std::sync::Arc;
 
 pub(super) use self::jobs::Jobs;
 use self::share::Share;
-use super::plan::Positions;
-use super::{Received, questions};
+use super::received::{Positions, Received, by_given_key, checked};
 use crate::codec::{Reader, Writer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::grant::{Description, Request, Step};
@@ -143,7 +142,7 @@ impl Spread {
         host: &dyn Host,
     ) -> Result<Received<Vec<bool>>> {
         let (keys, positions) = self.part_keys(part, keys.sorted()?)?;
-        Ok(questions::by_given_key(self.find_matches(part, &keys, hosts, host)?, positions))
+        Ok(by_given_key(self.find_matches(part, &keys, hosts, host)?, positions))
     }
 
     /// One part of a join.
@@ -322,7 +321,7 @@ impl Spread {
         })?;
         let (finish, task) = (finish.expect("it has talked"), request.task);
         let outcome = shares.into_iter().try_for_each(|share| share.outcome);
-        Ok(Box::new(move || outcome.and_then(|()| questions::checked(finish()?, &task))))
+        Ok(Box::new(move || outcome.and_then(|()| checked(finish()?, &task))))
     }
 
     fn play<T>(

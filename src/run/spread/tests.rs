@@ -167,13 +167,13 @@ fn a_report_in_parts_is_the_same_from_totals_and_from_rows() {
         groupings: by_value,
         ..Report::of(vec![Statistic::Keys, Statistic::Sum("value".into())])
     };
-    let (keys, host) = (given(100..100_100), ProcessHost::new(1));
+    let (keys, host) = (given(100..20_100), ProcessHost::new(1));
     let with_groups = |positions: Vec<u32>| Report {
         own_groups: Some(positions.iter().map(|at| at % 2).collect()),
         ..report.clone()
     };
     for queries in [vec![QueryKind::Join], vec![QueryKind::Count, QueryKind::Sum]] {
-        let keys = if queries == [QueryKind::Join] { &keys[..] } else { &keys[..2000] };
+        let keys = if queries == [QueryKind::Join] { &keys[..] } else { &keys[..1200] };
         owner.description.rights.queries = queries;
         let parts = Vec::from_iter((0..4).map(|part| of_part(keys, part)));
         let sizes = parts.iter().map(|(keys, at)| {
@@ -200,6 +200,38 @@ fn a_report_in_parts_is_the_same_from_totals_and_from_rows() {
             );
         }
     }
+}
+
+#[test]
+fn a_pass_does_not_show_how_long_the_labels_are() {
+    let length = |values: [i64; 3]| {
+        let mut owner = Owner::new(0..0, None);
+        owner.description.rights.queries = vec![QueryKind::Count];
+        digests(0..3).into_iter().zip(values).for_each(|(key, value)| owner.insert(key, value));
+        let groupings = vec![Grouping { column: "value".into(), unit: None }];
+        let report = Report { groupings, ..Report::of(vec![Statistic::Keys]) };
+        let wanted = report.wanted(&owner.description, Some(Protocol::Vole)).unwrap();
+        owner.start(&wanted, OwnSizes { keys: 1200, groups: None, seats: 1 }).pass.len()
+    };
+    assert_eq!(length([1, 2, 3]), length([1, 20_000, 3_000]));
+}
+
+#[test]
+fn narrow_parts_must_be_paid_for_and_do_not_shrink_the_room_under_epsilon() {
+    let mut owner = Owner::new(0..1, None);
+    owner.description.index.sizes.keys = 1 << 26;
+    let most = |wanted: Wanted, keys| {
+        let task = owner.description.task(&wanted, keys).unwrap();
+        let in_parts = |count| Task { part: Part { number: 0, count }, ..task.clone() };
+        (1..2000)
+            .take_while(|count| owner.description.authorize_start(&in_parts(*count)).is_ok())
+            .last()
+    };
+    assert_eq!(most(Wanted::Matches, 1000), Some(16));
+    assert_eq!(most(Wanted::Matches, 1 << 24), Some(64));
+    assert_eq!(most(Aggregate::count().wanted(), 1000), Some(256));
+    let room = |count| Part { number: 0, count }.capacity(1 << 20);
+    assert!(room(8) > room(16) && room(16) > 1 << 16 && room(4096) == room(16));
 }
 
 #[test]
@@ -350,7 +382,7 @@ fn a_crowded_part_looks_like_any_other_until_the_total_is_opened() {
         let sizes = owner.reply_sizes.lock().unwrap().clone();
         (shares.ok().map(|shares| (sizes, owner.count(&spread, &shares).err()))).unzip()
     };
-    let room = Part { number: 0, count: 4 }.padded(2000);
+    let room = Part { number: 0, count: 4 }.capacity(2000);
     let (sizes, error) = outcome(room, 0);
     assert!(sizes.is_some() && error == Some(None));
     for (planted, elsewhere) in [(room + 1, 0), (500, 1501)] {

@@ -88,7 +88,7 @@ impl Greeted {
             Some(noise) => {
                 let (layers, days) = task.cells_per_key(noise, outline.layers);
                 (server_keys, cells_per_key)
-                    == (task.part.padded(noise.capacity), (layers * days) as u64)
+                    == (task.part.capacity(noise.capacity), (layers * days) as u64)
             }
             None => {
                 server_keys <= MOST_SERVER_KEYS && (1..=MOST_CELLS_PER_KEY).contains(&cells_per_key)

@@ -49,7 +49,8 @@ pub(super) fn for_each_cell(
     let limits = terms.noise.as_ref().map(|noise| task.cells_per_key(noise, layers.count()));
     let (mut key, mut generator) = (KeyCells::default(), Generator::fresh());
     let (mut totals, mut seen, mut has_lost_rows) = (vec![I256::ZERO; sums.len()], 0, false);
-    let most_keys = terms.noise.as_ref().map_or(u64::MAX, |noise| task.part.padded(noise.capacity));
+    let most_keys =
+        terms.noise.as_ref().map_or(u64::MAX, |noise| task.part.capacity(noise.capacity));
     let mut has_new_group = false;
     view.for_each_in(task.part.prefixes(), |entry, source| {
         seen += 1;

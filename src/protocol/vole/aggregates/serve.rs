@@ -76,12 +76,10 @@ pub(in crate::protocol::vole) fn serve(
         records.push(key, cell, &words, host)
     })?;
     let padding = noise.filter(|_| Defence::Padding.is_up());
-    let usual_keys = task.part.padded(padding.map_or(own_keys, |noise| noise.capacity));
-    // Keys can be chosen so that they crowd a part. Without noise, it may then show that.
-    let keys = if padding.is_some() {
-        usual_keys
-    } else {
-        seen.next_multiple_of(usual_keys.max(1)).max(usual_keys)
+    let keys = match (padding, task.part.padded(own_keys)) {
+        (Some(noise), _) => task.part.capacity(noise.capacity),
+        // Keys can be chosen so that they crowd a part. Without noise, it may then show that.
+        (None, usual) => seen.next_multiple_of(usual.max(1)).max(usual),
     };
     let cells_per_key = match padding.filter(|_| Defence::CellsPerKey.is_up()) {
         Some(noise) => {

@@ -86,8 +86,11 @@ impl ExactTotals {
         conversation: &Conversation,
     ) -> Self {
         let ring = Tally::ring(task, layout);
+        let mut tally = Tally::new(role, task, ring, conversation);
+        // A part can be run for nothing, and so must show nothing even to a client that cheats.
+        tally.checks_client = true;
         Self {
-            tally: Tally::new(role, task, ring, conversation),
+            tally,
             format: format.clone(),
             binning,
             ring,
