@@ -8,7 +8,7 @@ use pgpsi_core::Result;
 use pgpsi_core::grant::Description;
 use pgpsi_core::protocol::Protocol;
 use pgpsi_driver::{
-    Canceller, Driver, IndexHandle, Libpq, Servers, Statement, Transport, wait_in_poll,
+    Canceller, Driver, IndexHandle, Libpq, PartHosts, Statement, Transport, wait_in_poll,
 };
 
 use crate::arguments::Asking;
@@ -103,9 +103,9 @@ impl Transport for Watched {
         self.0.connect_to_primary()
     }
 
-    fn servers(&mut self, index: &str) -> Result<Servers> {
+    fn part_hosts(&mut self, index: &str) -> Result<Box<dyn PartHosts>> {
         let servers = self.0.servers(index)?.with_progress(carried);
         interrupt::cancelling_parts(servers.clone());
-        Ok(servers)
+        Ok(Box::new(servers))
     }
 }

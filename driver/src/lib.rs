@@ -9,18 +9,16 @@ mod handle;
 mod libpq;
 mod printed;
 mod report;
-mod servers;
 mod statements;
 mod transport;
 
 pub use driver::Driver;
 pub use handle::IndexHandle;
-pub use libpq::{Canceller, Libpq, Relay, Setting, Wait, wait_in_poll};
+pub use libpq::{Canceller, Libpq, Relay, Servers, Setting, Wait, wait_in_poll};
 pub use printed::{PrintedRows, Row};
 pub use report::{
     OwnColumn, OwnNames, ReportColumn, ReportDraft, ReportGroup, ReportRequest, ReportTable,
     ReportValues, WindowRequest,
 };
-pub use servers::Servers;
 pub use statements::{is_driver_statement, is_pooler_setting};
-pub use transport::{Statement, Traffic, Transport};
+pub use transport::{PartHosts, Statement, Traffic, Transport};

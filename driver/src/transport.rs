@@ -16,11 +16,10 @@ use std::ops::AddAssign;
 
 use pgpsi_core::grant::{Description, Step, no_primary};
 use pgpsi_core::host::Host;
-use pgpsi_core::run::{Plan, Question, Received};
+use pgpsi_core::run::{Hosts, Plan, Question, Received};
 use pgpsi_core::wire::Channel;
 use pgpsi_core::{Error, ErrorKind, Result};
 
-use crate::servers::Servers;
 use crate::statements as sql;
 
 /// One SQL statement with its parameters, which are sent in binary form.
@@ -48,9 +47,15 @@ pub trait Transport {
     }
 
     /// All of its hosts, with the same settings, for one query of an index that runs in parts.
-    fn servers(&mut self, _index: &str) -> Result<Servers> {
+    fn part_hosts(&mut self, _index: &str) -> Result<Box<dyn PartHosts>> {
         Err(Error::new(ErrorKind::Unsupported, "this connection cannot run a query in parts"))
     }
+}
+
+/// Where the parts of a query run.
+pub trait PartHosts: Hosts {
+    /// The sum over all of their connections.
+    fn carried(&self) -> Traffic;
 }
 
 /// What a connection has carried, apart from PostgreSQL's own framing.
@@ -114,9 +119,9 @@ impl SqlChannel {
         host: &dyn Host,
     ) -> Result<Received<Q::Answer>> {
         if plan.request().step != Step::Whole {
-            let servers = self.transport.servers(&description.index.name)?;
-            let received = plan.exchange_in_parts(&servers, host);
-            self.traffic += servers.traffic();
+            let hosts = self.transport.part_hosts(&description.index.name)?;
+            let received = plan.exchange_in_parts(&*hosts, host);
+            self.traffic += hosts.carried();
             return received;
         }
         let (request, needs_ticket) = (plan.request().encode(), description.budget.needs_ticket);

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use pgpsi_core::{Error, ErrorKind, Result};
-use pgpsi_driver::{Driver, Servers, Statement, Transport};
+use pgpsi_driver::{Driver, PartHosts, Servers, Statement, Transport};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
@@ -133,10 +133,10 @@ impl Transport for Link {
         })?
     }
 
-    fn servers(&mut self, index: &str) -> Result<Servers> {
+    fn part_hosts(&mut self, index: &str) -> Result<Box<dyn PartHosts>> {
         let conninfo: String =
             self.raised.call(|py| self.link.call_method0(py, "all_hosts")?.extract(py))?;
-        Ok(Servers::new(&conninfo, None, index)?.with_poll(self.raised.signal_check()))
+        Ok(Box::new(Servers::new(&conninfo, None, index)?.with_poll(self.raised.signal_check())))
     }
 }
 

@@ -10,7 +10,7 @@ use super::{Libpq, Waiter, text};
 const TIMEOUT_SECONDS: &str = "10";
 
 /// Settings with a list of hosts, which may have come from a service or the environment.
-pub struct Listed {
+pub(super) struct Listed {
     given: Given,
     /// For each host, the values of [`HOST_KEYWORDS`].
     hosts: Vec<[String; 3]>,
@@ -59,12 +59,12 @@ impl Listed {
 }
 
 impl Libpq {
-    pub(crate) fn listed(&self) -> Result<Listed> {
+    pub(super) fn listed(&self) -> Result<Listed> {
         Listed::of(self.given.clone())
     }
 
     /// Whether the server has said that it is no standby. A pooler may not pass that on.
-    pub(crate) fn is_primary(&self) -> bool {
+    pub(super) fn is_primary(&self) -> bool {
         self.connection.as_ref().is_ok_and(|live| {
             // SAFETY: the connection is valid, and the value is copied before the next call.
             let said =

@@ -13,11 +13,12 @@ mod hosts;
 mod listed;
 mod outcome;
 mod relay;
+mod servers;
 
 pub use cancel::Canceller;
 pub use connect::Setting;
-pub(crate) use listed::Listed;
 pub use relay::Relay;
+pub use servers::Servers;
 
 use std::ffi::{CStr, c_char};
 use std::os::fd::BorrowedFd;
@@ -29,8 +30,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use connection::Connection;
 use pgpsi_core::{Error, ErrorKind, Result};
 
-use crate::servers::Servers;
-use crate::transport::{Statement, Transport};
+use crate::transport::{PartHosts, Statement, Transport};
 
 /// A server's words are cut off here.
 const MOST_TEXT_BYTES: usize = 16 << 10;
@@ -51,6 +51,11 @@ pub struct Libpq {
 }
 
 impl Libpq {
+    /// All of its hosts, with the same settings.
+    pub fn servers(&self, index: &str) -> Result<Servers> {
+        Ok(Servers::of(self.listed()?, index))
+    }
+
     /// Runs `step` on a sound connection; if it fails, so does every later one.
     fn guarded<T>(&mut self, step: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
         let connection = self.connection.as_mut().map_err(|error| error.clone())?;
@@ -75,8 +80,8 @@ impl Transport for Libpq {
         Ok(Box::new(self.to_primary()?))
     }
 
-    fn servers(&mut self, index: &str) -> Result<Servers> {
-        Ok(Servers::of(self.listed()?, index))
+    fn part_hosts(&mut self, index: &str) -> Result<Box<dyn PartHosts>> {
+        Ok(Box::new(self.servers(index)?))
     }
 }
 

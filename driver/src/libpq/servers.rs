@@ -3,6 +3,8 @@
 //! Each step has a connection of its own. A part is repeated only for what a server or the network
 //! did, never for what the client found in a reply: a server could learn from that.
 
+#![deny(unsafe_code)]
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::os::fd::BorrowedFd;
@@ -13,9 +15,10 @@ use pgpsi_core::grant::{Description, Request};
 use pgpsi_core::run::{Hosts, Talk};
 use pgpsi_core::{Error, ErrorKind, Result};
 
+use super::listed::Listed;
+use super::{Canceller, Libpq, wait_in_poll};
 use crate::driver::Driver;
-use crate::libpq::{Canceller, Libpq, Listed, wait_in_poll};
-use crate::transport::{SqlChannel, Statement, Traffic, Transport};
+use crate::transport::{PartHosts, SqlChannel, Statement, Traffic, Transport};
 
 /// All the hosts of a connection string, for the queries of one index. Clones share their traffic,
 /// and stop together and for good.
@@ -57,7 +60,7 @@ impl Servers {
         Ok(Self::of(Listed::new(conninfo, password)?, index))
     }
 
-    pub(crate) fn of(listed: Listed, index: &str) -> Self {
+    pub(super) fn of(listed: Listed, index: &str) -> Self {
         let (listed, index) = (Arc::new(listed), index.into());
         Self { listed, index, poll: None, on_traffic: |_| {}, state: Arc::default() }
     }
@@ -212,6 +215,12 @@ impl Hosts for Servers {
 
     fn stop(&self) {
         self.state().is_stopped = true;
+    }
+}
+
+impl PartHosts for Servers {
+    fn carried(&self) -> Traffic {
+        self.traffic()
     }
 }
 
