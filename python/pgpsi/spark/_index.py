@@ -16,7 +16,7 @@ from .._client import _key_names, _names
 from .._errors import WARNINGS, InvalidArgument
 from .._noisy import NoisyCount, NoisySum
 from . import _arrow
-from ._job import MOST_PARTS, Job, Warnings
+from ._job import MOST_PARTS, Job, Warnings, small_batches
 from ._tasks import Owner, Question
 
 
@@ -228,7 +228,7 @@ class Index:
             country_codes=self._country_codes,
         )
         keys = list(zip(self._places(df, _names(on)), self._description.key_types, strict=True))
-        with ExitStack() as held:
+        with small_batches(df.sparkSession), ExitStack() as held:
             job = Job(self._owner, question, held)
             job.start(df, keys, kind in ("intersect", "join"), parts)
             yield job, held

@@ -13,7 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 from pyspark import StorageLevel
-from pyspark.sql import DataFrame, Row
+from pyspark.sql import DataFrame, Row, SparkSession
 from pyspark.sql import functions as sql
 from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import BinaryType, StructField, StructType
@@ -26,6 +26,9 @@ PART_KEYS = 1 << 20
 MOST_PARTS = 1 << 16
 # A report's own limit is lower. This one only spares the driver.
 MOST_GROUPS = 1 << 15
+
+# Spark's default is 64 MB, and a task holds two such batches of parcels.
+BATCH_SETTING, BATCH_BYTES = "spark.sql.execution.arrow.maxBytesPerBatch", str(4 << 20)
 
 Warnings = list[tuple[str, str]]
 
@@ -120,6 +123,21 @@ class Job:
         both = parcels.unionByName(empty, allowMissingColumns=True)
         shuffled = both.repartitionById(places, sql.col("place").cast("int"))
         return shuffled.sortWithinPartitions("place", "kind")
+
+
+@contextmanager
+def small_batches(spark: SparkSession) -> Iterator[None]:
+    """Spark has this setting only for a whole session, where it changes no answer."""
+    before = spark.conf.get(BATCH_SETTING, None)
+    spark.conf.set(BATCH_SETTING, BATCH_BYTES)
+    try:
+        yield
+    finally:
+        if before is None:
+            spark.conf.unset(BATCH_SETTING)
+        # Or else another thread's query has set it, and will put it back.
+        elif before != BATCH_BYTES:
+            spark.conf.set(BATCH_SETTING, before)
 
 
 def _enough(keys: int, at_least: int) -> int:

@@ -161,6 +161,8 @@ class Runner:
         self, query: _native.SparkQuery, parcels: Iterator[Parcel]
     ) -> tuple[_native.Gathered, Iterator[Parcel]]:
         """The keys, and the parcels that follow them."""
+        # Arrow would keep what this worker's earlier tasks have freed, and Rust cannot use it.
+        pa.default_memory_pool().release_unused()
         keys = query.gather(self.groups)
         for parcel in parcels:
             _, kind, data, _ = parcel
@@ -223,7 +225,16 @@ def _places(batches: Batches) -> Iterator[tuple[int, Iterator[Parcel]]]:
 
 
 def _packed(parcels: Iterable[Parcel]) -> pa.RecordBatch:
-    return pa.record_batch(list(zip(*parcels, strict=True)), schema=PARCEL)
+    places, kinds, data, rows = zip(*parcels, strict=True)
+    return pa.record_batch([places, kinds, _binary(data), _binary(rows)], schema=PARCEL)
+
+
+def _binary(values: tuple[bytes | None, ...]) -> pa.Array:
+    """With one copy, where Arrow's own builder makes several. `None` becomes empty."""
+    present = [value or b"" for value in values]
+    offsets = pa.array([0, *itertools.accumulate(map(len, present))], pa.int32())
+    buffers = [None, offsets.buffers()[1], pa.py_buffer(b"".join(present))]
+    return pa.Array.from_buffers(pa.binary(), len(present), buffers)
 
 
 def _as(schema: pa.Schema, columns: list[pa.Array]) -> pa.RecordBatch:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from pyspark.errors import SparkRuntimeException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
 
@@ -86,7 +87,9 @@ def test_an_intersection_is_paid_once_and_uses_every_host(
 
 
 def test_a_join_is_an_inner_join(owner: Owner, leads: DataFrame, table: DataFrame) -> None:
-    mine = leads.withColumn("Region", sql.struct("id", sql.array("campaign")))
+    mine = leads.withColumn(
+        "Region", sql.struct(sql.timestamp_seconds("id"), sql.array("campaign"))
+    )
     with owner.paying() as paid:
         answer = owner.index().join(mine, on="EMAIL")
     theirs = table.withColumnRenamed("region", "stored_region")
@@ -128,6 +131,9 @@ def test_a_report(owner: Owner, leads: DataFrame, table: DataFrame, queries: str
         sql.count_distinct("k").alias("count"), sql.sum("spend").alias("sum_spend")
     )
     by = ["campaign", "region", "sold_on:month"]
+    if queries == "join":
+        # A time counts by its day in UTC, though in the session's zone it is on the day before.
+        few = few.withColumn("seen_on", sql.timestamp_seconds(sql.unix_date("seen_on") * 86400))
     with owner.paying() as paid, pytest.warns(pgpsi.SkippedKeysWarning, match="have no date"):
         answer = owner.index().report(few, count=True, sum="spend", by=by, window=WINDOW)
     assert answer.dtypes[:4] == expected.dtypes[:4]
@@ -179,7 +185,11 @@ def test_composite_keys_and_the_owners_types(spark: SparkSession, owner: Owner) 
         (*given[1], False, b"", 4, 0.1, None, None, ""),
         (*given[0], True, b"\xfe\x00", -3, float("-inf"), *times, "Zoë"),
     ]
+    # Rows that can be neither read nor asked for again are an error, and not an empty answer.
     answer.unpersist()
+    owner.grant("typed_keys", "join,count")
+    with pytest.raises(SparkRuntimeException, match="could not run a part again"):
+        answer.count()
 
     # A task that failed would be repeated, and the owner would learn that the key had matched.
     with owner.paying() as paid, pytest.raises(pgpsi.Unsupported, match='"until"') as refusal:
