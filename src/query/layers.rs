@@ -41,11 +41,14 @@ struct Axis {
     rest: Option<usize>,
 }
 
+/// By their identities, the labels that so many rows have.
+type FoundLabels = HashMap<Vec<u8>, (Labels, i64)>;
+
 /// Finds the entries of the axes in a table.
 pub(crate) struct Census {
     is_by_column: bool,
-    /// For each axis its groupings, and by their identities the labels that so many rows have.
-    axes: Vec<(Vec<usize>, HashMap<Vec<u8>, (Labels, i64)>)>,
+    /// For each axis, its groupings and what it has found.
+    axes: Vec<(Vec<usize>, FoundLabels)>,
     /// The memory that those take.
     bytes: usize,
     identity: Writer,
@@ -80,7 +83,7 @@ impl Layers {
     pub fn encode(&self, writer: &mut Writer) {
         writer.list(&self.axes, |writer, Axis { groupings, entries, numbers, rest }| {
             writer.list(groupings, |writer, grouping| _ = writer.count(*grouping));
-            write_padded(&Vec::from_iter(entries.iter().map(|all| encode_labels(all))), writer);
+            write_padded(&Vec::from_iter(entries.iter().map(encode_labels)), writer);
             write_padded(&Vec::from_iter(numbers.keys().cloned()), writer);
             numbers.values().for_each(|entry| _ = writer.count(*entry));
             writer.option(*rest, |writer, entry| _ = writer.count(entry));

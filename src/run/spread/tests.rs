@@ -280,7 +280,8 @@ fn seals_that_are_missing_repeated_or_of_another_query_are_refused() {
     let of_other = share::to_sealed(Share::decode(&of_other).unwrap().content).unwrap().sealed;
     assert_eq!(owner.count(&spread, &shares), Ok(600));
     assert_eq!(owner.count(&spread, &shares[1..]), Err(ErrorKind::InvalidArgument));
-    let changes: [fn(&mut Vec<Vec<u8>>, &[u8]); 6] = [
+    type Change = fn(&mut Vec<Vec<u8>>, &[u8]);
+    let changes: [Change; 6] = [
         |seals, _| _ = seals.pop(),
         |seals, _| seals.push(seals[0].clone()),
         |seals, _| seals[1] = seals[0].clone(),
