@@ -63,9 +63,40 @@ SELECT pg_temp.refusal(query) FROM (VALUES
     ('SELECT count(DISTINCT s.email) FROM generate_series(1, 16385) g JOIN far.s ON email = g || ''@x.org'' GROUP BY g')
 ) queries (query);
 
+-- A local value that PostgreSQL makes a constant of
+SELECT pg_temp.refusal(query) FROM (VALUES
+    ($$SELECT count(*) FROM (VALUES ('a@x.org', 'north')) v (email, home) JOIN far.s USING (email) WHERE region = home$$),
+    ($$SELECT count(*) FROM (SELECT email, date '2026-11-02' AS day FROM l) v JOIN far.s USING (email) WHERE sold_on BETWEEN day AND day + 14$$),
+    ($$SELECT count(*) FROM (SELECT email, 'north' AS region FROM l) v JOIN far.s USING (email, region)$$),
+    ($$SELECT count(*) FROM far.s WHERE (email, region) IN (SELECT email, 'north' FROM l)$$),
+    ($$SELECT count(*) FROM far.s, lower('North') home WHERE email = 'a@x.org' AND region = home$$),
+    ($$SELECT (SELECT count(*) FROM far.s WHERE email = 'a@x.org' AND region = home) FROM (VALUES ('north')) v (home)$$),
+    ($$SELECT * FROM (VALUES ('north')) v (home), LATERAL (SELECT count(*) FROM far.s WHERE email = 'a@x.org' AND region = home) r$$)
+) queries (query);
+
+-- A condition that can tell the rows of one group apart
+CREATE EXTENSION citext;
+CREATE TABLE alike (email text, home citext COLLATE "C", price numeric, cents numeric(6,2));
+SELECT pg_temp.refusal('EXPLAIN SELECT count(*) FROM alike JOIN far.s USING (email) ' || rest) FROM (VALUES
+    ('WHERE home = region GROUP BY home, region'),
+    ('WHERE scale(price) = length(region) GROUP BY price, region'),
+    ('WHERE home = region::citext GROUP BY home, region'),
+    ('WHERE price > length(region) GROUP BY price, region'),
+    ('WHERE scale(cents) = length(region) GROUP BY cents, region')
+) rests (rest);
+DROP TABLE alike;
+DROP EXTENSION citext;
+
+-- A table that has had a child
+CREATE TABLE child () INHERITS (far.s);
+SELECT pg_temp.refusal($$SELECT region, count(*) FROM far.s WHERE email = 'a@x.org' GROUP BY 1$$);
+DROP TABLE child;
+SELECT pg_temp.refusal($$SELECT region, count(*) FROM far.s WHERE email = 'a@x.org' GROUP BY 1$$);
+SELECT pg_temp.refusal($$EXPLAIN SELECT region, count(*) FROM ONLY far.s WHERE email = 'a@x.org' GROUP BY 1$$);
+
 -- The owner would compare a dimension as the type that it has there.
 ALTER FOREIGN TABLE far.s ALTER region TYPE int;
-SELECT pg_temp.refusal($$SELECT count(*) FROM far.s WHERE email = 'a@x.org' AND region > 9$$);
+SELECT pg_temp.refusal($$SELECT count(*) FROM ONLY far.s WHERE email = 'a@x.org' AND region > 9$$);
 
 -- None of them was asked.
 SELECT count(*) FROM psi.audit WHERE name = 'refusing';

@@ -105,6 +105,45 @@ FROM (VALUES
     ($$sold_on BETWEEN seen_on + 3 AND seen_on$$)
 ) conditions (condition);
 
+-- Values beyond the range of a timestamp, and terms that cancel
+SELECT pg_temp.shown('SELECT campaign, count(*) FROM l JOIN far.sales USING (email) WHERE ' || condition || ' GROUP BY 1')
+FROM (VALUES
+    ($$paid_at::date < '5874897-12-31'$$),
+    ($$paid_at::date <= '294276-12-31'$$),
+    ($$paid_at::date >= '5874897-12-31'$$),
+    ($$paid_at < date '300000-01-01'$$),
+    ($$paid_at = date '300000-01-01'$$),
+    ($$sold_on - seen_on + 1000000000 BETWEEN 1000000000 AND 1000000014$$)
+) conditions (condition);
+
+-- Only a condition of the report's own WHERE or ON travels.
+CREATE VIEW far.rep AS SELECT region, count(*) FROM people JOIN far.sales USING (email) WHERE region <> 'west' GROUP BY 1;
+CREATE VIEW near.rep AS SELECT region, count(*) FROM people JOIN near.sales USING (email) WHERE region <> 'west' GROUP BY 1;
+SELECT pg_temp.shown(query) FROM (VALUES
+    ($$SELECT region, count(*) FROM people JOIN far.sales USING (email) GROUP BY 1 HAVING region = 'north'$$),
+    ($$SELECT region, online, count(*) FROM people JOIN far.sales USING (email) WHERE region = 'north' AND NOT online GROUP BY 1, 2 HAVING region <> 'secret'$$),
+    ($$SELECT sold_on, count(*) FROM people JOIN far.sales s ON s.email = people.email AND sold_on < '2026-12-01' GROUP BY 1 HAVING sold_on > '2026-11-03'$$),
+    ($$SELECT sold_on, seen_on, count(*) FROM l JOIN far.sales USING (email) GROUP BY 1, 2 HAVING sold_on BETWEEN seen_on AND seen_on + 1$$),
+    ($$SELECT * FROM far.rep WHERE region IN ('north', 'secret')$$),
+    ($$SELECT sum(count) FROM far.rep WHERE region IS NOT NULL$$),
+    ($$WITH few AS (SELECT * FROM far.rep WHERE region = 'north') SELECT max(count) FROM few$$),
+    ($$SELECT name, count FROM far.rep JOIN people p ON p.home = rep.region WHERE p.home = 'south'$$)
+) queries (query);
+
+-- A local value stays here, though PostgreSQL could make a constant of it.
+SELECT pg_temp.shown(query) FROM (VALUES
+    ($$SELECT count(*) FROM (VALUES ('a', date '2026-11-02')) l (email, day) JOIN far.sales s ON s.email = l.email AND sold_on BETWEEN day AND day + 14$$),
+    ($$SELECT count(*) FROM (SELECT 'a' AS email, date '2026-11-02' AS day) l JOIN far.sales USING (email) WHERE sold_on = day AND shop = 2$$),
+    ($$WITH l (email, day) AS (VALUES ('a', date '2026-11-03')) SELECT count(*) FROM l JOIN far.sales USING (email) WHERE sold_on = day$$),
+    ($$WITH l AS MATERIALIZED (SELECT email, date '2026-11-03' AS day FROM people) SELECT count(*) FROM l JOIN far.sales USING (email) WHERE sold_on = day$$),
+    ($$SELECT region, count(*) FROM (SELECT email, 'north' AS home FROM people) l JOIN far.sales USING (email) WHERE region = home GROUP BY 1$$),
+    ($$SELECT count(*) FROM (SELECT email, 'north' AS home FROM people) l JOIN far.sales USING (email) WHERE region IN ('north', 'south') AND NOT online AND sold_on BETWEEN '2026-11-01' AND '2026-11-30'$$)
+) queries (query);
+PREPARE one_row (text, date) AS SELECT count(*) FROM (SELECT $1 AS email, $2 AS day) l
+    JOIN far.sales USING (email) WHERE sold_on BETWEEN day AND day + 14;
+SELECT pg_temp.told($$EXECUTE one_row ('a', '2026-11-02')$$);
+EXECUTE one_row ('a', '2026-11-02');
+
 -- A prepared statement takes each run's values, also under a generic plan.
 SET plan_cache_mode = force_generic_plan;
 PREPARE by_campaign (text, int) AS SELECT $1, campaign, sum(spend) FROM l JOIN far.sales USING (email)
@@ -128,6 +167,14 @@ SELECT psi.grant('sales', 'regress_partner', '{join,count,sum}', exact => true,
     dimensions => '{region,sold_on}');
 SELECT pg_temp.told(:'report');
 SELECT rows FROM test.same(:'report');
+
+-- The choice outlasts the grant.
+PREPARE by_region AS SELECT region, count(*) FROM far.sales WHERE email = 'c' GROUP BY 1;
+EXECUTE by_region;
+SELECT psi.grant('sales', 'regress_partner', '{count,sum}', exact => true, dimensions => '{region,sold_on}');
+SELECT test.error('EXECUTE by_region');
+DISCARD PLANS;
+EXECUTE by_region;
 
 SET client_min_messages = warning;
 DROP SERVER acme CASCADE;

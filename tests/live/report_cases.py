@@ -178,6 +178,14 @@ class Case:
             name in texts and how in ("<", "<=", ">", ">=", "BETWEEN") for name, how in tests
         )
 
+    def drops(self, labels: Sequence[object]) -> bool:
+        """Whether a condition on a group fails for its NULL, where epsilon lists rare labels."""
+        tested = {each.split()[0] for each in self.conditions if not each.endswith("IS NULL")}
+        return any(
+            label is None and by.unit is None and by.dimension.name in tested
+            for by, label in zip(self.groupings, labels[len(self.own) :], strict=True)
+        )
+
     def source(self, table: str, repeats: bool = False) -> str:
         """Unless it `repeats`, a key is once in a group, with its earliest date."""
         columns = ", ".join(["k", *self.own])

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from decimal import Decimal
 
+import psycopg
 import pytest
 
 from harness import Database
@@ -55,12 +56,18 @@ def test_min_count_withholds_a_small_or_empty_group_and_answers_the_rest(both: L
     assert ["withheld" in notice for notice in heard] == [True]
 
 
-def test_epsilon_lists_every_group_within_its_margins(both: Loopback) -> None:
+def use_epsilon(both: Loopback) -> None:
+    """So much that a count has no noise."""
     agency = f"{both.owner.name}_agency"
     both.owner.sql("SELECT psi.create_partner(%s)", agency, user="postgres")
     both.owner.sql(f"""SELECT psi.grant('near.sales_keys', '{agency}', '{{count,sum}}',
-        epsilon => 600, bounds => '{{"spend": [-5, 50], "*": [0, 1]}}' {DIMENSIONS})""")
+        epsilon => 600, epsilon_per_month => 60000,
+        bounds => '{{"spend": [-5, 50], "*": [0, 1]}}' {DIMENSIONS})""")
     both.run(f"ALTER USER MAPPING FOR CURRENT_USER SERVER acme OPTIONS (SET user '{agency}')")
+
+
+def test_epsilon_lists_every_group_within_its_margins(both: Loopback) -> None:
+    use_epsilon(both)
     assert "Epsilon: 600" in [line.strip() for (line,) in both.run(f"EXPLAIN {REPORT}")]
     heard = notices(both)
     found = {row[:2]: row[2:] for row in both.run(REPORT)}
@@ -75,6 +82,57 @@ def test_epsilon_lists_every_group_within_its_margins(both: Loopback) -> None:
         true_count, true_total, _ = truth.get(group, (0, 0, None))
         assert abs(count - true_count) <= FAR * margins["count"], group
         assert abs(total - true_total) <= FAR * margins["spend"] < 50, group
+
+
+def test_epsilon_lists_no_group_that_fails_a_condition(both: Loopback) -> None:
+    both.owner.sql("UPDATE near.sales SET region = 'rare' WHERE email IN ('e1', 'e2', 'e3')")
+    use_epsilon(both)
+    report = """SELECT region, count(DISTINCT email) FROM far.sales
+                WHERE email IN (SELECT email FROM exposures) {} GROUP BY 1"""
+    whole = report.format("")
+    north, south, rare = ("north", 19), ("south", 18), (None, 3)
+    assert set(both.run(whole)) == {north, south, rare}
+    passing: dict[str, set[tuple[str | None, int]]] = {
+        "region IS NOT NULL": {north, south},
+        "region = 'rare'": set(),
+        "region <> 'north'": {south},
+        "region IS NULL": {rare},
+    }
+    for condition, rows in passing.items():
+        assert set(both.run(f"{whole} HAVING {condition}")) == rows
+        assert set(both.run(f"SELECT * FROM ({whole}) r WHERE {condition}")) == rows
+        own = both.run(report.format(f"AND {condition}"))
+        assert {row[0] for row in own} == {row[0] for row in rows}
+
+
+def test_first_statement_of_a_session_tells_no_more(both: Loopback) -> None:
+    """It loads the library too late to be seen as it was written."""
+
+    def told(query: str) -> list[str]:
+        with both.partner.connect("postgres") as connection:
+            lines = connection.execute(f"EXPLAIN {query}").fetchall()
+        return [line.split(": ")[1] for (line,) in lines if "Remote Conditions" in line]
+
+    keys = "FROM far.sales WHERE email IN (SELECT email FROM exposures)"
+    late = "sold_on >= '2026-11-01'"
+    assert told(f"SELECT count(*) {keys} AND region = 'north'") == ["region = 'north'"]
+    assert told(f"SELECT count(*) {keys} GROUP BY region HAVING region = 'north'") == []
+    assert told(f"SELECT count(*) {keys} AND {late} GROUP BY sold_on HAVING count(*) > 1") == [late]
+    for query in [
+        """SELECT count(*) FROM (VALUES ('e1', date '2026-11-02')) l (email, day)
+           JOIN far.sales USING (email) WHERE sold_on BETWEEN day AND day + 14""",
+        """SELECT count(*) FROM far.sales
+           WHERE (email, region) IN (SELECT email, 'north' FROM exposures)""",
+    ]:
+        with pytest.raises(psycopg.errors.InsufficientPrivilege, match="a local column's value"):
+            told(query)
+
+    with both.partner.connect("postgres") as connection:
+        connection.execute("""PREPARE viewed AS SELECT count(DISTINCT s.email)
+            FROM (TABLE exposures) l JOIN far.sales s USING (email) WHERE region = 'north'""")
+        with pytest.raises(psycopg.errors.InsufficientPrivilege, match="run the statement again"):
+            connection.execute("EXECUTE viewed")
+        assert connection.execute("EXECUTE viewed").fetchall() == [(20,)]
 
 
 def test_owner_sees_the_same_whichever_key_has_which_group_or_date(both: Loopback) -> None:

@@ -123,11 +123,12 @@ def by_command(partner: Reporter, case: Case) -> list[Figure]:
 
 
 def by_table(partner: Reporter, case: Case, printed: list[Figure]) -> list[Figure]:
-    """It must list the groups that the command `printed`, and announce the same margins."""
+    """It must list the `printed` groups that pass the conditions, with the same margins."""
     rows, width = partner.local.rows(case.sql("far.members")), len(case.labels)
     notice = next(text for text in partner.local.notices if "the answer has noise" in text)
     announced = set(map(Decimal, re.findall(r"± ([\d.]+)", notice)))
     assert {each.margin for each in printed if not each.heading.startswith("avg")} <= announced
+    printed = [each for each in printed if not case.drops(each.group)]
     values = [(row[:width], value) for row in rows for value in row[width:]]
     assert [group for group, _ in values] == [each.group for each in printed]
     return [
@@ -173,7 +174,7 @@ def test_figures_are_within_their_margins(
         print(case.sql("far.members"), case.options(), sep="\n")
         expected, printed = truth(partner, case), by_command(partner, case)
         assert set(expected) <= {figure.group for figure in printed}
-        # In SQL such a range drops the group NULL, and with it the labels that are not public.
+        # In SQL such a range stays here, so the owner has more groups, and other margins.
         selected = [] if case.tests_its_groups else by_table(partner, case, printed)
         for figure in printed + selected:
             true = expected.get(figure.group, {}).get(figure.heading)

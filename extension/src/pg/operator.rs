@@ -6,7 +6,8 @@ use std::ptr;
 
 use pgrx::pg_sys::{self, Oid};
 
-use super::{Type, Value, encoding};
+use super::expr::Expr;
+use super::{Class, Type, Value, encoding};
 
 /// An operator where a query uses it.
 #[derive(Clone, Copy)]
@@ -62,6 +63,24 @@ impl Operator {
 
     /// Which of the type's ordinary comparisons it is, if its collation equates nothing more.
     pub fn comparison_of(self, ty: Type) -> Option<Comparison> {
+        // SAFETY: the look-up is of a collation that exists.
+        let is_strict = self.collation == Oid::INVALID
+            || unsafe { pg_sys::get_collation_isdeterministic(self.collation) };
+        self.in_family_of(ty).filter(|_| is_strict)
+    }
+
+    /// Whether it gives one result for all values that `GROUP BY` on the expression puts together.
+    pub fn agrees_with_groups_of(self, expr: Expr) -> bool {
+        self.in_family_of(expr.ty()).is_some() && self.collation == expr.collation()
+    }
+
+    /// Whether it is an `=` from which the planner derives others.
+    pub(super) fn can_merge(self, left: Expr) -> bool {
+        // SAFETY: a catalog look-up.
+        unsafe { pg_sys::op_mergejoinable(self.oid, left.ty().oid) }
+    }
+
+    fn in_family_of(self, ty: Type) -> Option<Comparison> {
         // SAFETY: catalog look-ups, which find no strategy for an invalid operator or family.
         unsafe {
             let of = |operator| {
@@ -69,11 +88,7 @@ impl Operator {
                 Comparison::ALL.get(usize::try_from(strategy - 1).ok()?).copied()
             };
             let is_unequal = || of(pg_sys::get_negator(self.oid)) == Some(Comparison::Equal);
-            let is_strict = self.collation == Oid::INVALID
-                || pg_sys::get_collation_isdeterministic(self.collation);
-            of(self.oid)
-                .or_else(|| is_unequal().then_some(Comparison::Unequal))
-                .filter(|_| is_strict)
+            of(self.oid).or_else(|| is_unequal().then_some(Comparison::Unequal))
         }
     }
 
@@ -100,6 +115,32 @@ impl Operator {
     fn name(self) -> String {
         // SAFETY: the operator exists, and so has a name.
         unsafe { encoding::from_c_string(pg_sys::get_opname(self.oid)) }
+    }
+}
+
+impl Expr {
+    /// Whether nothing can tell its equal values apart, as `scale` can 1.0 and 1.00.
+    pub fn is_same_if_equal(self) -> bool {
+        const EQUAL_IMAGE: i16 = 4;
+        let ty = self.ty();
+        match ty.class() {
+            Class::Numeric => return ty.has_modifier(),
+            // PostgreSQL vouches for these wrongly, though for intervals only in older releases.
+            Class::Char if !ty.has_modifier() => return false,
+            _ if ty.oid == pg_sys::INTERVALOID => return false,
+            _ => {}
+        }
+        // SAFETY: entries of the type cache are never freed. A family's function of that number
+        // takes a type, and returns a boolean.
+        unsafe {
+            let entry =
+                pg_sys::lookup_type_cache(ty.oid, pg_sys::TYPECACHE_BTREE_OPFAMILY as c_int);
+            let (family, input) = ((*entry).btree_opf, (*entry).btree_opintype);
+            let function = pg_sys::get_opfamily_proc(family, input, input, EQUAL_IMAGE);
+            function != Oid::INVALID
+                && pg_sys::OidFunctionCall1Coll(function, self.collation(), input.into()).value()
+                    != 0
+        }
     }
 }
 

@@ -47,12 +47,39 @@ impl Value {
         Some(self.integer() as i32).filter(|day| ![i32::MIN, i32::MAX].contains(day))
     }
 
-    /// When a day from 2000-01-01 begins in UTC, as a timestamp of either type, if it has one.
-    pub fn midnight(day: i64, ty: Type) -> Option<Self> {
-        const DAYS: std::ops::Range<i64> = -2_451_545..106_751_983;
+    /// When a day from 2000-01-01 begins in UTC, as a timestamp of either type. Outside their
+    /// range that is an infinity.
+    pub fn midnight(day: i64, ty: Type) -> Self {
         assert!(ty.dated().is_some_and(|dated| dated != Dated::Date));
-        // SAFETY: both types are microseconds from 2000-01-01, and these are within their range.
-        DAYS.contains(&day).then(|| unsafe { Self::new((day * MICROSECONDS_PER_DAY).into(), ty) })
+        let microseconds = match day {
+            ..-2_451_545 => i64::MIN,
+            106_751_983.. => i64::MAX,
+            _ => day * MICROSECONDS_PER_DAY,
+        };
+        // SAFETY: both types are microseconds from 2000-01-01, within their range or infinite.
+        unsafe { Self::new(microseconds.into(), ty) }
+    }
+
+    /// SQL's cast, but to an infinity where that would be out of a timestamp's range.
+    pub fn saturating_cast(self, ty: Type) -> Self {
+        let overflow = &mut 0;
+        // SAFETY: each function takes the value's type, and returns the other.
+        unsafe {
+            let time = self.datum.value() as i64;
+            let microseconds = match (self.ty().dated(), ty.dated()) {
+                (Some(Dated::Date), Some(Dated::Timestamp)) => {
+                    pg_sys::date2timestamp_opt_overflow(time as i32, overflow)
+                }
+                (Some(Dated::Date), Some(Dated::TimestampTz)) => {
+                    pg_sys::date2timestamptz_opt_overflow(time as i32, overflow)
+                }
+                (Some(Dated::Timestamp), Some(Dated::TimestampTz)) => {
+                    pg_sys::timestamp2timestamptz_opt_overflow(time, overflow)
+                }
+                _ => return self.cast(ty),
+            };
+            Self::new(microseconds.into(), ty)
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 //! stay here.
 //!
 //! Only a constant, a parameter or a stable expression goes to the owner, and only from a
-//! condition that the statement itself has on the column.
+//! condition that the report's own `WHERE` or `ON` has on that column alone.
 
 use pgpsi_core::query::TimeUnit;
 
@@ -30,8 +30,8 @@ pub struct Conditions {
     pub zoned: Option<i16>,
     /// Those without the foreign table, which each local row must pass.
     pub gates: Vec<Expr>,
-    /// Those on the groups alone, which each row of the report must pass. PostgreSQL makes such
-    /// of a `HAVING` without aggregates, and of an enclosing query's `WHERE`.
+    /// Those on the groups alone, which each row of the report must pass, even if the owner has
+    /// applied them too: under `epsilon` and `min_count` it lists groups that have no rows.
     pub on_groups: Vec<Expr>,
 }
 
@@ -46,31 +46,39 @@ struct Travelling<'a> {
 impl Conditions {
     /// Of those that do not give the key. `groups` is what the statement groups by.
     pub fn sort(subject: Subject, conditions: &[Expr], groups: &[Expr]) -> Result<Self, Obstacle> {
-        let is_on_groups = |condition: Expr| {
-            let rest = condition.rewritten(&|part| groups.contains(&part).then(|| part.as_null()));
-            !condition.is_volatile() && subject.planner.relids_in(rest).is_empty()
-        };
+        let planner = subject.planner;
         let (mut sorted, mut ends) = (Self::default(), Vec::new());
         for &condition in conditions {
             if !subject.is_in(condition) && !condition.is_volatile() {
                 sorted.gates.push(condition);
-            } else if let Some(Ok(end)) = End::of(subject, condition) {
-                ends.push((condition, end));
+                continue;
+            }
+            let is_on_groups = !condition.is_volatile()
+                && planner.relids_in(without_groups(condition, groups)).is_empty();
+            sorted.on_groups.extend(is_on_groups.then_some(condition));
+            // Without marks, the range that `epsilon` needs cannot be told from one in `HAVING`.
+            let stays = |is_needed: bool| {
+                planner.may_be_moved(condition) && !(is_needed && planner.is_unmarked())
+            };
+            if let Some(Ok(end)) = End::of(subject, condition) {
+                if !(is_on_groups && stays(false)) {
+                    ends.push((is_on_groups, end));
+                }
             } else if !says_key_is_not_null(subject, condition) {
                 match travelling(subject, condition, sorted.arguments.len()) {
-                    Ok(test) if !(test.may_be_refused() && is_on_groups(condition)) => {
-                        sorted.add_test(test);
+                    Ok(test)
+                        if is_on_groups && (test.may_be_refused() || stays(test.bounds_time())) => {
                     }
-                    Err(obstacle) if !is_on_groups(condition) => return Err(obstacle),
-                    _ => sorted.on_groups.push(condition),
+                    Ok(test) if !planner.may_be_folded(condition) => sorted.add_test(test),
+                    _ if is_on_groups => {}
+                    Ok(test) => return Err(with_folded_column(subject, test.column)),
+                    Err(obstacle) => return Err(obstacle),
                 }
             }
         }
         match one_window(&ends) {
             Ok(()) => ends.into_iter().for_each(|(_, end)| sorted.add_end(end)),
-            Err(_) if ends.iter().all(|(condition, _)| is_on_groups(*condition)) => {
-                sorted.on_groups.extend(ends.iter().map(|(condition, _)| *condition));
-            }
+            Err(_) if ends.iter().all(|(is_on_groups, _)| *is_on_groups) => {}
             Err(obstacle) => return Err(obstacle),
         }
         Ok(sorted)
@@ -100,9 +108,36 @@ impl Travelling<'_> {
         matches!(self.kind, TestKind::Compares(comparison, _) if comparison.is_range())
             && self.column.ty.class().is_text()
     }
+
+    fn bounds_time(&self) -> bool {
+        use TestKind::{Compares, ComparesDay};
+        matches!(self.kind, Compares(it, _) | ComparesDay(it, _) if it.is_range())
+            && self.column.ty.dated().is_some()
+    }
 }
 
-fn one_window(ends: &[(Expr, End)]) -> Result<(), Obstacle> {
+/// Puts NULL in place of each part that is the same for all rows of a group.
+fn without_groups(expr: Expr, groups: &[Expr]) -> Expr {
+    let group = |part: Expr| [part, part.bare()].into_iter().find(|it| groups.contains(it));
+    expr.rewritten(&|part| match part.shape() {
+        _ if groups.contains(&part) && part.is_same_if_equal() => Some(part.as_null()),
+        Shape::Is { operand, .. } if group(operand).is_some() => Some(part.as_null()),
+        Shape::Comparison { operator, left, right, .. }
+        | Shape::ForAll { operator, left, right } => {
+            let agrees = |side| group(side).is_some_and(|it| operator.agrees_with_groups_of(it));
+            // What is left is only searched for columns, so one side can stand for the whole.
+            match (agrees(left), agrees(right)) {
+                (true, true) => Some(part.as_null()),
+                (true, false) => Some(without_groups(right, groups)),
+                (false, true) => Some(without_groups(left, groups)),
+                (false, false) => None,
+            }
+        }
+        _ => None,
+    })
+}
+
+fn one_window(ends: &[(bool, End)]) -> Result<(), Obstacle> {
     let Some((_, first)) = ends.first() else { return Ok(()) };
     let is_same = |end: &End| end.column.number == first.column.number && end.date == first.date;
     let has = |wanted: [Comparison; 2]| {
@@ -154,7 +189,8 @@ fn travelling(subject: Subject, condition: Expr, at: usize) -> Result<Travelling
             let comparison = comparison(operator, side, column)?;
             let comparison = if is_reversed { comparison.reversed() } else { comparison };
             require_known(subject, column, value)?;
-            if comparison == Comparison::Equal && !is_written(subject, side, value) {
+            // From `region = l.region AND l.region = 'x'`, the planner derives `region = 'x'`.
+            if comparison == Comparison::Equal && !subject.planner.is_stated(condition) {
                 return Err(with_local_column(column));
             }
             let kind = match reading {
@@ -238,13 +274,18 @@ fn require_known(subject: Subject, column: &Column, value: Expr) -> Result<(), O
     ))
 }
 
-/// From `region = l.region AND l.region = 'x'`, the planner derives `region = 'x'`.
-fn is_written(subject: Subject, side: Expr, value: Expr) -> bool {
-    let sides = [side.bare(), value.bare()];
-    subject.planner.written_conditions().into_iter().any(|node| {
-        matches!(node.shape(), Shape::Comparison { left, right, .. }
-            if sides == [left.bare(), right.bare()] || sides == [right.bare(), left.bare()])
-    })
+fn with_folded_column(subject: Subject, column: &Column) -> Obstacle {
+    let name = &column.name;
+    let part = format!("a condition on column \"{name}\" that may hold a local column's value");
+    let mut remedy = "Make the local rows in a MATERIALIZED CTE, so that PostgreSQL cannot put \
+                      constants in place of their columns."
+        .to_owned();
+    if subject.planner.is_unmarked() {
+        subject.planner.plan_again();
+        remedy += " If the condition names no local column, run the statement again: the first one \
+                   to use pg_psi in a session cannot tell.";
+    }
+    Obstacle::new(part, remedy)
 }
 
 fn with_local_column(column: &Column) -> Obstacle {

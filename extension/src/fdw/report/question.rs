@@ -14,7 +14,7 @@ use crate::pg::operator::Comparison;
 use crate::pg::{Class, Type, Value, settings, time};
 
 /// Further than any two timestamps are apart, and far from overflowing.
-const FARTHEST_DAYS: i64 = 1 << 28;
+const FARTHEST_DAYS: i128 = 1 << 28;
 
 /// What the grant allows a node to ask, as yet about no keys.
 pub struct Questions {
@@ -121,13 +121,14 @@ fn days(
 ) -> Result<Option<(i32, i32)>, Obstacle> {
     let (mut from, mut to) = (-FARTHEST_DAYS, FARTHEST_DAYS);
     for WindowEnd { comparison, terms, .. } in ends {
-        let mut end = 0;
+        let mut end = 0_i128;
         for &(at, is_minus) in terms {
             let Some(term) = arguments[at] else { return Ok(None) };
             let fault = || window::obstacle("a window that is not of whole days", column);
-            let days = term.whole_days().ok_or_else(fault)?.clamp(-FARTHEST_DAYS, FARTHEST_DAYS);
+            let days = i128::from(term.whole_days().ok_or_else(fault)?);
             end += if is_minus { -days } else { days };
         }
+        let end = end.clamp(-FARTHEST_DAYS, FARTHEST_DAYS);
         match comparison {
             Comparison::Less => to = to.min(end - 1),
             Comparison::AtMost => to = to.min(end),

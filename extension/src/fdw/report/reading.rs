@@ -23,7 +23,8 @@ impl Reading {
     }
 
     /// Whether the owner's days, which are UTC's, are this one's only in a session in UTC. A date
-    /// comes back from any one zone as it went in.
+    /// comes back from a zone as it went in, unless the zone skipped that whole day, as Samoa did
+    /// 2011-12-30. Then its group is listed beside the next day's, under the same label.
     pub fn needs_utc(self) -> bool {
         self.is_by_session && (self.is_by_utc || self.source.ty().dated() != Some(Dated::Date))
     }

@@ -15,7 +15,7 @@ use crate::fdw::lookup::{Lookup, Origin};
 use crate::fdw::obstacle::{Obstacle, may_aggregate};
 use crate::fdw::plan::{EARLY_COST, Foreign, REFUSED_COST, WrapperTable};
 use crate::fdw::scan;
-use crate::fdw::table::Column;
+use crate::fdw::table::{Column, RemoteTable};
 use crate::pg::catalog::quoted;
 use crate::pg::operator::Sorter;
 use crate::pg::planner::{AggregateNode, Existence, Expr, JoinKind, Path, Planner, Rel, Relids};
@@ -37,17 +37,23 @@ pub fn push_down(planner: Planner, input: Rel, output: Rel) -> Result<()> {
         return Ok(());
     }
     let (relids, mut is_hindered) = (input.relids(), false);
-    for rel in planner.tables().into_iter().filter(|rel| relids.contains(&rel.place())) {
-        // The planner may also try to group each partition by itself.
-        let is_whole = rel.named_relids() == rel.relids();
-        let Some(foreign) = rel.foreign().filter(|_| is_whole) else { continue };
+    for rel in planner.tables().into_iter().filter(|rel| rel.named_relids().is_subset(&relids)) {
+        let Some(foreign) = rel.foreign() else { continue };
+        if rel.named_relids() != rel.relids() {
+            foreign.obstacle.replace(Some(one_of_several(&foreign.table)));
+            continue;
+        }
         let (subject, others) = (foreign.subject(planner, rel), &relids - &rel.relids());
         match recognize(subject, &others, output) {
             Ok((plan, node)) if is_chosen(subject, foreign, &others, &plan)? => {
                 output.aggregate_by(node);
                 return Ok(());
             }
-            Ok(_) => {}
+            Ok(_) => {
+                let remedy = "Prepare the statement again, or run DISCARD PLANS.";
+                let obstacle = Obstacle::new("a plan that was made under an earlier grant", remedy);
+                foreign.obstacle.replace(Some(obstacle));
+            }
             Err(obstacle) => {
                 foreign.obstacle.replace(Some(obstacle));
                 is_hindered = true;
@@ -214,6 +220,17 @@ fn local_rows(planner: Planner, others: &Relids, output: Rel, given: &[Expr]) ->
     let rows = planner.rel(others)?.cheapest_path()?;
     (rows.outer_relids().is_empty() && rows.cost() < REFUSED_COST)
         .then(|| rows.project(planner, given))
+}
+
+fn one_of_several(table: &RemoteTable) -> Obstacle {
+    Obstacle::new(
+        "inheritance, partitions or UNION ALL below its aggregates",
+        format!(
+            "Name the table by itself, as ONLY {}, which it needs if it has ever had a child. An \
+             enclosing query can combine the reports of several tables.",
+            quoted(&table.name)
+        ),
+    )
 }
 
 fn scattered() -> Obstacle {

@@ -63,7 +63,7 @@ fn nearest(column: &Column, ty: Type, value: Value) -> Result<(Value, Ordering),
             format!("a comparison of column \"{}\" with a time that has a zone", column.name);
         return Err(Obstacle::new(part, "Cast the value to timestamp."));
     }
-    let near = value.cast(ty.without_modifier());
+    let near = value.saturating_cast(ty.without_modifier());
     Ok((near, near.compare(value)))
 }
 
@@ -98,11 +98,11 @@ fn compared(comparison: Comparison, (near, side): (Value, Ordering)) -> Sent {
 fn by_day(column: &Column, comparison: Comparison, (date, side): (Value, Ordering)) -> Vec<Sent> {
     let Some(comparison) = adjusted(comparison, side) else { return vec![NO_ROW] };
     let ty = column.ty.without_modifier();
-    let midnight = |later: i64| Value::midnight(i64::from(date.day()?) + later, ty).map(text);
-    let Some((start, end)) = midnight(0).zip(midnight(1)) else {
+    let Some(day) = date.day() else {
         // An infinite date is that of just one timestamp.
         return vec![compared(comparison, (date.cast(ty), Ordering::Equal))];
     };
+    let [start, end] = [0, 1].map(|later| text(Value::midnight(i64::from(day) + later, ty)));
     match comparison {
         Comparison::Less => vec![Sent::Less(start)],
         Comparison::AtMost => vec![Sent::Less(end)],

@@ -1,14 +1,14 @@
-//! Where the planner calls the wrapper: its routine, two hooks, and the custom paths.
+//! Where the planner calls the wrapper: its routine, three hooks, and the custom paths.
 
 use std::any::Any;
-use std::ffi::c_void;
+use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 use std::sync::OnceLock;
 
 use pgpsi_core::Result;
 use pgrx::pg_sys::{self, List, NodeTag, Oid, PlannerInfo, RelOptInfo, UpperRelationKind};
 
-use super::{Expr, Join, Path, Planner, Rel};
+use super::{Expr, Join, Path, Planner, Rel, written};
 use crate::pg::call::enter;
 use crate::pg::foreign::Import;
 use crate::pg::{
@@ -62,17 +62,20 @@ pub(super) static AGGREGATE_PATH: Methods<pg_sys::CustomPathMethods> =
         ReparameterizeCustomPathByChild: None,
     });
 
+static NEXT_PLANNER_HOOK: OnceLock<pg_sys::planner_hook_type> = OnceLock::new();
 static NEXT_JOIN_HOOK: OnceLock<pg_sys::set_join_pathlist_hook_type> = OnceLock::new();
 static NEXT_UPPER_HOOK: OnceLock<pg_sys::create_upper_paths_hook_type> = OnceLock::new();
 
 /// The library is loaded when the planner first opens a foreign table, which is before it calls
-/// either hook for that query level.
+/// the hooks for joins and stages of that query level. The planner's hook misses that statement.
 pub fn install(wrapper: &'static dyn Planning) {
     WRAPPER.get_or_init(|| wrapper);
     // SAFETY: the callbacks are static, and the library is never unloaded.
     unsafe {
+        NEXT_PLANNER_HOOK.get_or_init(|| pg_sys::planner_hook);
         NEXT_JOIN_HOOK.get_or_init(|| pg_sys::set_join_pathlist_hook);
         NEXT_UPPER_HOOK.get_or_init(|| pg_sys::create_upper_paths_hook);
+        pg_sys::planner_hook = Some(plan);
         pg_sys::set_join_pathlist_hook = Some(joined);
         pg_sys::create_upper_paths_hook = Some(stage_planned);
         pg_sys::RegisterCustomScanMethods(&executor::batch::PLAN.0);
@@ -95,14 +98,50 @@ pub fn handler(_: &Call) -> Result<Option<Value>> {
 impl Rel {
     /// What the wrapper knows of it, if it is one of its tables.
     pub fn wrapper_state(&self) -> Option<&dyn Any> {
-        let ours: unsafe extern "C-unwind" fn(_, _, _) = size;
         // SAFETY: only `size` sets the private data of a table that has this routine.
         unsafe {
-            let sizer = self.info().fdwroutine.as_ref()?.GetForeignRelSize?;
-            ptr::fn_addr_eq(sizer, ours)
+            is_ours(self.info().fdwroutine.as_ref()?)
                 .then(|| self.info().fdw_private.cast::<Box<dyn Any>>().as_ref())?
                 .map(|state| &**state)
         }
+    }
+}
+
+/// Whether a foreign table is one of the wrapper's.
+pub(super) fn wraps(table: Oid) -> bool {
+    // SAFETY: it returns a routine, or raises the error that planning the table would.
+    is_ours(unsafe { &*pg_sys::GetFdwRoutineByRelId(table) })
+}
+
+fn is_ours(routine: &pg_sys::FdwRoutine) -> bool {
+    let ours: unsafe extern "C-unwind" fn(_, _, _) = size;
+    routine.GetForeignRelSize.is_some_and(|sizer| ptr::fn_addr_eq(sizer, ours))
+}
+
+unsafe extern "C-unwind" fn plan(
+    statement: *mut pg_sys::Query,
+    text: *const c_char,
+    options: c_int,
+    parameters: pg_sys::ParamListInfo,
+) -> *mut pg_sys::PlannedStmt {
+    // Declared afresh, as pgrx's own would catch and raise again every error of every query.
+    unsafe extern "C-unwind" {
+        fn standard_planner(
+            statement: *mut pg_sys::Query,
+            text: *const c_char,
+            options: c_int,
+            parameters: pg_sys::ParamListInfo,
+        ) -> *mut pg_sys::PlannedStmt;
+    }
+    // SAFETY: the statement is about to be planned. The call is passed on from a frame that holds
+    // nothing.
+    unsafe {
+        enter(|| {
+            written::mark(statement);
+            Ok(())
+        });
+        let next = NEXT_PLANNER_HOOK.get().copied().flatten().unwrap_or(standard_planner);
+        next(statement, text, options, parameters)
     }
 }
 

@@ -4,10 +4,12 @@ pub mod callbacks;
 mod path;
 mod sets;
 mod uses;
+mod written;
 
 use std::collections::BTreeSet;
 use std::ffi::c_void;
 use std::ptr;
+use std::sync::Once;
 
 use pgrx::pg_sys::{self, JoinType, NodeTag, Oid};
 
@@ -183,11 +185,6 @@ impl Planner {
         unsafe { pointers(self.info().join_info_list) }.into_iter().map(describe).collect()
     }
 
-    /// Every node of the conditions as the query has them, without those that the planner derives.
-    pub fn written_conditions(self) -> Vec<Expr> {
-        Expr(self.query().jointree.cast()).nodes()
-    }
-
     /// The aggregate calls of this level.
     pub fn aggregates(self) -> Vec<Aggregate> {
         let outputs = [self.info().processed_tlist.cast(), self.query().havingQual];
@@ -297,6 +294,14 @@ impl Planner {
             (limit as usize, members(self.info().all_baserels).len())
         };
         (tables > limit).then_some(tables)
+    }
+
+    /// Has the statement planned again when it is next run, and with it all cached ones. Only the
+    /// first call in a session does so, since only one statement loads this library.
+    pub fn plan_again(self) {
+        static DONE: Once = Once::new();
+        // SAFETY: it only marks plans as out of date, as may happen at any time.
+        DONE.call_once(|| unsafe { pg_sys::ResetPlanCache() });
     }
 
     /// Has a cached plan made afresh for another role.

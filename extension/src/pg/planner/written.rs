@@ -1,0 +1,308 @@
+//! Telling the conditions that a query's author wrote from those that the planner made.
+//!
+//! Before the wrapper sees a query, the planner has moved conditions into its `WHERE`, and put
+//! constants in place of the columns of relations that it flattened. So the conditions are marked
+//! first. A mark is a negative place in the statement's text, which PostgreSQL takes for an unknown
+//! one, copies with the node, and ignores when it compares nodes.
+//!
+//! A mark only ever clears a condition of suspicion. The statement that loads this library has
+//! none, nor has the body of a function that the planner inlines.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr;
+
+use pgrx::pg_sys::{self, Node, NodeTag, Query, RTEKind, RangeTblEntry};
+
+use super::{Expr, Planner, Shape, callbacks};
+use crate::pg::pointers;
+
+/// -1 is PostgreSQL's own for an unknown place.
+const FIRST_MARK: c_int = -2;
+
+#[derive(Clone, Copy)]
+struct Mark {
+    /// The number of the query in whose `WHERE` or `ON` it is. The outermost has 0.
+    query: c_int,
+    names_one_column: bool,
+}
+
+impl Mark {
+    fn place(self) -> c_int {
+        FIRST_MARK - 2 * self.query - c_int::from(self.names_one_column)
+    }
+
+    fn at(place: c_int) -> Option<Self> {
+        let code = (place <= FIRST_MARK).then(|| FIRST_MARK - place)?;
+        Some(Self { query: code / 2, names_one_column: code % 2 == 1 })
+    }
+
+    fn of(condition: Expr) -> Option<Self> {
+        match condition.shape() {
+            Shape::Not(operand) => Self::of(operand),
+            // SAFETY: the field is the node's.
+            _ => Self::at(unsafe { *place_of(condition)? }),
+        }
+    }
+}
+
+/// Marks the conditions of a statement that may have a report in it.
+///
+/// # Safety
+/// The statement must be about to be planned.
+pub(super) unsafe fn mark(statement: *mut Query) {
+    // SAFETY: the planner's input is its own to change. Only a whole statement's length is read.
+    unsafe {
+        let queries = queries(statement);
+        let has_foreign = |query: &*mut Query| entries(&**query).any(is_foreign);
+        if !queries.iter().any(|query| (**query).hasAggs) || !queries.iter().any(has_foreign) {
+            return;
+        }
+        for (number, query) in (0..).zip(queries) {
+            if number > 0 {
+                (*query).stmt_len = Mark { query: number, names_one_column: false }.place();
+            }
+            for condition in conditions(Expr((*query).jointree.cast())) {
+                let mark = Mark { query: number, names_one_column: names_one_column(condition) };
+                condition
+                    .nodes()
+                    .into_iter()
+                    .filter_map(place_of)
+                    .for_each(|at| *at = mark.place());
+            }
+            let is_ours =
+                |entry: &RangeTblEntry| is_foreign(entry) && callbacks::wraps(entry.relid);
+            if (*query).hasAggs && entries(&*query).any(is_ours) {
+                keep_single_rows(&*query);
+            }
+        }
+    }
+}
+
+impl Planner {
+    /// Whether the query has this condition, as opposed to the planner's deriving it.
+    pub fn is_stated(self, condition: Expr) -> bool {
+        self.joins().nodes().into_iter().any(|node| says_the_same(node, condition))
+    }
+
+    /// Whether it may have come from `HAVING`, or from an enclosing query.
+    pub fn may_be_moved(self, condition: Expr) -> bool {
+        let number = match self.info().parent_root.is_null() {
+            true => Some(0),
+            false => Mark::at(self.query().stmt_len).map(|mark| mark.query),
+        };
+        let is_own = |it: Expr| Mark::of(it).is_some_and(|mark| Some(mark.query) == number);
+        // SAFETY: a query has its join tree.
+        let outermost = conjuncts(Expr(unsafe { (*self.query().jointree).quals }));
+        // An enclosing query's conditions come by way of `HAVING`, and go nowhere but there.
+        self.info().hasHavingQual
+            && !self
+                .sources(condition)
+                .any(|source| is_own(source) || !is_among(source, &outermost))
+    }
+
+    /// Whether it may have named a column of a relation that the planner turned into constants.
+    pub fn may_be_folded(self, condition: Expr) -> bool {
+        let all = || entries(self.query());
+        // The query's own relations come before the subqueries of its `IN`s, whose columns are
+        // seen only in those tests. A test of a row of constants leaves no trace in the tree.
+        let is_anywhere = all().take_while(|entry| !is_subquery_of_in(entry)).any(is_flattened)
+            || all().any(|entry| entry.rtekind == RTEKind::RTE_RESULT)
+            || self.may_see_flattened();
+        if !is_anywhere && !all().any(is_flattened) {
+            return false;
+        }
+        let tested = self.conditions_of_tests();
+        !self.sources(condition).any(|source| {
+            Mark::of(source).is_some_and(|mark| mark.names_one_column)
+                || !is_anywhere && !is_among(source, &tested)
+        })
+    }
+
+    /// Whether none of this level's conditions has a mark.
+    pub fn is_unmarked(self) -> bool {
+        self.joins().nodes().into_iter().all(|node| Mark::of(node).is_none())
+    }
+
+    /// Whether an enclosing query has flattened a relation whose columns this one could name.
+    fn may_see_flattened(self) -> bool {
+        let parent = Self(self.info().parent_root);
+        if parent.0.is_null() {
+            return false;
+        }
+        let all = || entries(parent.query());
+        // A subquery in an expression is planned before its parent has listed its tables.
+        let sees = parent.info().simple_rel_array.is_null() || all().any(|entry| entry.lateral);
+        sees && all().any(is_flattened) || parent.may_see_flattened()
+    }
+
+    fn joins(self) -> Expr {
+        Expr(self.query().jointree.cast())
+    }
+
+    /// The query's conditions that say the same.
+    fn sources(self, condition: Expr) -> impl Iterator<Item = Expr> {
+        conditions(self.joins()).into_iter().filter(move |it| says_the_same(*it, condition))
+    }
+
+    /// Those of the joins that were made of an `IN` or `EXISTS`, and of their subqueries.
+    fn conditions_of_tests(self) -> Vec<Expr> {
+        // SAFETY: the tag says what the node is.
+        let joins = self.joins().nodes().into_iter().filter_map(|node| unsafe {
+            pgrx::is_a(node.0, NodeTag::T_JoinExpr).then(|| &*node.0.cast::<pg_sys::JoinExpr>())
+        });
+        let tests = joins.filter(|join| join.rtindex == 0);
+        tests
+            .flat_map(|it| [conjuncts(Expr(it.quals)), conditions(Expr(it.rarg))].concat())
+            .collect()
+    }
+}
+
+/// The statement and all queries in it. Every statement pays for this, so no step is guarded.
+unsafe fn queries(statement: *mut Query) -> Vec<*mut Query> {
+    type Visit = unsafe extern "C-unwind" fn(*mut Node, *mut c_void) -> bool;
+    unsafe extern "C-unwind" {
+        #[cfg_attr(not(feature = "pg15"), link_name = "query_tree_walker_impl")]
+        fn query_tree_walker(query: *mut Query, visit: Visit, found: *mut c_void, _: c_int)
+        -> bool;
+        #[cfg_attr(not(feature = "pg15"), link_name = "expression_tree_walker_impl")]
+        fn expression_tree_walker(node: *mut Node, visit: Visit, found: *mut c_void) -> bool;
+    }
+    unsafe extern "C-unwind" fn visit(node: *mut Node, found: *mut c_void) -> bool {
+        // SAFETY: the context is the list below. An error jumps over a frame that holds nothing.
+        unsafe {
+            if !pgrx::is_a(node, NodeTag::T_Query) {
+                return expression_tree_walker(node, visit, found);
+            }
+            (*found.cast::<Vec<*mut Query>>()).push(node.cast());
+            query_tree_walker(node.cast(), visit, found, 0)
+        }
+    }
+    let mut found = Vec::new();
+    let context = (&raw mut found).cast();
+    // SAFETY: the boundary catches the error that `visit` may raise.
+    unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| visit(statement.cast(), context)) };
+    found
+}
+
+/// Gives `OFFSET 0` to each subquery that is one row of a key and more, so that it stays a
+/// relation as it would with two rows.
+unsafe fn keep_single_rows(query: &Query) {
+    // SAFETY: the lists hold what their names say, and the constant is a `bigint`.
+    unsafe {
+        let named = pointers::<pg_sys::CommonTableExpr>(query.cteList);
+        let named = named.into_iter().map(|cte| (*cte).ctequery.cast::<Query>());
+        let listed = entries(query).filter(|entry| !entry.lateral).map(|entry| entry.subquery);
+        for rows in listed.chain(named).filter_map(|rows| rows.as_mut()) {
+            let is_one_row =
+                |entry: &RangeTblEntry| pointers::<Node>(entry.values_lists).len() == 1;
+            if entries(rows).all(is_one_row)
+                && pointers::<Node>(rows.targetList).len() > 1
+                && rows.limitOffset.is_null()
+                && rows.limitCount.is_null()
+            {
+                let (ty, none) = (pg_sys::INT8OID, pg_sys::Oid::INVALID);
+                rows.limitOffset = pg_sys::makeConst(ty, -1, none, 8, 0.into(), false, true).cast();
+                rows.limitOption = pg_sys::LimitOption::LIMIT_OPTION_COUNT;
+            }
+        }
+    }
+}
+
+fn entries(query: &Query) -> impl Iterator<Item = &RangeTblEntry> {
+    // SAFETY: the list holds what its name says.
+    unsafe { pointers::<RangeTblEntry>(query.rtable).into_iter().map(|entry| &*entry) }
+}
+
+fn is_foreign(entry: &RangeTblEntry) -> bool {
+    entry.rtekind == RTEKind::RTE_RELATION && entry.relkind as u8 == pg_sys::RELKIND_FOREIGN_TABLE
+}
+
+/// Whether it was a subquery, or a function of constants. A query without `FROM` has a row too.
+fn is_flattened(entry: &RangeTblEntry) -> bool {
+    entry.rtekind == RTEKind::RTE_SUBQUERY && entry.subquery.is_null()
+        || entry.rtekind == RTEKind::RTE_RESULT && name(entry) != c"*RESULT*"
+}
+
+fn name(entry: &RangeTblEntry) -> &CStr {
+    // SAFETY: every entry has a name.
+    unsafe { CStr::from_ptr((*entry.eref).aliasname) }
+}
+
+fn is_subquery_of_in(entry: &RangeTblEntry) -> bool {
+    !entry.inFromCl && name(entry) == c"ANY_subquery"
+}
+
+/// Those of every `WHERE` and `ON` in a join tree.
+fn conditions(joins: Expr) -> Vec<Expr> {
+    // SAFETY: each node is cast to the type that its tag names.
+    let clause = |node: Expr| unsafe {
+        match (*node.0).type_ {
+            NodeTag::T_FromExpr => Some(Expr((*node.0.cast::<pg_sys::FromExpr>()).quals)),
+            NodeTag::T_JoinExpr => Some(Expr((*node.0.cast::<pg_sys::JoinExpr>()).quals)),
+            _ => None,
+        }
+    };
+    joins.nodes().into_iter().filter_map(clause).flat_map(conjuncts).collect()
+}
+
+/// A clause is nothing, an expression, or a list of them.
+fn conjuncts(clause: Expr) -> Vec<Expr> {
+    // SAFETY: the tag says that it is a list, which is of expressions.
+    let parts = match unsafe { clause.0.as_ref().map(|node| node.type_) } {
+        None => Vec::new(),
+        Some(NodeTag::T_List) => unsafe { Expr::all(clause.0.cast()) },
+        Some(_) => match clause.shape() {
+            Shape::And(parts) => parts,
+            _ => return vec![clause],
+        },
+    };
+    parts.into_iter().flat_map(conjuncts).collect()
+}
+
+fn names_one_column(condition: Expr) -> bool {
+    let mut named = condition.nodes();
+    // SAFETY: every node has a tag.
+    named.retain(|it| {
+        matches!(
+            unsafe { (*it.0).type_ },
+            NodeTag::T_Var | NodeTag::T_FieldSelect | NodeTag::T_SubLink
+        )
+    });
+    named.iter().all(|column| *column == named[0])
+}
+
+/// The field with its place in the text, if it is a kind of node that the owner can apply.
+fn place_of(Expr(node): Expr) -> Option<*mut c_int> {
+    macro_rules! place {
+        ($kind:ident) => {
+            Some(&raw mut (*node.cast::<pg_sys::$kind>()).location)
+        };
+    }
+    // SAFETY: each node is cast to the type that its tag names.
+    unsafe {
+        match (*node).type_ {
+            NodeTag::T_Var => place!(Var),
+            NodeTag::T_OpExpr => place!(OpExpr),
+            NodeTag::T_ScalarArrayOpExpr => place!(ScalarArrayOpExpr),
+            NodeTag::T_NullTest => place!(NullTest),
+            NodeTag::T_BooleanTest => place!(BooleanTest),
+            _ => None,
+        }
+    }
+}
+
+/// The planner makes equalities anew, perhaps turned round.
+fn says_the_same(a: Expr, b: Expr) -> bool {
+    let sides = |condition: Expr| match condition.shape() {
+        Shape::Comparison { operator, left, right, is_any: false } if operator.can_merge(left) => {
+            Some([left.bare(), right.bare()])
+        }
+        _ => None,
+    };
+    a == b || sides(a).zip(sides(b)).is_some_and(|(a, [x, y])| a == [x, y] || a == [y, x])
+}
+
+/// This very node, and not an equal one.
+fn is_among(node: Expr, nodes: &[Expr]) -> bool {
+    nodes.iter().any(|other| ptr::eq(other.0, node.0))
+}
