@@ -3,12 +3,13 @@
 import os
 import subprocess
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
 
 import partitioned
+from conftest import administer
 from harness import Database, control
 
 
@@ -120,18 +121,31 @@ DUMPS = sorted(Path(__file__).parents[1].glob("formats/*/dump.sql"))
 assert DUMPS
 
 
-@pytest.mark.parametrize("dump", DUMPS, ids=lambda dump: dump.parent.name)
-def test_a_releases_dump_restores_whole(
-    dump: Path, create_database: Callable[..., Database]
-) -> None:
+@pytest.fixture
+def restored(
+    request: pytest.FixtureRequest, create_database: Callable[..., Database]
+) -> Iterator[Database]:
     db = create_database(extension=False)
-    restore = ["psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", f"--file={dump}", db.name]
+    administer("CREATE ROLE measurer LOGIN")
+    restore = ["psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", f"--file={request.param}", db.name]
     assert subprocess.run(restore, check=True, capture_output=True).stderr == b""
-    assert db.sql("SELECT role, query, columns, keys FROM psi.audit") == [
+    yield db
+    db.sql("DROP OWNED BY measurer; DROP ROLE measurer", user="postgres")
+
+
+def release(dump: Path) -> str:
+    return dump.parent.name
+
+
+@pytest.mark.parametrize("restored", DUMPS, ids=release, indirect=True)
+def test_a_releases_dump_restores_whole(restored: Database) -> None:
+    db = restored
+    assert db.sql("SELECT role, query, columns, keys FROM psi.audit WHERE name <> 'sales'") == [
         ("partner", "sum", ["v"], 1)
     ]
-    assert db.value("SELECT sum(keys) FROM psi.charges") == 1
-    grants = "SELECT name, columns, protocols, min_count, keys_per_day FROM psi.grants ORDER BY 1"
+    assert db.value("SELECT sum(keys) FROM psi.charges WHERE indexed_table = 't'::regclass") == 1
+    grants = """SELECT name, columns, protocols, min_count, keys_per_day FROM psi.grants
+                WHERE name <> 'sales' ORDER BY 1"""
     assert db.sql(grants) == [
         ("callers", [], None, 2, None),
         ("members", ["v"], ["bins", "shares"], 0, 1000),
@@ -139,3 +153,27 @@ def test_a_releases_dump_restores_whole(
     asked = "ANN@example.org\nbo@example.org\ncy@example.org\n"
     assert db.pgpsi("sum members --columns v", asked).answer == "3.50\n"
     assert db.pgpsi("count callers", "4155550102\n2125550148\n").answer == "2\n"
+
+
+@pytest.mark.parametrize("restored", DUMPS[1:], ids=release, indirect=True)
+def test_a_later_dump_keeps_epsilon_dimensions_and_samples(restored: Database) -> None:
+    db = restored
+    noisy = """SELECT epsilon, epsilon_per_month, bounds, capacity, dimensions, labels,
+                      groups_per_key, days_per_key FROM psi.grants WHERE confined"""
+    bounds, labels = {"*": [0, 3], "spend": [-10, 100]}, {"region": ["north", "south"]}
+    assert db.sql(noisy) == [(0.5, 3, bounds, 2000, ["region", "sold_on"], labels, 2, 3)]
+    assert db.value("SELECT sum(epsilon_millionths) FROM psi.charges") == 250_000
+    # The first was asked before the index had this name.
+    audit = """SELECT epsilon, conditions, groupings, window_days, partner_groups, parts,
+                      sample_size FROM psi.audit WHERE name = 'sales' ORDER BY asked_at"""
+    assert db.sql(audit) == [
+        (0.25, ["sold_on >= '2026-11-01'"], ["region"], 15, 2, 2, None),
+        (None, None, None, None, None, None, 1),
+    ]
+    asked = "ANN@example.org\ncy@example.org\n"
+    assert db.pgpsi("sample sales --size 1", asked).answer == "ANN@example.org\n"
+    report = db.pgpsi("report sales --sum spend --by region", asked)
+    assert report.answer == "region,sum_spend\nnorth,19.99\nsouth,5.00\n"
+    # Roles are not in a database's dump.
+    db.sql("SELECT psi.confine('measurer')", user="postgres")
+    assert "noise: count ± 6" in db.pgpsi("count sales", asked, PGUSER="measurer").stderr
