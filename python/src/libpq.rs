@@ -64,6 +64,9 @@ macro_rules! pass_on {
             }
         }
 
+        // Otherwise these could stand in for another libpq in the process, or that for these.
+        $(std::arch::global_asm!(concat!(".hidden ", stringify!($name)));)*
+
         $(#[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($argument: $type),*) $(-> $result)? {
             let functions = FUNCTIONS.get().expect("importing pgpsi finds libpq");

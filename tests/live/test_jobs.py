@@ -334,6 +334,21 @@ def test_a_part_that_is_cut_off_after_its_record_is_charged_again(db: Database) 
     assert db.value("SELECT keys_left FROM psi.grants") == 100_000 - 1.5 * len(MANY)
 
 
+def test_a_part_that_has_its_whole_answer_is_not_run_again(db: Database) -> None:
+    def cut_off(conversation: Conversation, chunk: bytes) -> bytes:
+        if b"COMMIT\0" in conversation.sent:
+            cuts.append(chunk)
+            raise ConnectionResetError
+        return chunk
+
+    cuts: list[bytes] = []
+    db.offer_keys(range(0, 30_000, 17))
+    with relay(cut_off) as faulty:
+        outcome = db.pgpsi("intersect members -j 2", lines(MANY), PGHOST=f"{root()},{faulty.host}")
+    assert (outcome.answer, len(cuts)) == (db.plain_intersect(MANY), 1)
+    assert db.sql("SELECT keys, repeated_part FROM psi.audit") == [(len(MANY), None)]
+
+
 def test_a_reply_that_the_client_finds_wrong_is_final(db: Database) -> None:
     def add_notification(conversation: Conversation, chunk: bytes) -> bytes:
         is_first = b"psi.open" in conversation.sent and chunk.startswith(b"1\0\0\0\x04")

@@ -60,3 +60,9 @@ def test_the_wheel_needs_no_libpq_of_its_own() -> None:
     needed = subprocess.check_output(["readelf", "--dynamic", _native.__file__], text=True)
     assert "libc.so" in needed
     assert "libpq" not in needed
+
+
+def test_the_wheel_exports_nothing_that_could_be_taken_for_libpq() -> None:
+    dynamic = subprocess.check_output(["nm", "--dynamic", _native.__file__], text=True)
+    assert "PyInit_" in dynamic
+    assert re.findall(r"\bPQ\w+", dynamic) == []

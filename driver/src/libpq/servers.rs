@@ -158,9 +158,15 @@ impl Servers {
         })?;
         let mut channel = SqlChannel::new(Box::new(line));
         let may_need_ticket = request.is_metered_part();
-        let outcome =
-            channel.query(&self.index, &request.encode(), may_need_ticket, |open| talk(open));
+        let mut has_talked = false;
+        let outcome = channel.query(&self.index, &request.encode(), may_need_ticket, |open| {
+            talk(open).inspect(|()| has_talked = true)
+        });
         self.state().traffic += channel.traffic();
+        // The last commit writes nothing, so a step that lacks only that need not be paid for again.
+        if has_talked {
+            return Ok(());
+        }
         outcome.map_err(|error| {
             let is_same = |first: &Error| {
                 (first.sqlstate(), first.message()) == (error.sqlstate(), error.message())

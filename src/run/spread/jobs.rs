@@ -97,7 +97,9 @@ impl Jobs<'_> {
                             run_part(spread, part, &PartKeys { distinct, weights, seats }, &host)
                         });
                         _ = report.send(finish.as_ref().map(drop).map_err(Error::clone));
-                        drop((report, talking.read()));
+                        // Dropped first, so that the wait also ends if another thread has panicked.
+                        drop(report);
+                        drop(talking.read());
                         host.poll().and(finish).and_then(|finish| finish())
                     })?);
                     for first in range.clone().step_by(STEP) {

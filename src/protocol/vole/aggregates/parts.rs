@@ -34,12 +34,11 @@ pub(crate) struct ClientShare {
 pub(crate) fn start(task: &Task, terms: &Terms, view: &mut IndexView) -> Result<[Vec<u8>; 2]> {
     let mut told = Writer::new();
     let outline = ServerOutline::new(task, terms, view, &mut told)?;
-    if task.part.count > most_parts(task, terms, &view.index.layout, outline.layers.count()) {
-        return Err(Error::new(
-            ErrorKind::Limit,
-            "the report has too many figures for so many parts",
-        )
-        .with_hint("Ask in fewer parts or jobs, or group by less."));
+    let most = most_parts(task, terms, &view.index.layout, outline.layers.count());
+    if task.part.count > most {
+        let message = "the report has too many figures for so many parts";
+        return Err(Error::new(ErrorKind::Limit, message)
+            .with_hint(format!("Ask with at most {most} parts or jobs, or group by less.")));
     }
     Ok([outline.to_notes(), told.finish()])
 }
