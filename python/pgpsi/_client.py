@@ -60,7 +60,7 @@ class Client:
     Some queries need further connections: those with `jobs`, and those to a standby under a budget,
     which the primary must charge. `hosts` lists the primary and any standbys for them, as in
     `"host=db1,db2 port=5432"`; the connection's other settings apply. By default they are those of
-    `PGHOST`, or else the connection's own. `primary` is an older name for `hosts`.
+    `PGHOST`, or else the connection's own.
     """
 
     def __init__(
@@ -70,7 +70,6 @@ class Client:
         threads: int | None = None,
         cache_dir: str | os.PathLike[str] | Literal[False] | None = None,
         hosts: str = "",
-        primary: str = "",
     ) -> None:
         if not isinstance(connection, psycopg.Connection):
             raise TypeError(f"pgpsi needs a psycopg.Connection, not {type(connection).__name__}")
@@ -79,7 +78,7 @@ class Client:
         self._connection, self._turn = connection, threading.RLock()
         self._threads, self._keeps_filters = threads, cache_dir is not False
         self._cache_dir = os.path.abspath(cache_dir) if cache_dir else None
-        self._hosts = hosts or primary
+        self._hosts = hosts
         self.last_stats: Stats | None = None
         """What the latest answer cost."""
 

@@ -86,7 +86,7 @@ class Link:
             changes = conninfo_to_dict(self._hosts)
         except psycopg.Error:
             # libpq's words would quote the string, and so perhaps a password.
-            raise InvalidArgument("hosts or primary is not a valid connection string") from None
+            raise InvalidArgument("hosts is not a valid connection string") from None
         # psycopg tries a list of hosts one by one, and keeps only the one that answered.
         is_of_variable = own.get("host") in os.environ.get("PGHOST", "").split(",")
         if is_of_variable or changes.keys() & {"host", "hostaddr", "service"}:

@@ -72,7 +72,7 @@ def test_every_client_of_a_confined_role_gets_its_ticket(
     asked = ["1", "2", "new"]
     assert db.pgpsi("count members", lines(asked), PGHOST=pair.hosts).answer == "2\n"
     with psycopg.connect(host=pair.hosts, dbname=db.name, user="partner") as connection:
-        client = pgpsi.Client(connection, cache_dir=False, primary=f"host={pair.hosts}")
+        client = pgpsi.Client(connection, cache_dir=False, hosts=f"host={pair.hosts}")
         assert client.index("members").count(asked) == 2
         with monkeypatch.context() as patch:
             patch.setenv("PGHOST", pair.hosts)
