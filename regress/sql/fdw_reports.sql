@@ -144,6 +144,31 @@ PREPARE one_row (text, date) AS SELECT count(*) FROM (SELECT $1 AS email, $2 AS 
 SELECT pg_temp.told($$EXECUTE one_row ('a', '2026-11-02')$$);
 EXECUTE one_row ('a', '2026-11-02');
 
+-- A boolean dimension by itself, also where a view, a subquery or a CTE passes it on
+CREATE VIEW far.viewed AS TABLE far.sales;
+CREATE VIEW near.viewed AS TABLE near.sales;
+SELECT pg_temp.shown(query) FROM (VALUES
+    ($$SELECT count(*) FROM (TABLE people) p JOIN far.sales USING (email) WHERE online$$),
+    ($$SELECT count(*) FROM people JOIN far.viewed USING (email) WHERE online$$),
+    ($$SELECT count(*) FROM people p JOIN (TABLE far.viewed) s ON s.email = p.email AND NOT online$$),
+    ($$SELECT count(*) FROM people JOIN far.viewed USING (email) WHERE online = true$$),
+    ($$SELECT count(*) FROM people JOIN far.viewed USING (email) WHERE false = online$$),
+    ($$WITH s AS (TABLE far.sales) SELECT online, count(*) FROM people JOIN s USING (email) WHERE online AND shop > 1 GROUP BY 1$$)
+) queries (query);
+PREPARE by_channel (boolean) AS SELECT count(*) FROM people JOIN far.viewed USING (email) WHERE online = $1;
+EXECUTE by_channel (false);
+EXECUTE by_channel (NULL);
+SELECT test.error($$SELECT count(*) FROM (SELECT email, true AS flag FROM people) p JOIN far.viewed USING (email) WHERE online = flag$$);
+
+-- Another wrapper's table is left alone.
+CREATE FOREIGN DATA WRAPPER idle;
+CREATE SERVER idle FOREIGN DATA WRAPPER idle;
+CREATE FOREIGN TABLE idle (n int) SERVER idle;
+WITH unused AS (SELECT count(*) FROM idle) SELECT 'planned';
+DROP FOREIGN TABLE idle;
+DROP SERVER idle;
+DROP FOREIGN DATA WRAPPER idle;
+
 -- A prepared statement takes each run's values, also under a generic plan.
 SET plan_cache_mode = force_generic_plan;
 PREPARE by_campaign (text, int) AS SELECT $1, campaign, sum(spend) FROM l JOIN far.sales USING (email)

@@ -115,6 +115,8 @@ def test_first_statement_of_a_session_tells_no_more(both: Loopback) -> None:
 
     keys = "FROM far.sales WHERE email IN (SELECT email FROM exposures)"
     late = "sold_on >= '2026-11-01'"
+    homes = """SELECT count(*) FROM (SELECT email, 'north' AS home FROM exposures) l
+               JOIN far.sales USING (email)"""
     assert told(f"SELECT count(*) {keys} AND region = 'north'") == ["region = 'north'"]
     assert told(f"SELECT count(*) {keys} GROUP BY region HAVING region = 'north'") == []
     assert told(f"SELECT count(*) {keys} AND {late} GROUP BY sold_on HAVING count(*) > 1") == [late]
@@ -123,6 +125,10 @@ def test_first_statement_of_a_session_tells_no_more(both: Loopback) -> None:
            JOIN far.sales USING (email) WHERE sold_on BETWEEN day AND day + 14""",
         """SELECT count(*) FROM far.sales
            WHERE (email, region) IN (SELECT email, 'north' FROM exposures)""",
+        f"{homes} WHERE region = home",
+        f"{homes} WHERE region NOT IN (home, 'south')",
+        f"{homes} WHERE home = 'south' OR region = 'south'",
+        f"{homes} WHERE CASE WHEN home = 'north' THEN region = 'a' ELSE region = 'b' END",
     ]:
         with pytest.raises(psycopg.errors.InsufficientPrivilege, match="a local column's value"):
             told(query)
@@ -133,6 +139,48 @@ def test_first_statement_of_a_session_tells_no_more(both: Loopback) -> None:
         with pytest.raises(psycopg.errors.InsufficientPrivilege, match="run the statement again"):
             connection.execute("EXECUTE viewed")
         assert connection.execute("EXECUTE viewed").fetchall() == [(20,)]
+
+
+def test_first_statement_of_a_session_may_have_subqueries(both: Loopback) -> None:
+    both.run("CREATE VIEW tv AS SELECT email FROM exposures WHERE campaign = 'tv'")
+    count = "SELECT count(DISTINCT s.email) FROM"
+    join = "JOIN far.sales s USING (email)"
+    north = f"{count} tv {join} WHERE region = 'north'"
+    for query in [
+        north,
+        f"WITH l AS (TABLE tv) {count} l {join} WHERE region IN ('north', 'west')",
+        f"{count} (TABLE tv) l {join} WHERE sold_on BETWEEN '2026-11-01' AND date '2026-11-01' + 9",
+        f"{count} tv JOIN far.sales s ON s.email = tv.email AND NOT region = 'north'",
+        f"{count} tv JOIN (SELECT * FROM far.sales WHERE region IS NOT NULL) s USING (email)",
+    ]:
+        with both.partner.connect("postgres") as connection:
+            assert connection.execute(query).fetchall() == both.plain(query) != [(0,)]
+
+    with both.partner.connect("postgres") as connection:
+        bound = connection.execute(north.replace("'north'", "%s"), ["north"])
+        assert bound.fetchall() == both.plain(north)
+    with both.partner.connect("postgres") as connection:
+        connection.execute(f"SET TimeZone = 'UTC'; CREATE TABLE kept AS {north}")
+    assert both.run("TABLE kept") == both.plain(north)
+
+
+def test_first_statement_is_not_judged_by_the_text_of_another(both: Loopback) -> None:
+    """The harmless condition is at the same place in its text as the one on a local column."""
+    hidden = """SELECT count(*) FROM (SELECT email, 'north' AS home FROM exposures) l
+                JOIN far.sales USING (email) WHERE region = home"""
+    both.run(f"CREATE FUNCTION run() RETURNS bigint LANGUAGE sql AS $${hidden}$$")
+    both.run(f"CREATE FUNCTION inlined() RETURNS SETOF bigint STABLE LANGUAGE sql AS $${hidden}$$")
+    prepare = f"PREPARE p AS {hidden}"
+    for start, text in [
+        ("SELECT run() FROM", hidden),
+        ("SELECT * FROM inlined(),", hidden),
+        ("EXECUTE p; SELECT FROM", prepare),
+    ]:
+        padded = f"{start} lower('a') region WHERE region".ljust(text.index("= home"))
+        with both.partner.connect("postgres") as connection:
+            connection.execute(prepare)
+            with pytest.raises(psycopg.errors.InsufficientPrivilege, match="local column's value"):
+                connection.execute(f"{padded}= 'a'")
 
 
 def test_owner_sees_the_same_whichever_key_has_which_group_or_date(both: Loopback) -> None:

@@ -282,8 +282,8 @@ fn with_folded_column(subject: Subject, column: &Column) -> Obstacle {
         .to_owned();
     if subject.planner.is_unmarked() {
         subject.planner.plan_again();
-        remedy += " If the condition names no local column, run the statement again: the first one \
-                   to use pg_psi in a session cannot tell.";
+        remedy += " If the condition names no local column, run the statement again in this \
+                   session, or EXPLAIN it first: the first one to use pg_psi cannot tell.";
     }
     Obstacle::new(part, remedy)
 }

@@ -109,8 +109,13 @@ impl Rel {
 
 /// Whether a foreign table is one of the wrapper's.
 pub(super) fn wraps(table: Oid) -> bool {
-    // SAFETY: it returns a routine, or raises the error that planning the table would.
-    is_ours(unsafe { &*pg_sys::GetFdwRoutineByRelId(table) })
+    // SAFETY: each look-up returns something or raises an error. The planner may never come to
+    // the table, so a wrapper without a handler must raise none.
+    unsafe {
+        let server = pg_sys::GetForeignServer(pg_sys::GetForeignServerIdByRelId(table));
+        let handler = (*pg_sys::GetForeignDataWrapper((*server).fdwid)).fdwhandler;
+        handler != Oid::INVALID && is_ours(&*pg_sys::GetFdwRoutine(handler))
+    }
 }
 
 fn is_ours(routine: &pg_sys::FdwRoutine) -> bool {

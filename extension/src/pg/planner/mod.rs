@@ -3,6 +3,7 @@
 pub mod callbacks;
 mod path;
 mod sets;
+mod typed;
 mod uses;
 mod written;
 

@@ -6,7 +6,7 @@
 //! one, copies with the node, and ignores when it compares nodes.
 //!
 //! A mark only ever clears a condition of suspicion. The statement that loads this library has
-//! none, nor has the body of a function that the planner inlines.
+//! none, so its text is read instead. Nor has the body of a function that the planner inlines.
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr;
@@ -14,7 +14,7 @@ use std::ptr;
 use pgrx::pg_sys::{self, Node, NodeTag, Query, RTEKind, RangeTblEntry};
 
 use super::{Expr, Planner, Shape, callbacks};
-use crate::pg::pointers;
+use crate::pg::{allocate, pointers};
 
 /// -1 is PostgreSQL's own for an unknown place.
 const FIRST_MARK: c_int = -2;
@@ -37,11 +37,7 @@ impl Mark {
     }
 
     fn of(condition: Expr) -> Option<Self> {
-        match condition.shape() {
-            Shape::Not(operand) => Self::of(operand),
-            // SAFETY: the field is the node's.
-            _ => Self::at(unsafe { *place_of(condition)? }),
-        }
+        Self::at(place(condition)?)
     }
 }
 
@@ -53,11 +49,12 @@ pub(super) unsafe fn mark(statement: *mut Query) {
     // SAFETY: the planner's input is its own to change. Only a whole statement's length is read.
     unsafe {
         let queries = queries(statement);
-        let has_foreign = |query: &*mut Query| entries(&**query).any(is_foreign);
-        if !queries.iter().any(|query| (**query).hasAggs) || !queries.iter().any(has_foreign) {
+        let has_ours = |query: &*mut Query| entries(&**query).any(is_ours);
+        if !queries.iter().any(|query| (**query).hasAggs) || !queries.iter().any(has_ours) {
             return;
         }
-        for (number, query) in (0..).zip(queries) {
+        for (number, &query) in (0..).zip(&queries) {
+            spell_out_booleans(&*query, &queries);
             if number > 0 {
                 (*query).stmt_len = Mark { query: number, names_one_column: false }.place();
             }
@@ -69,9 +66,7 @@ pub(super) unsafe fn mark(statement: *mut Query) {
                     .filter_map(place_of)
                     .for_each(|at| *at = mark.place());
             }
-            let is_ours =
-                |entry: &RangeTblEntry| is_foreign(entry) && callbacks::wraps(entry.relid);
-            if (*query).hasAggs && entries(&*query).any(is_ours) {
+            if (*query).hasAggs && has_ours(&query) {
                 keep_single_rows(&*query);
             }
         }
@@ -112,9 +107,12 @@ impl Planner {
             return false;
         }
         let tested = self.conditions_of_tests();
+        let is_typed_so = |at| at >= 0 && self.places_with_one_column().contains(&at);
+        let names_one_column =
+            |at| Mark::at(at).map_or_else(|| is_typed_so(at), |it| it.names_one_column);
         !self.sources(condition).any(|source| {
-            Mark::of(source).is_some_and(|mark| mark.names_one_column)
-                || !is_anywhere && !is_among(source, &tested)
+            !is_anywhere && !is_among(source, &tested)
+                || place(source).is_some_and(names_one_column)
         })
     }
 
@@ -208,13 +206,100 @@ unsafe fn keep_single_rows(query: &Query) {
     }
 }
 
+/// Respells each test of a boolean that a subquery passes on from a foreign table. Of `online` or
+/// `online = $1`, the planner would leave only the subquery's own node, which has no mark.
+unsafe fn spell_out_booleans(query: &Query, all: &[*mut Query]) {
+    let is_passed_on = |column: Expr| {
+        // SAFETY: the queries are those of one statement.
+        unsafe { depth_of_ours(column, query, all, all.len()) }.is_some_and(|depth| depth > 0)
+    };
+    let spelled = |condition: Expr| {
+        let truth = |value| {
+            // SAFETY: it only makes a node.
+            Expr(unsafe { pg_sys::makeBoolConst(value, false) })
+        };
+        let (column, value) =
+            match condition.shape() {
+                Shape::Not(operand) => (operand, truth(false)),
+                Shape::Comparison { operator, left, right, is_any: false }
+                    if operator.oid.to_u32() == pg_sys::BooleanEqualOperator =>
+                {
+                    if is_passed_on(left) { (left, right) } else { (right, left) }
+                }
+                _ => (condition, truth(true)),
+            };
+        (is_passed_on(column) && names_one_column(condition)).then(|| equals_any(column, value))
+    };
+    for clause in clauses(Expr(query.jointree.cast())) {
+        // SAFETY: the field is of a node of the query, and holds nothing or an expression.
+        unsafe {
+            let parts = conjuncts(Expr(*clause));
+            if parts.iter().any(|part| spelled(*part).is_some()) {
+                let parts: Vec<_> = parts.into_iter().map(|it| spelled(it).unwrap_or(it)).collect();
+                *clause = pg_sys::make_ands_explicit(Expr::list(&parts)).cast();
+            }
+        }
+    }
+}
+
+/// `boolean = ANY (ARRAY[value])`.
+fn equals_any(boolean: Expr, value: Expr) -> Expr {
+    let array = pg_sys::ArrayExpr {
+        xpr: pg_sys::Expr { type_: NodeTag::T_ArrayExpr },
+        array_typeid: pg_sys::BOOLARRAYOID,
+        element_typeid: pg_sys::BOOLOID,
+        elements: Expr::list(&[value]),
+        location: -1,
+        ..Default::default()
+    };
+    let test = pg_sys::ScalarArrayOpExpr {
+        xpr: pg_sys::Expr { type_: NodeTag::T_ScalarArrayOpExpr },
+        opno: pg_sys::BooleanEqualOperator.into(),
+        opfuncid: pg_sys::F_BOOLEQ.into(),
+        useOr: true,
+        args: Expr::list(&[boolean, Expr(allocate(array).cast())]),
+        ..Default::default()
+    };
+    Expr(allocate(test).cast())
+}
+
+/// Through how many subqueries, up to `most`, it is a column of one of the wrapper's tables. The
+/// first CTE of the right name is taken, as a wrong one changes no answer.
+unsafe fn depth_of_ours(
+    column: Expr,
+    query: &Query,
+    all: &[*mut Query],
+    most: usize,
+) -> Option<usize> {
+    let Shape::Column { rel, number } = column.shape() else { return None };
+    let entry = entries(query).nth(usize::try_from(rel - 1).ok()?)?;
+    // SAFETY: the lists hold what their names say, and a CTE and its entries have names.
+    unsafe {
+        let below = |rows: *mut Query| {
+            let output = pg_sys::get_tle_by_resno((*rows).targetList, number).as_ref()?;
+            Some(1 + depth_of_ours(Expr(output.expr.cast()), &*rows, all, most.checked_sub(1)?)?)
+        };
+        match entry.rtekind {
+            RTEKind::RTE_SUBQUERY => below(entry.subquery),
+            RTEKind::RTE_CTE if !entry.self_reference => all
+                .iter()
+                .flat_map(|query| pointers::<pg_sys::CommonTableExpr>((**query).cteList))
+                .find(|cte| CStr::from_ptr((**cte).ctename) == CStr::from_ptr(entry.ctename))
+                .and_then(|cte| below((*cte).ctequery.cast())),
+            _ => is_ours(entry).then_some(0),
+        }
+    }
+}
+
 fn entries(query: &Query) -> impl Iterator<Item = &RangeTblEntry> {
     // SAFETY: the list holds what its name says.
     unsafe { pointers::<RangeTblEntry>(query.rtable).into_iter().map(|entry| &*entry) }
 }
 
-fn is_foreign(entry: &RangeTblEntry) -> bool {
-    entry.rtekind == RTEKind::RTE_RELATION && entry.relkind as u8 == pg_sys::RELKIND_FOREIGN_TABLE
+fn is_ours(entry: &RangeTblEntry) -> bool {
+    entry.rtekind == RTEKind::RTE_RELATION
+        && entry.relkind as u8 == pg_sys::RELKIND_FOREIGN_TABLE
+        && callbacks::wraps(entry.relid)
 }
 
 /// Whether it was a subquery, or a function of constants. A query without `FROM` has a row too.
@@ -234,22 +319,29 @@ fn is_subquery_of_in(entry: &RangeTblEntry) -> bool {
 
 /// Those of every `WHERE` and `ON` in a join tree.
 fn conditions(joins: Expr) -> Vec<Expr> {
+    // SAFETY: each field is of a node of the tree.
+    clauses(joins).flat_map(|clause| conjuncts(Expr(unsafe { *clause }))).collect()
+}
+
+/// The fields of a join tree that hold a `WHERE` or `ON`.
+fn clauses(joins: Expr) -> impl Iterator<Item = *mut *mut Node> {
     // SAFETY: each node is cast to the type that its tag names.
     let clause = |node: Expr| unsafe {
         match (*node.0).type_ {
-            NodeTag::T_FromExpr => Some(Expr((*node.0.cast::<pg_sys::FromExpr>()).quals)),
-            NodeTag::T_JoinExpr => Some(Expr((*node.0.cast::<pg_sys::JoinExpr>()).quals)),
+            NodeTag::T_FromExpr => Some(&raw mut (*node.0.cast::<pg_sys::FromExpr>()).quals),
+            NodeTag::T_JoinExpr => Some(&raw mut (*node.0.cast::<pg_sys::JoinExpr>()).quals),
             _ => None,
         }
     };
-    joins.nodes().into_iter().filter_map(clause).flat_map(conjuncts).collect()
+    joins.nodes().into_iter().filter_map(clause)
 }
 
 /// A clause is nothing, an expression, or a list of them.
 fn conjuncts(clause: Expr) -> Vec<Expr> {
-    // SAFETY: the tag says that it is a list, which is of expressions.
+    // SAFETY: every node has a tag.
     let parts = match unsafe { clause.0.as_ref().map(|node| node.type_) } {
         None => Vec::new(),
+        // SAFETY: the tag says that it is a list, which is of expressions.
         Some(NodeTag::T_List) => unsafe { Expr::all(clause.0.cast()) },
         Some(_) => match clause.shape() {
             Shape::And(parts) => parts,
@@ -261,14 +353,20 @@ fn conjuncts(clause: Expr) -> Vec<Expr> {
 
 fn names_one_column(condition: Expr) -> bool {
     let mut named = condition.nodes();
-    // SAFETY: every node has a tag.
     named.retain(|it| {
-        matches!(
-            unsafe { (*it.0).type_ },
-            NodeTag::T_Var | NodeTag::T_FieldSelect | NodeTag::T_SubLink
-        )
+        // SAFETY: every node has a tag.
+        let tag = unsafe { (*it.0).type_ };
+        matches!(tag, NodeTag::T_Var | NodeTag::T_FieldSelect | NodeTag::T_SubLink)
     });
     named.iter().all(|column| *column == named[0])
+}
+
+fn place(condition: Expr) -> Option<c_int> {
+    match condition.shape() {
+        Shape::Not(operand) => place(operand),
+        // SAFETY: the field is the node's.
+        _ => Some(unsafe { *place_of(condition)? }),
+    }
 }
 
 /// The field with its place in the text, if it is a kind of node that the owner can apply.

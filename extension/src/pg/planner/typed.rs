@@ -1,0 +1,137 @@
+//! The conditions in the text that the client sent, for a statement that has no marks.
+
+use std::ffi::{c_int, c_void};
+use std::ptr;
+
+use pgrx::pg_sys::{self, Node, NodeTag};
+
+use super::Planner;
+use crate::pg::pointers;
+
+impl Planner {
+    /// The places in the statement's text that are in a condition of a `WHERE` or `ON` with only
+    /// one column. There are none if a node's place could be in another text.
+    pub(super) fn places_with_one_column(self) -> Vec<c_int> {
+        // SAFETY: the text has been parsed before, and each node is cast to what its tag names.
+        unsafe {
+            // The planner notes here each function whose body it has taken in.
+            let has_inlined = !(*self.info().glob).invalItems.is_null();
+            if has_inlined || is_nested() || pg_sys::debug_query_string.is_null() {
+                return Vec::new();
+            }
+            let mode = pg_sys::RawParseMode::RAW_PARSE_DEFAULT;
+            let parsed = pg_sys::raw_parser(pg_sys::debug_query_string, mode);
+            let mut clauses = Vec::new();
+            for statement in pointers::<pg_sys::RawStmt>(parsed) {
+                let query = unwrapped((*statement).stmt);
+                match (*query).type_ {
+                    NodeTag::T_ExecuteStmt => return Vec::new(),
+                    NodeTag::T_SelectStmt
+                    | NodeTag::T_InsertStmt
+                    | NodeTag::T_UpdateStmt
+                    | NodeTag::T_DeleteStmt
+                    | NodeTag::T_MergeStmt => {
+                        clauses.extend(nodes(query).filter_map(|it| clause(it)))
+                    }
+                    _ => {}
+                }
+            }
+            let conditions = clauses.into_iter().flat_map(|clause| conjuncts(clause));
+            let plain = conditions.filter(|condition| {
+                let count = |tag| nodes(*condition).filter(|it| pgrx::is_a(*it, tag)).count();
+                count(NodeTag::T_ColumnRef) == 1 && count(NodeTag::T_SubLink) == 0
+            });
+            plain
+                .flat_map(|it| nodes(it))
+                .filter_map(|it| place(it))
+                .filter(|at| *at >= 0)
+                .collect()
+        }
+    }
+}
+
+/// Whether a function runs the statement. Each adds to the context of errors.
+fn is_nested() -> bool {
+    unsafe extern "C-unwind" {
+        fn ParamsErrorCallback(parameters: *mut c_void);
+    }
+    let for_client: unsafe extern "C-unwind" fn(_) = ParamsErrorCallback;
+    // SAFETY: the stack's entries are in frames that are still running.
+    unsafe { pg_sys::error_context_stack.as_ref() }.is_some_and(|top| {
+        !top.previous.is_null() || !top.callback.is_some_and(|it| ptr::fn_addr_eq(it, for_client))
+    })
+}
+
+/// The query that a statement such as `EXPLAIN` plans, or else the statement.
+unsafe fn unwrapped(node: *mut Node) -> *mut Node {
+    // SAFETY: each node is cast to the type that its tag names.
+    unsafe {
+        let query = match (*node).type_ {
+            NodeTag::T_ExplainStmt => (*node.cast::<pg_sys::ExplainStmt>()).query,
+            NodeTag::T_CopyStmt => (*node.cast::<pg_sys::CopyStmt>()).query,
+            NodeTag::T_CreateTableAsStmt => (*node.cast::<pg_sys::CreateTableAsStmt>()).query,
+            NodeTag::T_DeclareCursorStmt => (*node.cast::<pg_sys::DeclareCursorStmt>()).query,
+            _ => ptr::null_mut(),
+        };
+        if query.is_null() { node } else { unwrapped(query) }
+    }
+}
+
+/// A part of a query that has only been parsed, and all nodes below it.
+unsafe fn nodes(top: *mut Node) -> impl Iterator<Item = *mut Node> {
+    type Visit = unsafe extern "C-unwind" fn(*mut Node, *mut c_void) -> bool;
+    unsafe extern "C-unwind" {
+        #[cfg_attr(not(feature = "pg15"), link_name = "raw_expression_tree_walker_impl")]
+        fn raw_expression_tree_walker(node: *mut Node, visit: Visit, found: *mut c_void) -> bool;
+    }
+    unsafe extern "C-unwind" fn visit(node: *mut Node, found: *mut c_void) -> bool {
+        // SAFETY: the context is the list below. An error jumps over a frame that holds nothing.
+        unsafe {
+            (*found.cast::<Vec<*mut Node>>()).extend((!node.is_null()).then_some(node));
+            raw_expression_tree_walker(node, visit, found)
+        }
+    }
+    let mut found = Vec::<*mut Node>::new();
+    let context = (&raw mut found).cast();
+    // SAFETY: the boundary catches the error that `visit` may raise.
+    unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| visit(top, context)) };
+    found.into_iter()
+}
+
+/// Its `WHERE` or `ON`.
+unsafe fn clause(node: *mut Node) -> Option<*mut Node> {
+    // SAFETY: each node is cast to the type that its tag names.
+    unsafe {
+        match (*node).type_ {
+            NodeTag::T_SelectStmt => Some((*node.cast::<pg_sys::SelectStmt>()).whereClause),
+            NodeTag::T_JoinExpr => Some((*node.cast::<pg_sys::JoinExpr>()).quals),
+            _ => None,
+        }
+    }
+}
+
+unsafe fn conjuncts(clause: *mut Node) -> Vec<*mut Node> {
+    // SAFETY: the tag says what the node is, and its arguments are nodes.
+    unsafe {
+        match pgrx::is_a(clause, NodeTag::T_BoolExpr).then(|| &*clause.cast::<pg_sys::BoolExpr>()) {
+            Some(all) if all.boolop == pg_sys::BoolExprType::AND_EXPR => {
+                pointers(all.args).into_iter().flat_map(|part| conjuncts(part)).collect()
+            }
+            _ => vec![clause],
+        }
+    }
+}
+
+/// The place that a condition made of this node will have.
+unsafe fn place(node: *mut Node) -> Option<c_int> {
+    // SAFETY: each node is cast to the type that its tag names.
+    unsafe {
+        match (*node).type_ {
+            NodeTag::T_ColumnRef => Some((*node.cast::<pg_sys::ColumnRef>()).location),
+            NodeTag::T_A_Expr => Some((*node.cast::<pg_sys::A_Expr>()).location),
+            NodeTag::T_NullTest => Some((*node.cast::<pg_sys::NullTest>()).location),
+            NodeTag::T_BooleanTest => Some((*node.cast::<pg_sys::BooleanTest>()).location),
+            _ => None,
+        }
+    }
+}
