@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use super::{MAX_OWN_GROUPS, Repeats, Report};
+use crate::codec::{Reader, Writer};
 use crate::crypto::random::Generator;
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::SortedKeys;
@@ -93,6 +94,35 @@ impl Seats {
         let (first, end) = (self.starts[keys.start], self.starts[keys.end]);
         let starts = self.starts[keys.start..=keys.end].iter().map(|start| start - first).collect();
         Self { all: self.all[first as usize..end as usize].into(), starts, ..*self }
+    }
+
+    /// Those of the distinct keys at these positions, for [`Self::decode`].
+    pub(crate) fn encode(&self, keys: Range<usize>) -> Vec<u8> {
+        let mut writer = Writer::new();
+        for key in keys {
+            writer.list(self.of(key), |writer, seat| {
+                writer.u32(seat.group).u32(seat.copies).u64(seat.first_day as u64);
+            });
+        }
+        writer.finish()
+    }
+
+    /// From one range of keys after another. They serve to add up rows, and not to ask the owner.
+    pub(crate) fn decode(ranges: impl Iterator<Item = Result<Vec<u8>>>) -> Result<Self> {
+        let mut seats =
+            Self { all: Vec::new(), starts: vec![0], groups: 0, told_groups: 0, most: 0 };
+        for range in ranges {
+            let range = range?;
+            let mut reader = Reader::message(&range);
+            while !reader.is_empty() {
+                for _ in 0..reader.count(range.len())? {
+                    let (group, copies) = (reader.u32()?, reader.u32()?);
+                    seats.all.push(Seat { group, copies, first_day: reader.u64()? as i64 });
+                }
+                seats.starts.push(seats.all.len() as u32);
+            }
+        }
+        Ok(seats)
     }
 
     pub(crate) fn keys(&self) -> usize {

@@ -22,5 +22,5 @@ pub use report::PreparedReport;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) use savings::Savings;
 pub use server::{Loopback, Server};
-pub use spread::{Hosts, OwnSizes, Spread, Talk};
+pub use spread::{Hosts, KeyName, OwnSizes, Spread, Talk, Unopened, name_of};
 pub use watch::{FetchTags, FreshTags, Watch};

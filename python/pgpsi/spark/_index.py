@@ -272,7 +272,9 @@ def _table(df: DataFrame, job: Job, table: _native.Table) -> DataFrame:
 
 def _unused(name: str, taken: list[str]) -> str:
     """Spark's names ignore case."""
-    return _rows.unused(name, [*taken, *(name for other in taken if other.lower() == name.lower())])
+    lowered = name.lower()
+    unused = _rows.unused(lowered, [other.lower() for other in taken])
+    return unused.removesuffix(lowered) + name
 
 
 def _require_frame(df: object) -> None:

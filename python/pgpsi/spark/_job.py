@@ -1,5 +1,8 @@
 """One query as Spark's jobs: hash and deal the keys, size the buckets, start, run the parts.
 
+Parts that show their matches take two jobs. Opening an answer takes longer the more keys match, and
+the owner sees when the next part begins. So the first job only receives, and the second opens.
+
 The driver collects counts, the labels of the caller's groups, and shares, but no key or digest.
 """
 
@@ -7,6 +10,7 @@ import functools
 import logging
 import pickle
 import threading
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -19,9 +23,9 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import BinaryType, StructField, StructType
 
 from .. import _native
-from ._tasks import PARCEL, Batches, Dealer, Kind, Owner, Question, Runner
+from ._tasks import PARCEL, Batches, Dealer, Kind, Opener, Owner, Question, Runner
 
-# A task holds a part's distinct keys in memory.
+# A task holds a part's distinct keys in memory; in a report, each once for each of its groups.
 PART_KEYS = 1 << 20
 MOST_PARTS = 1 << 16
 # A report's own limit is lower. This one only spares the driver.
@@ -29,6 +33,15 @@ MOST_GROUPS = 1 << 15
 
 # Spark's default is 64 MB, and a task holds two such batches of parcels.
 BATCH_SETTING, BATCH_BYTES = "spark.sql.execution.arrow.maxBytesPerBatch", str(4 << 20)
+
+# Spark gives up a job, or runs finished tasks again, if a task that it repeats shuffles other bytes
+# than before. Ours do, though they mean the same: a parcel's rows come in any order, and an
+# unopened answer is random.
+CHECKSUM_SETTINGS = (
+    "spark.sql.shuffle.orderIndependentChecksum.enabled",
+    "spark.sql.shuffle.orderIndependentChecksum.enableFullRetryOnMismatch",
+)
+_SETTING_CHECKSUMS = threading.Lock()
 
 Warnings = list[tuple[str, str]]
 
@@ -56,6 +69,8 @@ class Job:
         # By position, since names may repeat or have dots in them.
         df = df.toDF(*(f"c{at}" for at in range(len(df.columns))))
         df = df.select(*(f"c{at}" for at in read))
+        # Spark knows what is persisted by its plan, so this one must be like no other.
+        df = df.where(sql.lit(uuid.uuid4().hex).isNotNull())
         self._schema = df.schema.toNullable()
         self._rows = _in_arrow(df, self._schema) if with_rows else None
         at_once = df.sparkSession.sparkContext.defaultParallelism
@@ -73,14 +88,16 @@ class Job:
             self.warnings += self.query.findings(_results(self._parcels))
         if own:
             self._number_groups()
-        runner = Runner(self._question, self._groups)
-        sized = _mapped(self._dealt(self._buckets, Kind.KEYS), runner.results)
-        sizes = list(map(pickle.loads, _results(sized)))
-        wanted = self._buckets if parts else _enough(sum(keys for keys, *_ in sizes), at_once)
-        self.spread, self._parts = self.query.start(self._owner, sizes, wanted)
+        sized = self._run(self._buckets, Runner(self._question, self._groups))
+        entries, sizes = zip(*map(pickle.loads, sized), strict=True)
+        wanted = self._buckets if parts else _enough(sum(entries), at_once)
+        self.spread, self._parts = self.query.start(self._owner, list(sizes), wanted)
 
     def shares(self) -> list[bytes]:
-        return _results(_mapped(self._dealt(self._parts, Kind.KEYS), self._runner().results))
+        if not self.query.shows_matches():
+            return self._run(self._parts, self._runner())
+        shares = _mapped(_by_place(self._received(), self._parts), self._opener().shares)
+        return _results(_without_checksums(shares, self._held))
 
     def matches(self, owners: pa.Schema) -> DataFrame:
         """The caller's rows that match, each followed by the owner's columns."""
@@ -90,10 +107,11 @@ class Job:
             [StructField(f"c{at}", of.dataType, True, of.metadata) for at, of in enumerate(fields)]
         )
         run = functools.partial(
-            self._runner().matches, self._rows, owners, _in_arrow(self._parcels, schema)
+            self._opener().matches, self._rows, owners, _in_arrow(self._parcels, schema)
         )
-        answer = _mapped(self._dealt(self._parts, Kind.ROWS), run, schema)
-        *columns, error = map(sql.col, _persisted(answer, self._held).columns)
+        both = self._received().union(self._of_kind(Kind.ROWS, self._parts))
+        answer = _mapped(_by_place(both, self._parts), run, schema)
+        *columns, error = map(sql.col, _without_checksums(answer, self._held).columns)
         for (marker,) in answer.where(error.isNotNull()).select(error).collect():
             raise pickle.loads(marker)
         # Spark runs a part again if it loses its rows. If that fails, the reader must know.
@@ -104,6 +122,19 @@ class Job:
     def _runner(self) -> Runner:
         return Runner(self._question, self._groups, self._owner, self.spread)
 
+    def _opener(self) -> Opener:
+        return Opener(self._question, self.spread)
+
+    def _run(self, places: int, runner: Runner) -> list[bytes]:
+        results = _mapped(self._keys(places), runner.results)
+        return _results(_without_checksums(results, self._held))
+
+    def _received(self) -> DataFrame:
+        """The unopened answers, once the owner has heard the last of every part."""
+        unopened = _mapped(self._keys(self._parts), self._runner().results)
+        _results(_without_checksums(unopened, self._held))
+        return unopened
+
     def _number_groups(self) -> None:
         groups = self._parcels.where(sql.col("kind") == int(Kind.GROUP)).dropDuplicates(["place"])
         for group in groups.limit(MOST_GROUPS).collect():
@@ -113,16 +144,28 @@ class Job:
             self.values.append(values)
         self.query.check_groups(self.labels)
 
-    def _dealt(self, places: int, last: Kind) -> DataFrame:
-        """The parcels up to that kind, with one partition for each run of buckets."""
-        place = sql.shiftright("place", (self._buckets // places).bit_length() - 1)
-        parcels = self._parcels.where(sql.col("kind") <= int(last)).withColumn("place", place)
+    def _keys(self, places: int) -> DataFrame:
         empty = self._parcels.sparkSession.range(places, numPartitions=1).select(
             sql.col("id").alias("place"), sql.lit(int(Kind.EMPTY)).cast("byte").alias("kind")
         )
-        both = parcels.unionByName(empty, allowMissingColumns=True)
-        shuffled = both.repartitionById(places, sql.col("place").cast("int"))
-        return shuffled.sortWithinPartitions("place", "kind")
+        keys = self._of_kind(Kind.KEYS, places)
+        return _by_place(keys.unionByName(empty, allowMissingColumns=True), places)
+
+    def _of_kind(self, kind: Kind, places: int) -> DataFrame:
+        """Those parcels, with one place for each run of buckets."""
+        place = sql.shiftright("place", (self._buckets // places).bit_length() - 1)
+        return self._parcels.where(sql.col("kind") == int(kind)).withColumn("place", place)
+
+
+def _by_place(parcels: DataFrame, places: int) -> DataFrame:
+    """With one partition for each place, in the order that a task needs."""
+    kind = sql.col("kind")
+    number = sql.when(kind == int(Kind.UNOPENED), sql.substring("data", 1, 4))
+    shuffled = parcels.withColumn("number", number).repartitionById(
+        places, sql.col("place").cast("int")
+    )
+    in_order = shuffled.sortWithinPartitions("place", kind != int(Kind.ERROR), kind, "number")
+    return in_order.drop("number")
 
 
 @contextmanager
@@ -153,6 +196,19 @@ def _in_arrow(any_frame: DataFrame, schema: StructType) -> pa.Schema:
 def _persisted(df: DataFrame, held: ExitStack) -> DataFrame:
     held.callback(df.unpersist)
     return df.persist(StorageLevel.DISK_ONLY)
+
+
+def _without_checksums(df: DataFrame, held: ExitStack) -> DataFrame:
+    """Persists a frame that shuffles parcels. Spark computes it with this moment's settings."""
+    conf = df.sparkSession.conf
+    with _SETTING_CHECKSUMS, ExitStack() as restoring:
+        for name in CHECKSUM_SETTINGS:
+            if (before := conf.get(name, None)) is None:
+                restoring.callback(conf.unset, name)
+            else:
+                restoring.callback(conf.set, name, before)
+            conf.set(name, "false")
+        return _persisted(df, held)
 
 
 def _mapped(

@@ -9,7 +9,8 @@ error on as a value, and the driver raises it once all parts have run.
 import enum
 import itertools
 import pickle
-from collections.abc import Iterable, Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +28,8 @@ CHUNK_ROWS = 1 << 18
 CHUNK_BYTES = 16 << 20
 # The most that one batch of the answer has of the caller's values, about.
 ANSWER_BYTES = 8 << 20
+# An unopened part that is larger waits in a file until Java takes it.
+UNOPENED_BYTES = 32 << 20
 
 PARCEL = pa.schema(
     [("place", pa.int64()), ("kind", pa.int8()), ("data", pa.binary()), ("rows", pa.binary())]
@@ -34,18 +37,20 @@ PARCEL = pa.schema(
 
 
 class Kind(enum.IntEnum):
-    """Of a parcel. A task gets those of one place in this order."""
+    """Of a parcel. A task gets those of one place in this order, but any error first."""
 
     EMPTY = 0
     """Makes sure that a bucket or a part is run, though it may have no key."""
     KEYS = 1
-    ROWS = 2
+    UNOPENED = 2
+    """A piece of what a part has received. Its first four bytes put it in order."""
+    ROWS = 3
     """The caller's rows, with the names of their keys as its data."""
-    GROUP = 3
+    GROUP = 4
     """One of the caller's groups, whose identity is its place."""
-    RESULT = 4
+    RESULT = 5
     """For the driver: a chunk's tally, a bucket's sizes, or a part's share."""
-    ERROR = 5
+    ERROR = 6
 
 
 Parcel = tuple[int, int, bytes | None, bytes | None]
@@ -117,7 +122,10 @@ class Dealer:
 
 @dataclass(frozen=True)
 class Runner:
-    """Takes the parcels of one bucket or part after those of another."""
+    """Takes the keys of one bucket or part after those of another.
+
+    The owner can time it, so it does nothing that depends on the matches.
+    """
 
     question: Question
     groups: list[int]
@@ -125,30 +133,54 @@ class Runner:
     spread: bytes = field(default=b"", repr=False)
 
     def results(self, batches: Batches) -> Iterator[pa.RecordBatch]:
-        """Each bucket's sizes; or, once the query has started, each part's share."""
+        """Each bucket's sizes; or, once the query has started, each part's share or answer."""
         query = _native.SparkQuery(self.question)
-        for place, parcels in _places(batches):
-            try:
-                keys, _ = self._gather(query, parcels)
-                if self.owner is None:
-                    result = pickle.dumps(query.sizes(keys))
-                else:
-                    result = query.share(self._part(place), keys)
-            except BaseException as error:
-                yield _packed([(place, Kind.ERROR, _marker(error), None)])
+
+        def run(place: int, parcels: Iterator[Parcel]) -> Iterator[tuple[Kind, bytes]]:
+            keys = query.gather(self.groups)
+            for _, _, data, _ in parcels:
+                keys.add(data or b"")
+            if self.owner is None:
+                yield Kind.RESULT, pickle.dumps(query.sizes(keys))
+            elif query.shows_matches():
+                yield from _received(query, self._part(place), keys)
             else:
-                yield _packed([(place, Kind.RESULT, result, None)])
+                yield Kind.RESULT, query.share(self._part(place), keys)
+
+        return _for_each_place(batches, run)
+
+    def _part(self, number: int) -> Part:
+        task = TaskContext.get()
+        assert self.owner is not None
+        return Part(self.owner, self.spread, number, max(1, int(task.cpus())) if task else 1)
+
+
+@dataclass(frozen=True)
+class Opener:
+    """Takes the unopened answer of one part after that of another. It cannot reach the owner."""
+
+    question: Question
+    spread: bytes = field(repr=False)
+
+    def shares(self, batches: Batches) -> Iterator[pa.RecordBatch]:
+        """Those of a report that is worked out from rows."""
+        query = _native.SparkQuery(self.question)
+
+        def run(_: int, parcels: Iterator[Parcel]) -> Iterator[tuple[Kind, bytes]]:
+            yield Kind.RESULT, query.share_of_rows(self.spread, _pieces(parcels, []))
+
+        return _for_each_place(batches, run)
 
     def matches(
         self, own: pa.Schema, owners: pa.Schema, answer: pa.Schema, batches: Batches
     ) -> Iterator[pa.RecordBatch]:
         """`answer` has the `own` columns, then the `owners`, and last one for an error."""
         query = _native.SparkQuery(self.question)
-        for place, parcels in _places(batches):
+        for _, parcels in _places(batches):
             try:
-                keys, others = self._gather(query, parcels)
-                found = query.find(self._part(place), keys)
-                for _, _, names, serialized in others:
+                first_rows: list[Parcel] = []
+                found = query.find(self.spread, _pieces(parcels, first_rows))
+                for _, _, names, serialized in itertools.chain(first_rows, parcels):
                     assert names is not None
                     rows = pa.ipc.read_record_batch(pa.py_buffer(serialized), own)
                     for columns in _joined(found, names, rows, owners):
@@ -157,24 +189,40 @@ class Runner:
                 marker = pa.array([_marker(error)])
                 yield _as(answer, [*(pa.nulls(1, of.type) for of in list(answer)[:-1]), marker])
 
-    def _gather(
-        self, query: _native.SparkQuery, parcels: Iterator[Parcel]
-    ) -> tuple[_native.Gathered, Iterator[Parcel]]:
-        """The keys, and the parcels that follow them."""
-        # Arrow would keep what this worker's earlier tasks have freed, and Rust cannot use it.
-        pa.default_memory_pool().release_unused()
-        keys = query.gather(self.groups)
-        for parcel in parcels:
-            _, kind, data, _ = parcel
-            if kind > Kind.KEYS:
-                return keys, itertools.chain([parcel], parcels)
-            keys.add(data or b"")
-        return keys, parcels
 
-    def _part(self, number: int) -> Part:
-        task = TaskContext.get()
-        assert self.owner is not None
-        return Part(self.owner, self.spread, number, max(1, int(task.cpus())) if task else 1)
+def _for_each_place(
+    batches: Batches, run: Callable[[int, Iterator[Parcel]], Iterator[tuple[Kind, bytes]]]
+) -> Iterator[pa.RecordBatch]:
+    for place, parcels in _places(batches):
+        try:
+            for kind, data in run(place, parcels):
+                yield _packed([(place, kind, data, None)])
+        except BaseException as error:
+            yield _packed([(place, Kind.ERROR, _marker(error), None)])
+
+
+def _received(
+    query: _native.SparkQuery, part: Part, keys: _native.Gathered
+) -> Iterator[tuple[Kind, bytes]]:
+    with tempfile.SpooledTemporaryFile(UNOPENED_BYTES) as file:
+        lengths: list[int] = []
+        query.receive(part, keys, lambda piece: lengths.append(file.write(piece)))
+        file.seek(0)
+        for length in lengths:
+            yield Kind.UNOPENED, file.read(length)
+
+
+def _pieces(parcels: Iterator[Parcel], following: list[Parcel]) -> Iterator[bytes]:
+    """Those of the unopened answer. It puts the parcel that comes after them in `following`."""
+    for parcel in parcels:
+        _, kind, data, _ = parcel
+        if kind == Kind.ROWS:
+            following.append(parcel)
+            return
+        assert data is not None
+        if kind == Kind.ERROR:
+            raise pickle.loads(data)
+        yield data
 
 
 def _joined(
@@ -216,6 +264,9 @@ def _chunks(batches: Batches) -> Iterator[pa.RecordBatch]:
 
 
 def _places(batches: Batches) -> Iterator[tuple[int, Iterator[Parcel]]]:
+    # Arrow would keep what this worker's earlier tasks have freed, and Rust cannot use it.
+    pa.default_memory_pool().release_unused()
+
     def parcels() -> Iterator[Any]:
         for batch in batches:
             values = ((value.as_py() for value in column) for column in batch.columns)

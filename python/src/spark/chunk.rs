@@ -6,6 +6,7 @@ use pgpsi_core::codec::{Reader, Writer};
 use pgpsi_core::host::ProcessHost;
 use pgpsi_core::key::{Digest, GivenKeys, KeyList};
 use pgpsi_core::query::Part;
+use pgpsi_core::run::{KeyName, name_of};
 use pgpsi_core::{Error, ErrorKind, Result};
 use pgpsi_driver::ReportDraft;
 use pyo3::prelude::*;
@@ -16,9 +17,6 @@ use super::{SparkQuery, set_value};
 
 /// Those of one of the caller's groups.
 pub type Labels = Vec<Option<String>>;
-
-/// The half of a digest by which a row finds its key's answer.
-pub type KeyName = [u8; 16];
 
 /// A column as Arrow has it: 64-bit offsets, UTF-8, and a byte for each row that is 0 for NULL.
 #[derive(FromPyObject)]
@@ -128,10 +126,6 @@ impl Texts {
                 .with_hint("Tell Spark the encoding of the file that it came from.")
         })
     }
-}
-
-pub fn name_of(digest: &Digest) -> KeyName {
-    *digest.0.last_chunk().expect("32 bytes")
 }
 
 /// Each row's, and the summary of their survey.

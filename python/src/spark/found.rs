@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 
 use pgpsi_core::query::{Joined, RowGroups};
+use pgpsi_core::run::KeyName;
 use pyo3::prelude::*;
-
-use super::chunk::KeyName;
 
 /// A piece of a join ends with the key that takes it past either.
 const PIECE_ROWS: usize = 1 << 16;

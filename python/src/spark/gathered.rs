@@ -9,7 +9,6 @@ use pgpsi_core::query::Report;
 use pgpsi_core::{Error, ErrorKind, Result};
 use pyo3::prelude::*;
 
-use super::chunk::{KeyName, name_of};
 use super::detached;
 
 /// Past so many, repeats are shed. A part without repeats usually has fewer.
@@ -56,9 +55,11 @@ impl Gathered {
         Self { keys: Vec::new(), next_shedding: FIRST_SHEDDING, report, numbers }
     }
 
-    /// In the order in which [`Self::take`] gives the keys.
-    pub fn names(&self) -> Vec<KeyName> {
-        self.keys.iter().map(|key| name_of(&key.digest)).collect()
+    /// In a report by the caller's groups, the distinct pairs of a key and a group.
+    pub fn pairs(&mut self) -> Option<u64> {
+        self.report.as_ref()?.own_groups.as_ref()?;
+        self.shed_repeats();
+        Some(self.keys.len() as u64)
     }
 
     /// The keys, and any report with their groups and dates.

@@ -11,10 +11,11 @@ use pgpsi_core::host::ProcessHost;
 use pgpsi_core::key::Survey;
 use pgpsi_core::protocol::Protocol;
 use pgpsi_core::query::{Epsilon, Figure, Wanted, noise_notice, parse_day};
-use pgpsi_core::run::{self, OwnSizes, Spread};
+use pgpsi_core::run::{self, OwnSizes, Spread, Unopened};
 use pgpsi_core::{Error, ErrorKind, Result};
 use pgpsi_driver::{ReportDraft, Servers};
 use pyo3::prelude::*;
+use pyo3::types::PyIterator;
 
 pub use self::chunk::Chunk;
 use self::chunk::{Labels, Tally, Texts};
@@ -134,11 +135,17 @@ impl SparkQuery {
         Gathered::new(self.draft.as_ref().map(|draft| draft.report().clone()), groups)
     }
 
-    fn sizes(&self, py: Python, keys: &mut Gathered) -> PyResult<Sizes> {
+    /// Whether its parts [`Self::receive`] an answer, rather than give a [`Self::share`].
+    fn shows_matches(&self) -> bool {
+        self.wanted.breakdown().is_none()
+    }
+
+    /// How many entries a task must hold for these keys, and what the owner is told of them.
+    fn sizes(&self, py: Python, keys: &mut Gathered) -> PyResult<(u64, Sizes)> {
         detached(py, || {
-            let (keys, report) = keys.take()?;
+            let (pairs, (keys, report)) = (keys.pairs(), keys.take()?);
             let sizes = OwnSizes::of(&self.description, report.as_ref(), &keys)?;
-            Ok((sizes.keys, sizes.groups, sizes.seats))
+            Ok((pairs.unwrap_or(sizes.keys), (sizes.keys, sizes.groups, sizes.seats)))
         })
     }
 
@@ -159,7 +166,7 @@ impl SparkQuery {
         })
     }
 
-    /// One part of a count, a sum or a report.
+    /// One part of a count, a sum or a report from totals.
     fn share(&self, py: Python, part: PartToRun, keys: &mut Gathered) -> PyResult<Vec<u8>> {
         part.owner.ask(py, |servers| {
             let (spread, host) = part.open()?;
@@ -168,21 +175,41 @@ impl SparkQuery {
         })
     }
 
-    /// One part of an intersection or a join.
-    fn find(&self, py: Python, part: PartToRun, keys: &mut Gathered) -> PyResult<Found> {
-        part.owner.ask(py, |servers| {
+    /// One part of any other question. It calls `keep` with each piece of the unopened answer.
+    fn receive(
+        &self,
+        py: Python,
+        part: PartToRun,
+        keys: &mut Gathered,
+        keep: Py<PyAny>,
+    ) -> PyResult<()> {
+        let mut raised = None;
+        let outcome = part.owner.ask(py, |servers| {
             let (spread, host) = part.open()?;
-            let (names, (keys, _)) = (keys.names(), keys.take()?);
-            Ok(match &self.wanted {
-                Wanted::Rows(columns) => {
-                    let joined = spread.rows(part.number, keys, &servers, &host)?.open()?;
-                    Found::of_rows(names, joined, columns.len())
-                }
-                _ => {
-                    let matches = spread.matches(part.number, keys, &servers, &host)?.open()?;
-                    Found::of_matches(names, &matches)
-                }
+            let (keys, report) = keys.take()?;
+            spread.receive(part.number, report.as_ref(), keys, (&servers, &host), &mut |piece| {
+                let kept = Python::attach(|py| keep.call1(py, (piece,)).map(drop));
+                kept.map_err(|error| put_aside(error, &mut raised))
             })
+        });
+        raised.map_or(outcome, Err)
+    }
+
+    /// Opens one part of an intersection or a join.
+    fn find(&self, spread: &[u8], pieces: Bound<PyIterator>) -> PyResult<Found> {
+        opening(spread, pieces, |spread, unopened| match &self.wanted {
+            Wanted::Rows(columns) => {
+                let (names, joined) = spread.rows(unopened)?;
+                Ok(Found::of_rows(names, joined, columns.len()))
+            }
+            _ => spread.matches(unopened).map(|(names, all)| Found::of_matches(names, &all)),
+        })
+    }
+
+    /// Opens one part of a report.
+    fn share_of_rows(&self, spread: &[u8], pieces: Bound<PyIterator>) -> PyResult<Vec<u8>> {
+        opening(spread, pieces, |spread, unopened| {
+            spread.share_of_rows(self.draft.as_ref().ok_or_else(no_total)?.report(), unopened)
         })
     }
 
@@ -282,6 +309,26 @@ fn set_value(draft: &mut ReportDraft, column: usize, text: Option<&str>) -> Resu
     let day = day.transpose()?;
     draft.set_day(column, day);
     Ok(())
+}
+
+/// It reads one piece at a time, so that they are never all in memory.
+fn opening<T>(
+    spread: &[u8],
+    pieces: Bound<PyIterator>,
+    open: impl FnOnce(Spread, Unopened) -> Result<T>,
+) -> PyResult<T> {
+    let (py, mut raised) = (pieces.py(), None);
+    let mut pieces = pieces.map(|piece| {
+        piece.and_then(|piece| piece.extract()).map_err(|error| put_aside(error, &mut raised))
+    });
+    let outcome = Spread::decode(spread).and_then(|spread| open(spread, &mut pieces));
+    raised.map_or_else(|| outcome.map_err(|error| exception(py, &error)), Err)
+}
+
+/// Keeps Python's exception, to be raised in place of the error that stops the work.
+fn put_aside(error: PyErr, raised: &mut Option<PyErr>) -> Error {
+    *raised = Some(error);
+    Error::new(ErrorKind::Canceled, "Python has raised an exception")
 }
 
 fn no_total() -> Error {

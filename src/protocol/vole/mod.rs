@@ -10,6 +10,7 @@ mod slices;
 pub(crate) use self::aggregates::{
     ClientShare, ask_part, ask_total, most_parts, serve_total, start,
 };
+pub(crate) use self::matching::{Kept, keep, open_matches, open_rows};
 use super::parts::role::{Asks, Spec, Tags, refuses_nothing};
 
 pub(crate) const SPEC: Spec = Spec {

@@ -7,7 +7,7 @@ use ethnum::I256;
 
 use crate::codec::Writer;
 use crate::error::Result;
-use crate::protocol::{Finish, GroupTotals, Grouped};
+use crate::protocol::{GroupTotals, Grouped};
 use crate::query::{Breakdown, FoundRows, IndexInfo, Measure, Row, Seat, Seats, Sieve, Wanted};
 use crate::run::{Exchange, Received};
 
@@ -42,11 +42,11 @@ impl LocalTotals {
         let groups = match exchange.task().wanted.clone() {
             Wanted::Rows(columns) => {
                 let (found, _) = exchange.rows()?;
-                Received::new(move || self.of_rows(found, &columns))
+                Received::new(move || self.of_rows(found()?, &columns))
             }
             _ => {
                 let (found, _) = exchange.matches()?;
-                Received::new(|| self.of_matches(found))
+                Received::new(move || self.of_matches(&found()?))
             }
         };
         Ok(groups.map(|groups| {
@@ -55,17 +55,16 @@ impl LocalTotals {
         }))
     }
 
-    pub fn of_matches(self, found: Finish<Vec<bool>>) -> Result<Groups> {
-        let matches = found()?;
+    pub fn of_matches(self, matches: &[bool]) -> Result<Groups> {
         self.add_up(|adder| {
             let keys = (0..matches.len()).filter(|key| matches[*key]);
             keys.for_each(|key| adder.add(key, self.seats.of(key), &|_| None));
         })
     }
 
-    pub fn of_rows(self, found: Finish<FoundRows>, columns: &[usize]) -> Result<Groups> {
+    pub fn of_rows(self, found: FoundRows, columns: &[usize]) -> Result<Groups> {
         let keys = self.seats.keys();
-        let joined = found()?.finish((1..=keys as u32).collect(), keys);
+        let joined = found.finish((1..=keys as u32).collect(), keys);
         self.add_up(|adder| {
             let mut values = vec![None; self.index.value_columns.len()];
             for key in 0..keys {

@@ -1,24 +1,29 @@
 //! One query in [parts](Part), which may run at once, on any connections and in any processes.
 //!
 //! [`Spread::start`] has the primary charge and audit it. What comes back holds no key and no
-//! password, and goes to whoever runs a part. A part of `intersect` or `join` gives its answer. A
-//! part of a count, a sum or a report gives a *share*, and one of each part makes the total.
+//! password, and goes to whoever runs a part. A part of `intersect` or `join` gives its answer
+//! [`Unopened`]. A part of a count, a sum or a report gives a *share*, and one of each part makes
+//! the total. A report that is worked out from rows gets its shares by opening such answers.
 
 mod jobs;
 mod share;
 #[cfg(test)]
 mod tests;
+mod unopened;
 
 use std::sync::Arc;
 
 pub(super) use self::jobs::Jobs;
 use self::share::Share;
-use super::received::{Positions, Received, by_given_key, checked};
+pub use self::unopened::{KeyName, Unopened, name_of};
+use self::unopened::{Packing, Unpacking};
+use super::received::checked;
+use super::report::LocalTotals;
 use crate::codec::{Reader, Writer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::grant::{Description, Request, Step};
 use crate::host::Host;
-use crate::key::{DistinctKeys, GivenKeys, SortedKeys};
+use crate::key::{Digest, DistinctKeys, GivenKeys, SortedKeys};
 use crate::protocol::{ClientSide, Finish, Grouped, Protocol, vole};
 use crate::query::{
     Aggregate, Epsilon, Figure, FoundRows, Joined, Part, Report, ReportAnswer, Seats, Task, Wanted,
@@ -133,33 +138,66 @@ impl Spread {
         reader.finish().map(|()| Self { description, request, pass, outline, own_groups })
     }
 
-    /// One part of an intersection: for each given key, whether it matches.
-    pub fn matches(
+    /// Runs one part of an intersection, of a join, or of the report that is worked out from one and
+    /// has these keys' groups and dates. It gives `keep` each piece of the [`Unopened`] answer.
+    ///
+    /// Neither its time nor its outcome depends on the matches. Those of opening do, so no part may
+    /// be opened before all have been received.
+    pub fn receive(
         &self,
         part: u32,
+        report: Option<&Report>,
         keys: impl GivenKeys,
-        hosts: &dyn Hosts,
-        host: &dyn Host,
-    ) -> Result<Received<Vec<bool>>> {
-        let (keys, positions) = self.part_keys(part, keys.sorted()?)?;
-        Ok(by_given_key(self.find_matches(part, &keys, hosts, host)?, positions))
+        (hosts, host): (&dyn Hosts, &dyn Host),
+        keep: &mut dyn FnMut(Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
+        if self.request.task.wanted.breakdown().is_some() {
+            return Err(other_question());
+        }
+        let (keys, cut_keys) = self.part_keys(part, report, keys)?;
+        let (seats, keys) = (keys.seats, PartKeys { seats: None, ..keys });
+        let kept = self.play(part, &keys, hosts, host, vole::keep)?;
+        Packing { part, keys: &keys.distinct, seats: seats.as_deref(), cut_keys, kept }.give(keep)
     }
 
-    /// One part of a join.
-    pub fn rows(
-        &self,
-        part: u32,
-        keys: impl GivenKeys,
-        hosts: &dyn Hosts,
-        host: &dyn Host,
-    ) -> Result<Received<Joined>> {
-        let (keys, positions) = self.part_keys(part, keys.sorted()?)?;
-        let (finish, distinct) = (self.find_rows(part, &keys, hosts, host)?, keys.distinct.len());
-        Ok(Received::new(move || Ok(finish()?.finish(positions, distinct))))
+    /// Opens one part of an intersection: its distinct keys, and whether each matches.
+    pub fn matches(&self, unopened: Unopened) -> Result<(Vec<KeyName>, Vec<bool>)> {
+        if self.request.task.wanted != Wanted::Matches {
+            return Err(other_question());
+        }
+        let mut part = Unpacking::new(unopened)?;
+        Ok((part.names()?, vole::open_matches(part.keys, part)?))
     }
 
-    /// The share of one part of an [`Aggregate`] without weights, or of the report that has these
-    /// keys' groups and dates.
+    /// Opens one part of a join: its distinct keys, and the rows of each.
+    pub fn rows(&self, unopened: Unopened) -> Result<(Vec<KeyName>, Joined)> {
+        let mut part = Unpacking::new(unopened)?;
+        let (names, keys) = (part.names()?, part.keys);
+        Ok((names, self.open_rows(part)?.finish((1..=keys as u32).collect(), keys)))
+    }
+
+    /// Opens one part of a report, and gives its share. The report has no groups or dates of keys.
+    pub fn share_of_rows(&self, report: &Report, unopened: Unopened) -> Result<Vec<u8>> {
+        let no_keys = Vec::<Option<Digest>>::new().sorted()?;
+        let prepared = report.prepare(&self.description, &no_keys, Some(Protocol::Vole))?;
+        let local = prepared.local_totals(&self.description.index).ok_or_else(other_question)?;
+        let mut opened = Unpacking::new(unopened)?;
+        let local = LocalTotals { seats: Arc::new(opened.seats()?), ..local };
+        let Unpacking { part, keys, cut_keys, .. } = opened;
+        let groups = match &self.request.task.wanted {
+            Wanted::Rows(columns) => local.of_rows(self.open_rows(opened)?, columns)?,
+            _ => local.of_matches(&vole::open_matches(keys, opened)?)?,
+        };
+        Ok(Share { part, cut_keys, content: share::of_local(groups) }.encode())
+    }
+
+    fn open_rows(&self, part: Unpacking) -> Result<FoundRows> {
+        let Wanted::Rows(_) = self.request.task.wanted else { return Err(other_question()) };
+        vole::open_rows(&self.description.index, &self.request.task, part)
+    }
+
+    /// The share of one part of an [`Aggregate`] without weights, or of the report from totals that
+    /// has these keys' groups and dates.
     ///
     /// It never fails because of what it decrypted: such an error is in the share, and comes out
     /// with the total. So whoever repeats a part that has failed shows the owner nothing.
@@ -171,34 +209,16 @@ impl Spread {
         hosts: &dyn Hosts,
         host: &dyn Host,
     ) -> Result<Vec<u8>> {
-        let keys = keys.sorted()?;
-        let prepared =
-            report.map(|report| report.prepare(&self.description, &keys, Some(Protocol::Vole)));
-        let (prepared, (mut keys, _)) = (prepared.transpose()?, self.part_keys(part, keys)?);
-        let cut_keys = prepared.as_ref().map_or(0, |prepared| prepared.cut_keys);
-        let local =
-            prepared.as_ref().and_then(|prepared| prepared.local_totals(&self.description.index));
-        let content = match (local, &self.request.task.wanted) {
-            (Some(local), Wanted::Rows(columns)) => {
-                share::of_local(local.of_rows(self.find_rows(part, &keys, hosts, host)?, columns))
-            }
-            (Some(local), _) => {
-                share::of_local(local.of_matches(self.find_matches(part, &keys, hosts, host)?))
-            }
-            _ => {
-                keys.seats = prepared.and_then(|prepared| prepared.seats);
-                let task = &self.request.task;
-                if keys
-                    .seats
-                    .as_ref()
-                    .is_some_and(|all| all.most > task.seats || all.groups > task.own_groups)
-                {
-                    return Err(other_data());
-                }
-                share::of_sealed(self.find_share(part, &keys, hosts, host)?)
-            }
-        };
-        Ok(Share { part, cut_keys: cut_keys as u64, content }.encode())
+        let ((keys, cut_keys), task) = (self.part_keys(part, report, keys)?, &self.request.task);
+        if keys
+            .seats
+            .as_ref()
+            .is_some_and(|all| all.most > task.seats || all.groups > task.own_groups)
+        {
+            return Err(other_data());
+        }
+        let content = share::of_sealed(self.find_share(part, &keys, hosts, host)?);
+        Ok(Share { part, cut_keys, content }.encode())
     }
 
     /// The figures of the aggregate that was started, from one share of each part in any order.
@@ -251,8 +271,19 @@ impl Spread {
         Ok((grouped, cut_keys))
     }
 
-    fn part_keys(&self, part: u32, keys: SortedKeys) -> Result<(PartKeys, Positions)> {
-        let (SortedKeys { distinct, positions }, count) = (keys, self.parts());
+    /// Also how many keys were in more of a report's groups than the grant allows.
+    fn part_keys(
+        &self,
+        part: u32,
+        report: Option<&Report>,
+        keys: impl GivenKeys,
+    ) -> Result<(PartKeys, u64)> {
+        let keys = keys.sorted()?;
+        let prepared =
+            report.map(|report| report.prepare(&self.description, &keys, Some(Protocol::Vole)));
+        let (seats, cut_keys) =
+            prepared.transpose()?.map_or((None, 0), |prepared| (prepared.seats, prepared.cut_keys));
+        let (distinct, count) = (keys.distinct, self.parts());
         let before = |part: u32| distinct.partition_point(|key| Part::number_of(key, count) < part);
         if part >= count || before(part)? > 0 || before(part + 1)? < distinct.len() {
             return Err(other_data());
@@ -261,7 +292,7 @@ impl Spread {
         if distinct.len() as u64 > self.request.task.keys {
             return Err(other_data());
         }
-        Ok((PartKeys { distinct, ..PartKeys::default() }, positions))
+        Ok((PartKeys { distinct, seats, ..PartKeys::default() }, cut_keys as u64))
     }
 
     fn find_matches(

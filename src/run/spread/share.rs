@@ -45,10 +45,9 @@ pub(super) fn to_sealed(content: Vec<u8>) -> Result<ClientShare> {
 }
 
 /// For totals that the client has worked out from the rows. Each group comes with its identity.
-pub(super) fn of_local(groups: Result<Vec<(Vec<u8>, GroupTotals)>>) -> Vec<u8> {
+pub(super) fn of_local(groups: Vec<(Vec<u8>, GroupTotals)>) -> Vec<u8> {
     let mut writer = Writer::new();
-    writer.option(groups.as_ref().err().cloned(), write_error);
-    for (identity, GroupTotals { own_group, labels, totals }) in groups.unwrap_or_default() {
+    for (identity, GroupTotals { own_group, labels, totals }) in groups {
         writer.bytes(&identity).u32(own_group).count(labels.len()).bytes(&encode_labels(&labels));
         writer.list(&totals.unwrap_or_default(), |writer, total| {
             _ = writer.raw(&total.to_le_bytes())
@@ -62,7 +61,6 @@ pub(super) fn add_local(contents: impl Iterator<Item = Vec<u8>>) -> Result<Group
     let mut found = HashMap::<Vec<u8>, (u32, Labels, Vec<I256>)>::new();
     for content in contents {
         let reader = &mut Reader::message(&content);
-        reader.option(read_error)?.map_or(Ok(()), Err)?;
         while !reader.is_empty() {
             let (identity, own_group, groupings) =
                 (reader.bytes()?, reader.u32()?, reader.count(1 << 16)?);
@@ -78,14 +76,14 @@ pub(super) fn add_local(contents: impl Iterator<Item = Vec<u8>>) -> Result<Group
     Ok(Grouped { groups: found.into_values().map(group).collect(), margins: None, min_count: 0 })
 }
 
-fn write_error(writer: &mut Writer, error: Error) {
+pub(super) fn write_error(writer: &mut Writer, error: Error) {
     writer.str(error.sqlstate()).str(error.message());
     for text in [error.constraint(), error.detail(), error.hint()] {
         writer.option(text, |writer, text| _ = writer.str(text));
     }
 }
 
-fn read_error(reader: &mut Reader) -> Result<Error> {
+pub(super) fn read_error(reader: &mut Reader) -> Result<Error> {
     let (sqlstate, message) = (reader.str()?, reader.str()?);
     let error = Error::remote(sqlstate, reader.option(Reader::str)?, message);
     let error = reader.option(Reader::str)?.into_iter().fold(error, Error::with_detail);

@@ -108,6 +108,22 @@ impl Owner {
         spread.share(part, None, of_part(&given(0..1000), part).0, self, &ProcessHost::new(1))
     }
 
+    fn receive(
+        &self,
+        spread: &Spread,
+        part: u32,
+        report: Option<&Report>,
+        keys: &[Option<Digest>],
+    ) -> Vec<Vec<u8>> {
+        let mut pieces = Vec::new();
+        let mut keep = |piece| {
+            pieces.push(piece);
+            Ok(())
+        };
+        spread.receive(part, report, keys, (self, &ProcessHost::new(1)), &mut keep).unwrap();
+        pieces
+    }
+
     fn shares(&self, spread: &Spread) -> Vec<Vec<u8>> {
         (0..4).map(|part| self.share(spread, part).unwrap()).collect()
     }
@@ -187,7 +203,12 @@ fn a_report_in_parts_is_the_same_from_totals_and_from_rows() {
         let wanted = with_groups(Vec::new()).wanted(&owner.description, Some(Protocol::Vole));
         let spread = owner.start(&wanted.unwrap(), sizes.reduce(OwnSizes::and).unwrap());
         let shares = (0..).zip(parts).map(|(part, (keys, at))| {
-            spread.share(part, Some(&with_groups(at)), keys, &owner, &host).unwrap()
+            if owner.description.rights.queries != [QueryKind::Join] {
+                return spread.share(part, Some(&with_groups(at)), keys, &owner, &host).unwrap();
+            }
+            let mut pieces =
+                owner.receive(&spread, part, Some(&with_groups(at)), &keys).into_iter().map(Ok);
+            spread.share_of_rows(&with_groups(Vec::new()), &mut pieces).unwrap()
         });
         let answer =
             spread.report(&with_groups(Vec::new()), &Vec::from_iter(shares), &owner, &host);
@@ -199,6 +220,43 @@ fn a_report_in_parts_is_the_same_from_totals_and_from_rows() {
                 row.figures.iter().map(|figure| figure.unwrap().count()).eq([100, 100 * value])
             );
         }
+    }
+}
+
+#[test]
+fn an_unopened_part_looks_the_same_whatever_matches_and_opens_only_whole() {
+    let (keys, at) = of_part(&given(0..20_000), 1);
+    let sizes = OwnSizes { keys: 20_000, groups: None, seats: 1 };
+    for wanted in [Wanted::Matches, Join::of(&["value"]).wanted()] {
+        let lengths = [10_000, 30_000].map(|first| {
+            let owner = Owner::new(first..first + 3000, None);
+            let spread = owner.start(&wanted, sizes);
+            let pieces = owner.receive(&spread, 1, None, &keys);
+            // Flags or padded values would be mostly zeros, and compress by the matches.
+            let bytes = pieces[2..].concat();
+            assert!(bytes.iter().filter(|byte| **byte == 0).count() < bytes.len() / 50);
+
+            let open = |pieces: &[Vec<u8>]| -> Result<Vec<KeyName>> {
+                let unopened = &mut pieces.iter().cloned().map(Ok);
+                let (names, matches) = match wanted {
+                    Wanted::Matches => spread.matches(unopened)?,
+                    _ => spread.rows(unopened).map(|(names, joined)| {
+                        (names, joined.group_of.iter().map(|group| *group > 0).collect())
+                    })?,
+                };
+                Ok(names.into_iter().zip(matches).filter(|key| key.1).map(|key| key.0).collect())
+            };
+            let is_stored = |at: u32| (first..first + 3000).contains(&at.into());
+            let mut stored = Vec::from_iter(keys.iter().zip(&at).filter(|key| is_stored(*key.1)));
+            stored.sort_unstable();
+            let expected = stored.iter().map(|key| name_of(&key.0.unwrap()));
+            assert!(open(&pieces).unwrap().into_iter().eq(expected));
+            for lost in 0..pieces.len() {
+                assert!(open(&[&pieces[..lost], &pieces[lost + 1..]].concat()).is_err());
+            }
+            Vec::from_iter(pieces.iter().map(Vec::len))
+        });
+        assert_eq!(lengths[0], lengths[1]);
     }
 }
 

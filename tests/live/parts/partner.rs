@@ -264,8 +264,19 @@ pub fn share(spread: &Spread, part: u32, hosts: &dyn Hosts) -> Result<Vec<u8>> {
 
 pub fn matches(spread: &Spread, part: u32, hosts: &dyn Hosts) -> Result<Vec<i64>> {
     let (keys, digests) = keys(spread, part);
-    let found = spread.matches(part, digests, hosts, &*HOST)?.open()?;
-    Ok(keys.into_iter().zip(found).filter_map(|(key, is_found)| is_found.then_some(key)).collect())
+    let mut pieces = Vec::new();
+    spread.receive(part, None, &digests, (hosts, &*HOST), &mut |piece| {
+        pieces.push(piece);
+        Ok(())
+    })?;
+    let (names, found) = spread.matches(&mut pieces.into_iter().map(Ok))?;
+    let found: std::collections::HashMap<_, _> = names.into_iter().zip(found).collect();
+    let is_found = digests.iter().flatten().map(|digest| found[&pgpsi_core::run::name_of(digest)]);
+    Ok(keys
+        .into_iter()
+        .zip(is_found)
+        .filter_map(|(key, is_found)| is_found.then_some(key))
+        .collect())
 }
 
 /// The request that a step would send.

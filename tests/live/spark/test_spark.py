@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from pyspark import TaskContext
 from pyspark.errors import SparkRuntimeException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
@@ -23,7 +24,7 @@ from pyspark.sql import functions as sql
 import pgpsi
 from harness import wait_until
 from noisy import FAR
-from pgpsi.spark import Index, _job
+from pgpsi.spark import Index, _job, _tasks
 from spark_owner import DIMENSIONS, PASSWORD, Owner
 
 pytest_plugins = ["spark_fixtures"]
@@ -89,10 +90,10 @@ def test_an_intersection_is_paid_once_and_uses_every_host(
 def test_a_join_is_an_inner_join(owner: Owner, leads: DataFrame, table: DataFrame) -> None:
     mine = leads.withColumn(
         "Region", sql.struct(sql.timestamp_seconds("id"), sql.array("campaign"))
-    )
+    ).withColumn("Stored_Region", sql.lit(1))
     with owner.paying() as paid:
         answer = owner.index().join(mine, on="EMAIL")
-    theirs = table.withColumnRenamed("region", "stored_region")
+    theirs = table.withColumnRenamed("region", "stored_stored_region")
     expected = joined(mine, theirs).drop("k")
     assert answer.dtypes == expected.dtypes
     assert Counter(map(repr, answer.collect())) == Counter(map(repr, expected.collect()))
@@ -237,6 +238,97 @@ def test_a_frame_is_computed_once(spark: SparkSession, owner: Owner) -> None:
     answer.unpersist()
 
 
+def test_queries_on_one_frame_share_nothing(
+    spark: SparkSession, owner: Owner, tmp_path: Path
+) -> None:
+    owner.grant("sales", "intersect,count", "exact => true, keys_per_day => NULL")
+    source, index, frames = tmp_path / "source", owner.index(), stored(spark)
+    read = spark.sparkContext.range(1, numSlices=1).map(lambda _: (source.read_text(),))
+    df = spark.createDataFrame(read, "email string")
+    source.write_text("u7@x.org")
+    first = index.intersect(df)
+    source.write_text("u14@x.org")
+    second = index.intersect(df)
+    assert (rows(first), rows(second)) == ({("u7@x.org",): 1}, {("u14@x.org",): 1})
+    of_each = (stored(spark) - frames) // 2
+    first.unpersist()
+    assert stored(spark) == frames + of_each
+    second.unpersist()
+
+    # The very plan that a query would otherwise persist, and then free.
+    cached = df.toDF("c0").select("c0").cache()
+    assert (cached.count(), index.count(df)) == (1, 1)
+    assert (cached.storageLevel.useMemory, stored(spark)) == (True, frames + 1)
+    cached.unpersist()
+
+
+def test_a_reports_parts_are_sized_by_pairs_of_key_and_group(
+    spark: SparkSession, owner: Owner, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    owner.grant("sales", "count")
+    monkeypatch.setattr(_job, "PART_KEYS", 1500)
+    # Each of 1,400 keys is twice in each of 4 groups.
+    df = spark.range(11_200, numPartitions=2).selectExpr(
+        "concat('u', id % 1400, '@x.org') AS email", "id div 2800 AS campaign"
+    )
+    with owner.paying() as paid:
+        answer = owner.index().report(df, by="campaign")
+    assert rows(answer) == Counter((campaign, 200) for campaign in range(4))
+    assert paid.starts == [("count", 1400, 4)]
+
+
+@contextmanager
+def in_each_task(act: Callable[[str, str, int], None]) -> Iterator[None]:
+    """Calls `act` on the workers with "talk" or "open", "start" or "end", and the part."""
+    mapped = _job._mapped
+
+    def observed(df: DataFrame, run: Any, *schema: Any) -> DataFrame:
+        worker = getattr(run, "func", run).__self__
+        if not getattr(worker, "spread", None):
+            return mapped(df, run, *schema)
+        step = "open" if isinstance(worker, _tasks.Opener) else "talk"
+
+        def run_and_act(batches: _tasks.Batches) -> Iterator[Any]:
+            task = TaskContext.get()
+            assert task is not None
+            act(step, "start", task.partitionId())
+            yield from run(batches)
+            act(step, "end", task.partitionId())
+
+        return mapped(df, run_and_act, *schema)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_job, "_mapped", observed)
+        yield
+
+
+@pytest.mark.parametrize("kind", ["join", "report"])
+def test_no_part_is_opened_before_the_last_has_talked(
+    spark: SparkSession, owner: Owner, leads: DataFrame, tmp_path: Path, kind: str
+) -> None:
+    index, few, log = owner.index(), leads.where("id < 20000"), tmp_path / "log"
+
+    def note(step: str, moment: str, _: int) -> None:
+        with log.open("a") as file:
+            file.write(f"{step}\n" if (step, moment) != ("open", "end") else "")
+
+    with in_each_task(note), owner.paying() as paid:
+        if kind == "report":
+            answer = index.report(few, by="campaign", parts=4)
+            assert sum(row["count"] for row in answer.collect()) == 2858
+        else:
+            answer = index.join(few, "spend", parts=4)
+        assert log.read_text().split() == ["talk"] * 8 + ["open"] * 4
+        if kind == "join":
+            # What was opened is lost, and is opened again for nothing.
+            expected, persisted = rows(answer), spark.sparkContext._jsc.getPersistentRDDs()
+            persisted[max(persisted)].unpersist(True)
+            assert rows(answer) == expected
+            assert log.read_text().split()[12:] == ["open"] * 4
+    assert (len(paid.starts), paid.repeats) == (1, [])
+    answer.unpersist()
+
+
 def test_unreadable_keys_are_judged_over_all_tasks(spark: SparkSession, owner: Owner) -> None:
     def bad_below(least: int) -> DataFrame:
         email = f"if(id < {least}, 'nobody', concat('u', id, '@x.org')) AS email"
@@ -366,6 +458,40 @@ def test_a_join_outlives_them_and_pays_for_each_part_that_is_repeated(
     assert paid.starts == [("join", KEYS, 2)]
     assert {part for part, _ in paid.repeats} == {0, 1}
     assert paid.keys == KEYS + sum(keys for _, keys in paid.repeats)
+    answer.unpersist()
+
+
+def test_a_shuffled_frame_outlives_executors_that_die_after_some_parts_have_finished(
+    spark: SparkSession, owner: Owner, leads: DataFrame, table: DataFrame, tmp_path: Path
+) -> None:
+    few = leads.where("id < 20000")
+    expected = rows(joined(few, table).select(*few.columns, "spend"))
+    # A shuffle gives its rows in any order. This one never gives the same twice.
+    shuffled = few.repartition(2, "id").sortWithinPartitions(
+        sql.expr("reflect('java.lang.Math', 'random')")
+    )
+
+    def kill_own_executor(step: str, moment: str, part: int) -> None:
+        # With two slots, the last task of a job starts once two others have finished.
+        started = tmp_path / f"{step}-{part}"
+        if moment == "start" and not (tmp_path / step).exists():
+            started.touch()
+            if len(list(tmp_path.glob(f"{step}-*"))) == 4:
+                (tmp_path / step).touch()
+                daemon = Path(f"/proc/{os.getppid()}/stat").read_text()
+                executor = int(daemon.rpartition(")")[2].split()[1])
+                assert b"ExecutorBackend" in Path(f"/proc/{executor}/cmdline").read_bytes()
+                os.kill(executor, signal.SIGKILL)
+                os._exit(1)
+
+    before = {name: spark.conf.get(name) for name in _job.CHECKSUM_SETTINGS}
+    with in_each_task(kill_own_executor), owner.paying() as paid:
+        answer = owner.index().join(shuffled, "spend", parts=4)
+        assert rows(answer) == expected
+    assert [(tmp_path / step).exists() for step in ("talk", "open")] == [True, True]
+    assert paid.starts == [("join", 20_000, 4)]
+    assert paid.keys == 20_000 + sum(keys for _, keys in paid.repeats)
+    assert {name: spark.conf.get(name) for name in before} == before
     answer.unpersist()
 
 

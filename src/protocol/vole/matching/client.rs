@@ -9,23 +9,25 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::hashes::{Hashes, Outputs, item, pad};
-use super::payloads::{Columns, Harvest};
+use super::payloads::{Columns, Harvest, open};
 use super::piece::{Piece, uneven};
 use super::{Geometry, TableShape, step, threads};
-use crate::codec::Writer;
+use crate::codec::{Reader, Writer};
 use crate::crypto::okvs::{Decoder, Okvs};
 use crate::crypto::random::random;
 use crate::crypto::silent::{ClientSeed, ClientVole, SilentClient, SilentClientSetup};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::parallel;
 use crate::key::Digest;
 use crate::protocol::parts::role::{ClientSide, DeferredError, Finish};
-use crate::query::FoundRows;
+use crate::query::{FoundRows, IndexInfo, Task, Wanted};
 
 const MOST_SERVER_KEYS: usize = 1 << 40;
 /// Replies that may be on their way, in bytes and in number.
 const WINDOW_BYTES: usize = 32 << 20;
 const WINDOW: usize = 32;
+/// A kept string has the flags of so many keys.
+const KEPT_FLAGS: usize = 1 << 20;
 
 /// Takes a piece, the padded outputs of the client's keys in its range, and those keys' positions.
 type EachPiece<'a> = &'a mut dyn FnMut(&Piece, Outputs, Range<usize>) -> Result<()>;
@@ -69,22 +71,78 @@ struct EncodedSlice {
     outcome: Result<()>,
 }
 
-pub(crate) fn intersect(mut client: ClientSide) -> Result<Finish<Vec<bool>>> {
-    let Some(session) = Session::start(&mut client)? else {
-        return Ok(Box::new(|| Ok(Vec::new())));
-    };
+/// What an intersection or a join has received, as strings whose lengths show nothing of the matches.
+pub(crate) struct Kept {
+    /// Any error that must not show before the server has heard the last of the query.
+    pub outcome: Result<()>,
+    pub strings: Box<dyn Iterator<Item = Result<Vec<u8>>>>,
+}
+
+pub(crate) fn intersect(client: ClientSide) -> Result<Finish<Vec<bool>>> {
+    let (deferred, matches) = flags(client)?;
+    Ok(deferred.before(|| Ok(matches)))
+}
+
+pub(crate) fn join(client: ClientSide) -> Result<Finish<FoundRows>> {
+    let rows = FoundRows::new(client.column_names());
+    let (deferred, harvest) = harvest(client)?;
+    Ok(deferred.before(|| harvest.open(rows)))
+}
+
+/// Either of those, for [`open_matches`] or [`open_rows`] to finish in any process.
+pub(crate) fn keep(client: ClientSide) -> Result<Kept> {
+    let (deferred, strings): (_, Box<dyn Iterator<Item = _>>) =
+        if client.task.wanted == Wanted::Matches {
+            let (deferred, matches) = flags(client)?;
+            let string = |flags: &[bool]| Ok(flags.iter().copied().map(u8::from).collect());
+            (deferred, Box::new(Vec::from_iter(matches.chunks(KEPT_FLAGS).map(string)).into_iter()))
+        } else {
+            let (deferred, harvest) = harvest(client)?;
+            (deferred, Box::new(harvest.into_strings()))
+        };
+    Ok(Kept { outcome: deferred.before(|| Ok(()))(), strings })
+}
+
+pub(crate) fn open_matches(
+    keys: usize,
+    strings: impl Iterator<Item = Result<Vec<u8>>>,
+) -> Result<Vec<bool>> {
+    let mut matches = Vec::new();
+    for string in strings {
+        matches.extend(string?.iter().map(|flag| *flag > 0));
+    }
+    if matches.len() == keys { Ok(matches) } else { Err(Error::malformed("it is cut off")) }
+}
+
+pub(crate) fn open_rows(
+    index: &IndexInfo,
+    task: &Task,
+    mut strings: impl Iterator<Item = Result<Vec<u8>>>,
+) -> Result<FoundRows> {
+    let names = task.columns().map(|column| index.value_columns[column].name.clone());
+    let head = strings.next().transpose()?.unwrap_or_default();
+    let mut head = Reader::message(&head);
+    let columns = Columns::decode(task, &index.layout, &mut head)?;
+    open(&columns, head.count(usize::MAX)?, strings, FoundRows::new(names.collect()))
+}
+
+/// For each key, whether it matches.
+fn flags(mut client: ClientSide) -> Result<(DeferredError, Vec<bool>)> {
+    let Some(session) = Session::start(&mut client)? else { return Ok(Default::default()) };
     let mut matches = vec![false; client.keys.len()];
     let deferred = session.run(&mut client, &mut |piece, outputs, keys| {
         let found = search(piece, &outputs, keys.len());
         matches[keys].iter_mut().zip(found).for_each(|(is_match, found)| *is_match = found > 0);
         Ok(())
     })?;
-    Ok(deferred.before(|| Ok(matches)))
+    Ok((deferred, matches))
 }
 
-pub(crate) fn join(mut client: ClientSide) -> Result<Finish<FoundRows>> {
-    let (rows, host) = (FoundRows::new(client.column_names()), client.host);
-    let Some(session) = Session::start(&mut client)? else { return Ok(Box::new(|| Ok(rows))) };
+fn harvest(mut client: ClientSide) -> Result<(DeferredError, Harvest)> {
+    let host = client.host;
+    let Some(session) = Session::start(&mut client)? else {
+        return Ok((DeferredError::default(), Harvest::new(Columns::none(client.task))));
+    };
     let has_long_table = session.geometry.columns.has_long_table;
     let mut harvest = Harvest::new(session.geometry.columns.clone());
     let deferred = session.run(&mut client, &mut |piece, outputs, keys| {
@@ -97,7 +155,7 @@ pub(crate) fn join(mut client: ClientSide) -> Result<Finish<FoundRows>> {
             harvest.keep_long(reply.rest(), host)
         })?;
     }
-    Ok(deferred.before(|| harvest.open(rows)))
+    Ok((deferred, harvest))
 }
 
 /// [`Piece::find`] of every output. Those after the first `keys` are padding, and never match.

@@ -23,6 +23,7 @@ mod server;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use self::client::{Kept, keep, open_matches, open_rows};
 pub(super) use self::client::{intersect, join};
 pub(super) use self::server::serve;
 

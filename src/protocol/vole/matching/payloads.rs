@@ -58,6 +58,11 @@ impl Columns {
         Self::with_widths(task, |column| index.sizes.usual_width(column))
     }
 
+    /// For a query without keys, which has no records.
+    pub fn none(task: &Task) -> Self {
+        Self::with_widths(task, |_| Width::all().next().expect("there are widths"))
+    }
+
     fn with_widths(task: &Task, mut width_of: impl FnMut(usize) -> Width) -> Self {
         let width =
             |column| if column == ROW_COUNT { Width::OF_ROW_COUNT } else { width_of(column) };
@@ -216,29 +221,48 @@ impl Harvest {
     }
 
     /// The rows of the keys that matched.
-    pub fn open(self, mut rows: FoundRows) -> Result<FoundRows> {
-        let (mut kept, mut waiting) = (self.spool.into_iter(), Vec::new());
-        for slots in kept.by_ref().take(self.pieces) {
-            open_slots(&self.columns, &slots?, &mut rows, &mut waiting)?;
-        }
-        let mut wanted = HashMap::new();
-        for (at, Waiting { tag, .. }) in waiting.iter().enumerate() {
-            let columns = self.columns.numbers.iter().enumerate();
-            wanted.extend(columns.map(|(place, column)| (locator(tag, *column), (at, place))));
-        }
-        for reply in kept {
-            let reply = reply?;
-            let mut reply = Reader::message(&reply);
-            while !reply.is_empty() {
-                let (locator, sealed) = read_record(&mut reply)?;
-                let Some((at, place)) = wanted.remove(&locator) else { continue };
-                let (key, column) = (&mut waiting[at], self.columns.numbers[place]);
-                key.contents[place] = payload::open(&key.tag, column, sealed)?;
-            }
-        }
-        waiting.into_iter().try_for_each(|key| rows.push(key.key, &key.contents))?;
-        Ok(rows)
+    pub fn open(self, rows: FoundRows) -> Result<FoundRows> {
+        open(&self.columns, self.pieces, self.spool.into_iter(), rows)
     }
+
+    /// First the columns and the number of pieces, and then what [`open`] takes.
+    pub fn into_strings(self) -> impl Iterator<Item = Result<Vec<u8>>> {
+        let mut head = Writer::new();
+        self.columns.encode(&mut head);
+        head.count(self.pieces);
+        std::iter::once(Ok(head.finish())).chain(self.spool.into_iter())
+    }
+}
+
+/// The rows in the strings that a [`Harvest`] kept.
+pub(super) fn open(
+    columns: &Columns,
+    pieces: usize,
+    mut kept: impl Iterator<Item = Result<Vec<u8>>>,
+    mut rows: FoundRows,
+) -> Result<FoundRows> {
+    let mut waiting = Vec::new();
+    for _ in 0..pieces {
+        let slots = kept.next().transpose()?.unwrap_or_default();
+        open_slots(columns, &slots, &mut rows, &mut waiting)?;
+    }
+    let mut wanted = HashMap::new();
+    for (at, Waiting { tag, .. }) in waiting.iter().enumerate() {
+        let numbers = columns.numbers.iter().enumerate();
+        wanted.extend(numbers.map(|(place, column)| (locator(tag, *column), (at, place))));
+    }
+    for reply in kept {
+        let reply = reply?;
+        let mut reply = Reader::message(&reply);
+        while !reply.is_empty() {
+            let (locator, sealed) = read_record(&mut reply)?;
+            let Some((at, place)) = wanted.remove(&locator) else { continue };
+            let (key, column) = (&mut waiting[at], columns.numbers[place]);
+            key.contents[place] = payload::open(&key.tag, column, sealed)?;
+        }
+    }
+    waiting.into_iter().try_for_each(|key| rows.push(key.key, &key.contents))?;
+    Ok(rows)
 }
 
 fn open_slots(
