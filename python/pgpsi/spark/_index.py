@@ -24,7 +24,7 @@ class Index:
     """An index that the role may ask, on the primary and the standbys that `conninfo` lists.
 
     The methods are those of `pgpsi.Index`. In each, `on` names the key's columns in `df`, if they
-    are not named like the index's. `parts` is the least number of tasks to spread the query over,
+    are not named like the index's. `parts` is the number of tasks to spread the query over,
     if the owner allows so many; by default it is Spark's parallelism.
 
     `country_codes` says that telephone numbers begin with theirs, even without a plus.

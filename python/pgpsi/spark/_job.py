@@ -28,6 +28,10 @@ from ._tasks import PARCEL, Batches, Dealer, Kind, Opener, Owner, Question, Runn
 # A task holds a part's distinct keys in memory; in a report, each once for each of its groups.
 PART_KEYS = 1 << 20
 MOST_PARTS = 1 << 16
+# The owner allows so many parts of any query, and otherwise about four for each PART_KEYS keys.
+FREE_PARTS = 16
+# The most groups that one key can be in.
+MOST_SEATS = 1 << 10
 # A report's own limit is lower. This one only spares the driver.
 MOST_GROUPS = 1 << 15
 
@@ -36,7 +40,7 @@ BATCH_SETTING, BATCH_BYTES = "spark.sql.execution.arrow.maxBytesPerBatch", str(4
 
 # Spark gives up a job, or runs finished tasks again, if a task that it repeats shuffles other bytes
 # than before. Ours do, though they mean the same: a parcel's rows come in any order, and an
-# unopened answer is random.
+# unopened answer is random. So the tasks compare checksums of the keys themselves.
 CHECKSUM_SETTINGS = (
     "spark.sql.shuffle.orderIndependentChecksum.enabled",
     "spark.sql.shuffle.orderIndependentChecksum.enableFullRetryOnMismatch",
@@ -59,6 +63,7 @@ class Job:
         self.columns, self.spread = question.columns, b""
         self._owner, self._question, self._held = owner, question, held
         self._groups: list[int] = []
+        self._checksums: list[int] = []
 
     def start(
         self, df: DataFrame, keys: list[tuple[int, str]], with_rows: bool, parts: int | None
@@ -76,7 +81,8 @@ class Job:
         at_once = df.sparkSession.sparkContext.defaultParallelism
         with ExitStack() as reading:
             # The number of buckets depends on that of the rows, which are to be computed only once.
-            self._buckets = _enough(_persisted(df, reading).count(), parts or at_once)
+            rows, seats = _persisted(df, reading).count(), MOST_SEATS if own else 1
+            self._buckets = _enough(rows, seats, parts or at_once)
             dealer = Dealer(
                 question=self._question,
                 keys=[(read.index(at), key_type) for at, key_type in keys],
@@ -89,9 +95,13 @@ class Job:
         if own:
             self._number_groups()
         sized = self._run(self._buckets, Runner(self._question, self._groups))
-        entries, sizes = zip(*map(pickle.loads, sized), strict=True)
-        wanted = self._buckets if parts else _enough(sum(entries), at_once)
+        _, checksums, sizes = zip(*sorted(map(pickle.loads, sized)), strict=True)
+        # The owner sees the number of parts, which must follow from what it is told anyway.
+        distinct, _, most_seats = zip(*sizes, strict=True)
+        wanted = _enough(0, 1, parts) if parts else _enough(sum(distinct), max(most_seats), at_once)
         self.spread, self._parts = self.query.start(self._owner, list(sizes), wanted)
+        run = self._buckets // self._parts
+        self._checksums = [sum(checksums[at : at + run]) for at in range(0, self._buckets, run)]
 
     def shares(self) -> list[bytes]:
         if not self.query.shows_matches():
@@ -120,10 +130,10 @@ class Job:
         return answer.where(is_whole).select(*columns)
 
     def _runner(self) -> Runner:
-        return Runner(self._question, self._groups, self._owner, self.spread)
+        return Runner(self._question, self._groups, self._owner, self.spread, self._checksums)
 
     def _opener(self) -> Opener:
-        return Opener(self._question, self.spread)
+        return Opener(self._question, self.spread, self._checksums)
 
     def _run(self, places: int, runner: Runner) -> list[bytes]:
         results = _mapped(self._keys(places), runner.results)
@@ -183,9 +193,10 @@ def small_batches(spark: SparkSession) -> Iterator[None]:
             spark.conf.set(BATCH_SETTING, before)
 
 
-def _enough(keys: int, at_least: int) -> int:
-    """A power of two of buckets or parts."""
-    wanted = min(MOST_PARTS, max(at_least, -(-keys // PART_KEYS)))
+def _enough(keys: int, seats: int, at_least: int) -> int:
+    """A power of two of buckets or parts, for keys that are each in up to `seats` groups."""
+    entries = min(keys * seats, max(4 * keys, FREE_PARTS * PART_KEYS))
+    wanted = min(MOST_PARTS, max(at_least, -(-entries // PART_KEYS)))
     return 1 << (wanted - 1).bit_length()
 
 

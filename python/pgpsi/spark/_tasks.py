@@ -10,7 +10,7 @@ import enum
 import itertools
 import pickle
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +18,7 @@ import pyarrow as pa
 from pyspark import TaskContext
 
 from .. import _native, _report
-from .._errors import Error
+from .._errors import Error, InvalidArgument
 from . import _arrow
 
 Batches = Iterable[pa.RecordBatch]
@@ -131,6 +131,8 @@ class Runner:
     groups: list[int]
     owner: Owner | None = None
     spread: bytes = field(default=b"", repr=False)
+    checksums: Sequence[int] = ()
+    """Those of each part's keys, as they were when the buckets were sized."""
 
     def results(self, batches: Batches) -> Iterator[pa.RecordBatch]:
         """Each bucket's sizes; or, once the query has started, each part's share or answer."""
@@ -141,8 +143,10 @@ class Runner:
             for _, _, data, _ in parcels:
                 keys.add(data or b"")
             if self.owner is None:
-                yield Kind.RESULT, pickle.dumps(query.sizes(keys))
-            elif query.shows_matches():
+                yield Kind.RESULT, pickle.dumps((place, keys.checksum, query.sizes(keys)))
+                return
+            _require_same(keys.checksum, self.checksums[place])
+            if query.shows_matches():
                 yield from _received(query, self._part(place), keys)
             else:
                 yield Kind.RESULT, query.share(self._part(place), keys)
@@ -161,6 +165,7 @@ class Opener:
 
     question: Question
     spread: bytes = field(repr=False)
+    checksums: Sequence[int]
 
     def shares(self, batches: Batches) -> Iterator[pa.RecordBatch]:
         """Those of a report that is worked out from rows."""
@@ -176,18 +181,30 @@ class Opener:
     ) -> Iterator[pa.RecordBatch]:
         """`answer` has the `own` columns, then the `owners`, and last one for an error."""
         query = _native.SparkQuery(self.question)
-        for _, parcels in _places(batches):
+        for place, parcels in _places(batches):
             try:
                 first_rows: list[Parcel] = []
+                checksum = 0
                 found = query.find(self.spread, _pieces(parcels, first_rows))
                 for _, _, names, serialized in itertools.chain(first_rows, parcels):
                     assert names is not None
+                    checksum += query.checksum(names)
                     rows = pa.ipc.read_record_batch(pa.py_buffer(serialized), own)
                     for columns in _joined(found, names, rows, owners):
                         yield _as(answer, [*columns, pa.nulls(len(columns[0]))])
+                _require_same(checksum, self.checksums[place])
             except BaseException as error:
                 marker = pa.array([_marker(error)])
                 yield _as(answer, [*(pa.nulls(1, of.type) for of in list(answer)[:-1]), marker])
+
+
+def _require_same(checksum: int, expected: int) -> None:
+    """Spark computes a frame again where it has lost an executor, and may get other rows."""
+    if (checksum - expected) % 2**64:
+        raise InvalidArgument(
+            "the frame had other keys when Spark computed it again",
+            hint="Write it out, or checkpoint() it, and ask about that.",
+        )
 
 
 def _for_each_place(

@@ -6,6 +6,7 @@ use std::mem::take;
 use pgpsi_core::codec::Reader;
 use pgpsi_core::key::{Digest, GivenKeys, SortedKeys};
 use pgpsi_core::query::Report;
+use pgpsi_core::run::name_of;
 use pgpsi_core::{Error, ErrorKind, Result};
 use pyo3::prelude::*;
 
@@ -18,6 +19,9 @@ const FIRST_SHEDDING: usize = 5 << 18;
 pub struct Gathered {
     keys: Vec<Key>,
     next_shedding: usize,
+    /// Of all that was added, in whatever order. Without groups or dates it is [`checksum`].
+    #[pyo3(get)]
+    checksum: u64,
     /// Without groups or dates.
     report: Option<Report>,
     /// The number of each of the caller's groups, by its identity.
@@ -31,6 +35,19 @@ struct Key {
     day: Option<i32>,
 }
 
+impl Key {
+    fn checksum(self) -> u64 {
+        let day = self.day.map_or(0, |day| 1 << 32 | u64::from(day as u32));
+        let odd = 1 + 2 * (u64::from(self.group) << 33 | day);
+        checksum(&name_of(&self.digest)).wrapping_mul(odd)
+    }
+}
+
+/// Of the names of some keys, in whatever order.
+pub fn checksum(names: &[u8]) -> u64 {
+    names.as_chunks().0.iter().fold(0, |sum, word| sum.wrapping_add(u64::from_le_bytes(*word)))
+}
+
 #[pymethods]
 impl Gathered {
     /// Takes one chunk's keys of one bucket.
@@ -39,6 +56,7 @@ impl Gathered {
             let mut reader = Reader::message(keys);
             while !reader.is_empty() {
                 let key = self.read(&mut reader)?;
+                self.checksum = self.checksum.wrapping_add(key.checksum());
                 self.keys.push(key);
                 if self.keys.len() == self.next_shedding {
                     self.shed_repeats();
@@ -52,14 +70,7 @@ impl Gathered {
 impl Gathered {
     pub fn new(report: Option<Report>, groups: Vec<i64>) -> Self {
         let numbers = groups.into_iter().zip(0..).collect();
-        Self { keys: Vec::new(), next_shedding: FIRST_SHEDDING, report, numbers }
-    }
-
-    /// In a report by the caller's groups, the distinct pairs of a key and a group.
-    pub fn pairs(&mut self) -> Option<u64> {
-        self.report.as_ref()?.own_groups.as_ref()?;
-        self.shed_repeats();
-        Some(self.keys.len() as u64)
+        Self { keys: Vec::new(), next_shedding: FIRST_SHEDDING, checksum: 0, report, numbers }
     }
 
     /// The keys, and any report with their groups and dates.

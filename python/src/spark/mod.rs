@@ -140,12 +140,16 @@ impl SparkQuery {
         self.wanted.breakdown().is_none()
     }
 
-    /// How many entries a task must hold for these keys, and what the owner is told of them.
-    fn sizes(&self, py: Python, keys: &mut Gathered) -> PyResult<(u64, Sizes)> {
+    fn checksum(&self, names: &[u8]) -> u64 {
+        gathered::checksum(names)
+    }
+
+    /// What the owner is told of these keys.
+    fn sizes(&self, py: Python, keys: &mut Gathered) -> PyResult<Sizes> {
         detached(py, || {
-            let (pairs, (keys, report)) = (keys.pairs(), keys.take()?);
+            let (keys, report) = keys.take()?;
             let sizes = OwnSizes::of(&self.description, report.as_ref(), &keys)?;
-            Ok((pairs.unwrap_or(sizes.keys), (sizes.keys, sizes.groups, sizes.seats)))
+            Ok((sizes.keys, sizes.groups, sizes.seats))
         })
     }
 

@@ -262,18 +262,40 @@ def test_queries_on_one_frame_share_nothing(
     cached.unpersist()
 
 
-def test_a_reports_parts_are_sized_by_pairs_of_key_and_group(
+@pytest.mark.parametrize("changes", ["before the parts talk", "before they are opened"])
+def test_a_frame_that_is_another_when_computed_again_is_an_error(
+    spark: SparkSession, owner: Owner, tmp_path: Path, changes: str
+) -> None:
+    source = tmp_path / "source"
+    source.write_text("u7@x.org")
+    read = spark.sparkContext.range(1, numSlices=1).map(lambda _: (source.read_text(),))
+    step = "_runner" if "talk" in changes else "_of_kind"
+    original = getattr(_job.Job, step)
+
+    def after_a_loss(job: _job.Job, *arguments: Any) -> Any:
+        if step == "_runner" or arguments[0] == _tasks.Kind.ROWS:
+            source.write_text("u14@x.org")
+            job._parcels.unpersist(blocking=True)
+        return original(job, *arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_job.Job, step, after_a_loss)
+        with pytest.raises(pgpsi.InvalidArgument, match="other keys"):
+            owner.index().intersect(spark.createDataFrame(read, "email string"))
+
+
+def test_a_reports_parts_follow_from_its_keys_and_the_most_groups_of_one(
     spark: SparkSession, owner: Owner, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     owner.grant("sales", "count")
     monkeypatch.setattr(_job, "PART_KEYS", 1500)
-    # Each of 1,400 keys is twice in each of 4 groups.
-    df = spark.range(11_200, numPartitions=2).selectExpr(
-        "concat('u', id % 1400, '@x.org') AS email", "id div 2800 AS campaign"
+    # Of 1,400 keys, one is in 4 groups.
+    df = spark.range(1403, numPartitions=2).selectExpr(
+        "concat('u', if(id < 1400, id, 7), '@x.org') AS email", "greatest(id - 1399, 0) AS campaign"
     )
     with owner.paying() as paid:
         answer = owner.index().report(df, by="campaign")
-    assert rows(answer) == Counter((campaign, 200) for campaign in range(4))
+    assert rows(answer) == Counter([(0, 200), (1, 1), (2, 1), (3, 1)])
     assert paid.starts == [("count", 1400, 4)]
 
 
