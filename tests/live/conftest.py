@@ -1,5 +1,6 @@
 import itertools
 import os
+import signal
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -24,6 +25,12 @@ def _roles() -> None:
         pytest.exit("these tests need a throw-away cluster: run make test-live", returncode=2)
     for role in ("owner", "partner", "stranger"):
         administer(f"CREATE ROLE {role} LOGIN")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _interrupts() -> None:
+    """Tests that run as a background job would ignore them, and so would the command."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -252,14 +252,10 @@ def interrupt_once(condition: Callable[[], object], query: Callable[[], object])
         wait_until(condition, "it is time to interrupt")
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with ThreadPoolExecutor(1) as pool:
-            pool.submit(press)
-            with pytest.raises(KeyboardInterrupt):
-                query()
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(press)
+        with pytest.raises(KeyboardInterrupt):
+            query()
 
 
 def test_interrupt_cancels_on_the_server(db: Database, connection: Connection) -> None:

@@ -22,8 +22,6 @@ SESSIONS = (
 
 def take_terminal() -> None:
     fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-    # Tests that run as a background job inherit that it is ignored.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 class Terminal:
