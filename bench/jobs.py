@@ -11,16 +11,20 @@ from .data import WrongAnswerError
 from .report import megabytes, seconds
 from .whole import SAMPLE_SECONDS, WholeRun, backends_seconds, children_seconds, status
 
-# Each side has so many times the server's usual keys.
-FACTOR = 4
+# For each query, each side has so many times the server's usual keys.
+QUERIES = [("intersect", "intersect", 16), ("sum", "sum, epsilon", 4)]
 JOBS = (1, 2, 4, 16)
 MOST_GROWTH = 1.2
 PROJECTED_KEYS, PROJECTED_CORES, GOAL_MINUTES = 10**9, 32, 5
 
 
 def jobs_section(bench: Bench) -> None:
-    keys, report = FACTOR * bench.data.server_keys, bench.report
-    sales = Sales(bench, keys, "filter")
+    for kind, title, factor in QUERIES:
+        measure(bench, kind, title, factor * bench.data.server_keys)
+
+
+def measure(bench: Bench, kind: str, title: str, keys: int) -> None:
+    report, sales = bench.report, Sales(bench, keys, "filter")
     sales.ask_about(keys)
     bench.database.use_threads(1)
     bench.database.run(
@@ -29,14 +33,18 @@ def jobs_section(bench: Bench) -> None:
     # Its work would count as the server's.
     bench.database.run("ALTER TABLE sales SET (autovacuum_enabled = off)")
     bench.database.run("VACUUM sales")
-    for kind, title in [("intersect", "intersect"), ("sum", "sum, epsilon")]:
-        (_, one), *others = runs = [run(sales, kind, jobs) for jobs in JOBS]
-        name, base = f"{keys:,} a side, {title}", one.processor_seconds
-        report.figure(name, seconds(base), f"processor; {megabytes(one.bytes)}")
-        for jobs, (parts, each) in zip(JOBS[1:], others, strict=True):
-            name = f"    {jobs} jobs, in {parts} part{'s' * (parts > 1)}"
-            report.costs(name, each.processor_seconds, "one", base, MOST_GROWTH)
-        project(bench, keys, runs[-1][1])
+    bench.database.run("CHECKPOINT")
+    rounds = [[run(sales, kind, jobs) for jobs in JOBS] for _ in range(bench.runs)]
+    (_, one), *others = runs = [
+        sorted(each, key=lambda run: run[1].processor_seconds)[len(each) // 2]
+        for each in zip(*rounds, strict=True)
+    ]
+    name, base = f"{keys:,} a side, {title}", one.processor_seconds
+    report.figure(name, seconds(base), f"processor; {megabytes(one.bytes)}")
+    for jobs, (parts, each) in zip(JOBS[1:], others, strict=True):
+        name = f"    {jobs} jobs, in {parts} part{'s' * (parts > 1)}"
+        report.costs(name, each.processor_seconds, "one", base, MOST_GROWTH)
+    project(bench, keys, runs[-1][1])
 
 
 def project(bench: Bench, keys: int, measured: WholeRun) -> None:

@@ -217,7 +217,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Bench], None]]] = {
     "files": ("A large file", files_section),
     "scale": ("Sixteen times the keys", scale_section),
     "large-vole": ("vole: sixteen times the keys on both sides", vole_large_section),
-    "jobs": ("One query on several connections, with four times the keys a side", jobs_section),
+    "jobs": ("One query on several connections", jobs_section),
     "spark": ("Spark: sixteen times the keys on both sides", spark_section),
     "comparison": ("All protocols, and the papers' own traffic", comparison_section),
 }

@@ -17,7 +17,11 @@ pub(crate) struct DistinctKeys {
     /// The keys after those.
     rest: Vec<[u8; 32]>,
     whole: OnceCell<Vec<Digest>>,
+    /// In place of all those: how many keys another thread has, and how to ask it for some.
+    elsewhere: Option<(usize, Fetch)>,
 }
+
+type Fetch = Box<dyn Fn(Range<usize>) -> Result<Vec<Digest>>>;
 
 impl DistinctKeys {
     /// In the order given, whatever that is.
@@ -26,14 +30,13 @@ impl DistinctKeys {
         Self { rest: keys.iter().map(|key| key.0).collect(), ..Self::default() }
     }
 
-    /// From keys that are in order already.
-    pub fn of_sorted(keys: impl Iterator<Item = Digest>, host: &dyn Host) -> Result<Self> {
-        let mut distinct = Self::default();
-        keys.into_iter().try_for_each(|key| distinct.push(key.0, Some(host))).map(|()| distinct)
+    pub fn elsewhere(count: usize, fetch: Fetch) -> Self {
+        Self { elsewhere: Some((count, fetch)), ..Self::default() }
     }
 
     pub fn len(&self) -> usize {
-        self.pieces.len() * PIECE_RECORDS + self.rest.len()
+        let here = self.pieces.len() * PIECE_RECORDS + self.rest.len();
+        self.elsewhere.as_ref().map_or(here, |(count, _)| *count)
     }
 
     /// How many keys are before the first for which `is_before` is false.
@@ -52,6 +55,9 @@ impl DistinctKeys {
 
     /// The keys at these positions.
     pub fn read(&self, range: Range<usize>) -> Result<Vec<Digest>> {
+        if let Some((_, fetch)) = &self.elsewhere {
+            return fetch(range);
+        }
         let (mut keys, mut next) = (Vec::with_capacity(range.len()), range.start);
         while next < range.end {
             let number = (next / PIECE_RECORDS).min(self.pieces.len());

@@ -13,8 +13,6 @@ use crate::key::{Digest, DistinctKeys};
 use crate::protocol::{Finish, Grouped};
 use crate::query::{FoundRows, Part, Seats, Task, WholeNumbers};
 
-/// Keys are handed to a thread so many at a time.
-const STEP: usize = 1 << 14;
 /// How often the asking thread looks whether it has been cancelled.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -27,6 +25,12 @@ pub(in crate::run) struct Jobs<'a> {
     pub seats: Option<&'a Seats>,
     pub hosts: &'a dyn Hosts,
     pub host: &'a dyn Host,
+}
+
+/// What a part's thread tells the asking one, which alone can read the keys' temporary file.
+enum FromPart {
+    Wants(Range<usize>, mpsc::Sender<Vec<Digest>>),
+    Ended(Result<()>),
 }
 
 /// Runs one part up to its last message.
@@ -79,41 +83,30 @@ impl Jobs<'_> {
         // the servers have heard the last of all parts.
         let talking = RwLock::new(());
         let found = std::thread::scope(|scope| {
-            let (all_talking, (report, reports)) = (talking.write(), mpsc::channel());
+            let (all_talking, (tell, told)) = (talking.write(), mpsc::channel());
             let mut threads = Vec::new();
             let talk = || {
-                for (part, range) in (0..).zip(&ranges) {
-                    let (give, given) = mpsc::sync_channel::<Vec<Digest>>(4);
+                for (part, range) in (0..).zip(ranges.clone()) {
                     let host = self.host_of_part(&is_stopped);
                     let (weights, seats) = (
                         self.weights.part(range.clone()),
                         self.seats.map(|all| Arc::new(all.part(range.clone()))),
                     );
-                    let (spread, talking, report) = (&spread, &talking, report.clone());
+                    let (spread, talking, tell) = (&spread, &talking, tell.clone());
                     threads.push(std::thread::Builder::new().spawn_scoped(scope, move || {
-                        let distinct = DistinctKeys::of_sorted(given.into_iter().flatten(), &host);
-                        let finish = distinct.and_then(|distinct| {
-                            host.poll()?;
-                            run_part(spread, part, &PartKeys { distinct, weights, seats }, &host)
-                        });
-                        _ = report.send(finish.as_ref().map(drop).map_err(Error::clone));
+                        let distinct = asking_for(range, tell.clone());
+                        let finish =
+                            run_part(spread, part, &PartKeys { distinct, weights, seats }, &host);
+                        _ = tell
+                            .send(FromPart::Ended(finish.as_ref().map(drop).map_err(Error::clone)));
                         // Dropped first, so that the wait also ends if another thread has panicked.
-                        drop(report);
+                        drop(tell);
                         drop(talking.read());
                         host.poll().and(finish).and_then(|finish| finish())
                     })?);
-                    for first in range.clone().step_by(STEP) {
-                        let keys = self
-                            .host
-                            .poll()
-                            .and_then(|()| self.keys.read(first..range.end.min(first + STEP)));
-                        // Before the thread sees the end of its keys, so that it runs on no fewer.
-                        is_stopped.fetch_or(keys.is_err(), Ordering::SeqCst);
-                        _ = give.send(keys?);
-                    }
                 }
-                drop(report);
-                self.wait(&reports, ranges.len())
+                drop(tell);
+                self.serve_keys(told, ranges.len())
             };
             let talked = talk();
             if talked.is_err() {
@@ -131,11 +124,12 @@ impl Jobs<'_> {
     }
 
     /// Until every part has sent its last message, or one has failed.
-    fn wait(&self, reports: &mpsc::Receiver<Result<()>>, mut parts: usize) -> Result<()> {
+    fn serve_keys(&self, told: mpsc::Receiver<FromPart>, mut parts: usize) -> Result<()> {
         while parts > 0 {
             self.host.poll()?;
-            match reports.recv_timeout(POLL_INTERVAL) {
-                Ok(report) => parts -= report.map(|()| 1)?,
+            match told.recv_timeout(POLL_INTERVAL) {
+                Ok(FromPart::Wants(range, reply)) => _ = reply.send(self.keys.read(range)?),
+                Ok(FromPart::Ended(outcome)) => parts -= outcome.map(|()| 1)?,
                 Err(mpsc::RecvTimeoutError::Timeout) => {}
                 Err(mpsc::RecvTimeoutError::Disconnected) => break,
             }
@@ -147,7 +141,7 @@ impl Jobs<'_> {
     fn host_of_part(&self, is_stopped: &Arc<AtomicBool>) -> ProcessHost {
         let (parts, is_stopped) = (self.task.part.count as usize, is_stopped.clone());
         let poll = move || match is_stopped.load(Ordering::SeqCst) {
-            true => Err(Error::new(ErrorKind::Canceled, "another part of the query has failed")),
+            true => Err(stopped()),
             false => Ok(()),
         };
         ProcessHost {
@@ -156,4 +150,19 @@ impl Jobs<'_> {
             poll: Some(Box::new(poll)),
         }
     }
+}
+
+/// The keys at these positions, as a part's thread reads them.
+fn asking_for(own: Range<usize>, tell: mpsc::Sender<FromPart>) -> DistinctKeys {
+    let (count, first) = (own.len(), own.start);
+    let fetch = move |range: Range<usize>| {
+        let (reply, replied) = mpsc::channel();
+        _ = tell.send(FromPart::Wants(first + range.start..first + range.end, reply));
+        replied.recv().map_err(|_| stopped())
+    };
+    DistinctKeys::elsewhere(count, Box::new(fetch))
+}
+
+fn stopped() -> Error {
+    Error::new(ErrorKind::Canceled, "another part of the query has failed")
 }
