@@ -2,7 +2,8 @@
 SELECT psi.create_partner('regress_agency');
 CREATE TYPE tier AS ENUM ('tin', 'gold', 'unused');
 CREATE DOMAIN year AS smallint;
-CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false);
+CREATE COLLATION loose (provider = libc, locale = 'C');
+UPDATE pg_collation SET collisdeterministic = false WHERE collname = 'loose';
 CREATE TABLE t (key int, spend int, region text, tier tier, sold_on date, is_new boolean, born year,
     ratio float8, tags text[], town text COLLATE loose);
 -- 50 keys are in the north and 49 in the south, which has the more rows.

@@ -43,7 +43,8 @@ SELECT * FROM far.by_many WHERE (n, u, d, b, c)
 SELECT * FROM far.by_citext WHERE ci IN ('ANN', 'ann', 'bo');
 
 -- An equality that the index does not go by gives no key.
-CREATE COLLATION near.loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+CREATE COLLATION near.loose (provider = libc, locale = 'C');
+UPDATE pg_collation SET collisdeterministic = false WHERE collname = 'loose';
 SELECT test.error('SELECT FROM far.' || query) FROM (VALUES
     ($$by_int WHERE i = 1.0::float8$$),
     ($$by_citext WHERE ci = 'Ann'::text$$),

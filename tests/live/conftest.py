@@ -34,6 +34,15 @@ def _interrupts() -> None:
 
 
 @pytest.fixture
+def _icu() -> None:
+    with psycopg.connect() as connection:
+        if not connection.execute(
+            "SELECT 1 FROM pg_collation WHERE collname = 'en-x-icu'"
+        ).fetchall():
+            pytest.skip("this PostgreSQL has no ICU")
+
+
+@pytest.fixture
 def create_database(tmp_path: Path) -> Iterator[Callable[..., Database]]:
     created: list[Database] = []
 

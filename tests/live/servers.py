@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -70,6 +71,12 @@ def catch_up(primary: Server, standby: Server) -> None:
     wait_until(lambda: standby.db.value(replayed, position), "the standby has caught up")
 
 
+def listens(path: Path) -> bool:
+    """A socket's file is there a moment before that."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(path)) == 0
+
+
 @contextmanager
 def pool_for(db: Database, users: list[str], settings: str) -> Iterator[Database]:
     """The database behind PgBouncer."""
@@ -83,7 +90,7 @@ def pool_for(db: Database, users: list[str], settings: str) -> Iterator[Database
     program = shutil.which("pgbouncer") or "/usr/sbin/pgbouncer"
     with subprocess.Popen([program, "--quiet", f"{directory}/ini"], **as_server()) as pool:
         try:
-            wait_until((directory / ".s.PGSQL.5432").exists, "the pool listens")
+            wait_until(lambda: listens(directory / ".s.PGSQL.5432"), "the pool listens")
             yield replace(db, host=str(directory))
         finally:
             pool.terminate()

@@ -201,6 +201,7 @@ def test_each_run_of_a_cached_plan_has_its_own_answers(both: Loopback) -> None:
     assert fetched == [[(1, 0)], [(3, 2)]] * 2
 
 
+@pytest.mark.usefixtures("_icu")
 def test_description_tells_nothing_of_ungranted_columns(db: Database) -> None:
     db.offer(
         'k text, open int, hidden_sum numeric(13, 7), hidden_text varchar(9) COLLATE "sv-x-icu"',

@@ -70,6 +70,7 @@ def test_sum_of_only_nulls_is_null_or_comes_with_a_warning(both: Loopback) -> No
     assert warnings == ['the sum of column "v" is 0 or NULL']
 
 
+@pytest.mark.usefixtures("_icu")
 @pytest.mark.parametrize(
     ("owners", "partners", "collate"),
     [("", "", 'COLLATE "en-x-icu"'), (ICU, "", ""), ("", ICU, ""), (ICU, ICU, 'COLLATE "C"')],
@@ -84,6 +85,7 @@ def test_collations_are_imported(
         assert both.run("SELECT t FROM l JOIN far.words USING (k)") == [("B",)]
 
 
+@pytest.mark.usefixtures("_icu")
 def test_missing_collation_refuses_only_what_depends_on_it(
     create_database: Callable[..., Database],
 ) -> None:
@@ -106,6 +108,7 @@ def test_missing_collation_refuses_only_what_depends_on_it(
         assert_compared_as_at_the_owner(both)
 
 
+@pytest.mark.usefixtures("_icu")
 def test_loose_equality_and_enums_are_the_owners_or_refused(
     create_database: Callable[..., Database],
 ) -> None:
