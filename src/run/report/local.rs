@@ -38,6 +38,11 @@ pub(in crate::run) struct LocalTotals {
 type Groups = Vec<(Vec<u8>, GroupTotals)>;
 
 impl LocalTotals {
+    /// The same report, of other keys.
+    pub fn with_seats(self, seats: Seats) -> Self {
+        Self { seats: Arc::new(seats), ..self }
+    }
+
     pub fn ask(self, exchange: Exchange) -> Result<Received<Grouped>> {
         let groups = match exchange.task().wanted.clone() {
             Wanted::Rows(columns) => {

@@ -10,7 +10,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use self::figures::Recipe;
-pub(super) use self::local::LocalTotals;
+use self::local::LocalTotals;
 use super::{Exchange, Question, Role, questions};
 use crate::error::{Condition, Error, ErrorKind, Result};
 use crate::grant::Description;

@@ -18,7 +18,6 @@ use self::share::Share;
 pub use self::unopened::{KeyName, Unopened, name_of};
 use self::unopened::{Packing, Unpacking};
 use super::received::checked;
-use super::report::LocalTotals;
 use crate::codec::{Reader, Writer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::grant::{Description, Request, Step};
@@ -182,7 +181,7 @@ impl Spread {
         let prepared = report.prepare(&self.description, &no_keys, Some(Protocol::Vole))?;
         let local = prepared.local_totals(&self.description.index).ok_or_else(other_question)?;
         let mut opened = Unpacking::new(unopened)?;
-        let local = LocalTotals { seats: Arc::new(opened.seats()?), ..local };
+        let local = local.with_seats(opened.seats()?);
         let Unpacking { part, keys, cut_keys, .. } = opened;
         let groups = match &self.request.task.wanted {
             Wanted::Rows(columns) => local.of_rows(self.open_rows(opened)?, columns)?,
