@@ -190,7 +190,7 @@ lint: $(MENDED_HEADERS) $(VENV)/tests.installed
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc $(LINT_FLAGS) --no-deps --lib
 	$(VENV)/bin/python scripts/imports.py
 	scripts/same-features.sh
-	clang-format --dry-run --Werror $(filter %.c %.cpp,$(SOURCES))
+	clang-format --dry-run --Werror $(filter %.c %.cpp,$(SOURCES)) tests/live/*.c
 	shellcheck .ci/run scripts/*.sh regress/*.sh fuzz/*.sh
 	rustfmt --edition 2024 --check fuzz/*.rs
 	$(VENV)/bin/ruff format --check
