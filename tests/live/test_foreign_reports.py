@@ -141,6 +141,56 @@ def test_first_statement_of_a_session_tells_no_more(both: Loopback) -> None:
         assert connection.execute("EXECUTE viewed").fetchall() == [(20,)]
 
 
+NOVEMBER = "sold_on BETWEEN '2026-11-01' AND '2026-11-30'"
+BUYERS = "SELECT sold_on, count(DISTINCT s.email) AS buyers FROM far.sales s"
+BY_DAY = BUYERS + ", exposures l WHERE s.email = l.email {} GROUP BY 1"
+
+
+@pytest.mark.parametrize(
+    "form",
+    [BY_DAY, BUYERS + " WHERE email IN (SELECT email FROM exposures) {} GROUP BY 1"],
+    ids=["join", "in"],
+)
+def test_first_statement_tells_a_range_only_from_its_own_where(both: Loopback, form: str) -> None:
+    whole, november, secret = form.format(""), form.format(f"AND {NOVEMBER}"), "'2026-11-07'"
+    both.run(f"CREATE VIEW by_day AS {whole}")
+    both.run(f"CREATE VIEW late AS {whole} HAVING sold_on >= {secret}")
+    own = ["sold_on >= '2026-11-01' AND sold_on <= '2026-11-30'"]
+    for query, told in {
+        f"{whole} HAVING sold_on >= {secret}": [],
+        f"SELECT * FROM ({whole}) r WHERE sold_on >= {secret}": [],
+        f"SELECT sum(buyers) FROM by_day WHERE sold_on >= {secret} GROUP BY sold_on": [],
+        f"WITH r AS ({whole}) SELECT max(buyers) FROM r WHERE sold_on < {secret}": [],
+        "TABLE late": [],
+        f"{november} HAVING sold_on >= {secret}": own,
+        f"SELECT sum(buyers) FROM ({november}) r WHERE sold_on < {secret}": own,
+    }.items():
+        with both.partner.connect("postgres") as connection:
+            for _ in ("first", "second"):
+                lines = connection.execute(f"EXPLAIN {query}").fetchall()
+                found = [line.split(": ")[1] for (line,) in lines if "Remote Conditions" in line]
+                assert found == told, query
+
+
+def test_epsilon_takes_no_range_from_having(both: Loopback) -> None:
+    use_epsilon(both)
+    report = BY_DAY.format(f"AND {NOVEMBER}") + " HAVING count(DISTINCT s.email) > 0"
+    moved = BY_DAY.format("") + f" HAVING {NOVEMBER}"
+    truth, denied = sorted(both.plain(report)), psycopg.errors.InsufficientPrivilege
+    with both.partner.connect("postgres") as connection:
+        for _ in ("first", "second"):
+            with pytest.raises(denied, match="give it in the report's own WHERE"):
+                connection.execute(moved)
+    with both.partner.connect("postgres") as connection:
+        connection.execute(f"PREPARE stored AS {report}")
+        with pytest.raises(denied, match="run the statement again"):
+            connection.execute("EXECUTE stored")
+        assert both.audit() == []
+        assert sorted(connection.execute("EXECUTE stored")) == truth != []
+    with both.partner.connect("postgres") as connection:
+        assert sorted(connection.execute(report)) == truth
+
+
 def test_first_statement_of_a_session_may_have_subqueries(both: Loopback) -> None:
     both.run("CREATE VIEW tv AS SELECT email FROM exposures WHERE campaign = 'tv'")
     count = "SELECT count(DISTINCT s.email) FROM"

@@ -33,6 +33,8 @@ pub struct Conditions {
     /// Those on the groups alone, which each row of the report must pass, even if the owner has
     /// applied them too: under `epsilon` and `min_count` it lists groups that have no rows.
     pub on_groups: Vec<Expr>,
+    /// Under `epsilon` a grouped date needs a range. This says so if all of that stays here.
+    pub epsilon_obstacle: Option<Obstacle>,
 }
 
 /// A condition that the owner can apply, before its value has a place among the arguments.
@@ -47,7 +49,7 @@ impl Conditions {
     /// Of those that do not give the key. `groups` is what the statement groups by.
     pub fn sort(subject: Subject, conditions: &[Expr], groups: &[Expr]) -> Result<Self, Obstacle> {
         let planner = subject.planner;
-        let (mut sorted, mut ends) = (Self::default(), Vec::new());
+        let (mut sorted, mut ends, mut kept_ranges) = (Self::default(), Vec::new(), Vec::new());
         for &condition in conditions {
             if !subject.is_in(condition) && !condition.is_volatile() {
                 sorted.gates.push(condition);
@@ -56,19 +58,17 @@ impl Conditions {
             let is_on_groups = !condition.is_volatile()
                 && planner.relids_in(without_groups(condition, groups)).is_empty();
             sorted.on_groups.extend(is_on_groups.then_some(condition));
-            // Without marks, the range that `epsilon` needs cannot be told from one in `HAVING`.
-            let stays = |is_needed: bool| {
-                planner.may_be_moved(condition) && !(is_needed && planner.is_unmarked())
-            };
+            let stays = is_on_groups && planner.may_be_moved(condition);
             if let Some(Ok(end)) = End::of(subject, condition) {
-                if !(is_on_groups && stays(false)) {
+                if !stays {
                     ends.push((is_on_groups, end));
                 }
             } else if !says_key_is_not_null(subject, condition) {
                 match travelling(subject, condition, sorted.arguments.len()) {
-                    Ok(test)
-                        if is_on_groups && (test.may_be_refused() || stays(test.bounds_time())) => {
+                    Ok(test) if stays => {
+                        kept_ranges.extend(test.bounds_time().then_some(test.column))
                     }
+                    Ok(test) if is_on_groups && test.may_be_refused() => {}
                     Ok(test) if !planner.may_be_folded(condition) => sorted.add_test(test),
                     _ if is_on_groups => {}
                     Ok(test) => return Err(with_folded_column(subject, test.column)),
@@ -81,6 +81,9 @@ impl Conditions {
             Err(_) if ends.iter().all(|(is_on_groups, _)| *is_on_groups) => {}
             Err(obstacle) => return Err(obstacle),
         }
+        let is_untested = |it: &&Column| sorted.tests.iter().all(|test| test.column != it.number);
+        let unbounded = kept_ranges.into_iter().find(is_untested);
+        sorted.epsilon_obstacle = unbounded.map(|column| with_moved_range(subject, column));
         Ok(sorted)
     }
 
@@ -277,15 +280,29 @@ fn require_known(subject: Subject, column: &Column, value: Expr) -> Result<(), O
 fn with_folded_column(subject: Subject, column: &Column) -> Obstacle {
     let name = &column.name;
     let part = format!("a condition on column \"{name}\" that may hold a local column's value");
-    let mut remedy = "Make the local rows in a MATERIALIZED CTE, so that PostgreSQL cannot put \
-                      constants in place of their columns."
-        .to_owned();
-    if subject.planner.is_unmarked() {
-        subject.planner.plan_again();
-        remedy += " If the condition names no local column, run the statement again in this \
-                   session, or EXPLAIN it first: the first one to use pg_psi cannot tell.";
+    let remedy = "Make the local rows in a MATERIALIZED CTE, so that PostgreSQL cannot put \
+                  constants in place of their columns.";
+    Obstacle::new(part, or_again(subject, remedy, "the condition names no local column"))
+}
+
+fn with_moved_range(subject: Subject, column: &Column) -> Obstacle {
+    let name = &column.name;
+    let part = format!("a range of column \"{name}\" that may be in HAVING or an enclosing query");
+    let remedy =
+        "Under epsilon the owner must see the range, so give it in the report's own WHERE.";
+    Obstacle::new(part, or_again(subject, remedy, "it is there"))
+}
+
+/// Adds to a remedy that, in some `case`, the statement only fails for being a session's first.
+fn or_again(subject: Subject, remedy: &str, case: &str) -> String {
+    if !subject.planner.is_unmarked() {
+        return remedy.into();
     }
-    Obstacle::new(part, remedy)
+    subject.planner.plan_again();
+    format!(
+        "{remedy} If {case}, run the statement again in this session, or EXPLAIN it first: the \
+         first one to use pg_psi cannot tell."
+    )
 }
 
 fn with_local_column(column: &Column) -> Obstacle {

@@ -12,6 +12,7 @@ use pgpsi_core::codec::{Reader, Writer};
 use pgpsi_core::query::{Statistic, TimeUnit};
 
 use crate::fdw::lookup::Origin;
+use crate::fdw::obstacle::Obstacle;
 use crate::pg::operator::Comparison;
 use crate::pg::planner::Use;
 
@@ -31,6 +32,8 @@ pub struct ReportPlan {
     pub zoned: Option<i16>,
     /// The columns whose comparisons the query relies on.
     pub compared: Vec<(i16, Use)>,
+    /// What is in its way if the grant has `epsilon` when it runs.
+    pub epsilon_obstacle: Option<Obstacle>,
 }
 
 /// What a local row that is there twice does to the figures.
@@ -125,6 +128,7 @@ impl ReportPlan {
         writer.list(&self.compared, |writer, (column, used)| {
             writer.u16(*column as u16).u8(*used as u8);
         });
+        writer.option(self.epsilon_obstacle.as_ref(), |writer, it| it.encode(writer));
         writer.finish()
     }
 
@@ -166,6 +170,7 @@ impl ReportPlan {
             window: reader.list(usize::MAX, end)?,
             zoned: reader.option(column)?,
             compared: reader.list(usize::MAX, compared)?,
+            epsilon_obstacle: reader.option(Obstacle::decode)?,
         })
     }
 }

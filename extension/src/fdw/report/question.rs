@@ -33,7 +33,11 @@ impl Questions {
         lookup: &mut Lookup,
     ) -> Result<Self> {
         let (index, table) = (lookup.index()?, &lookup.table);
-        let refusal = |obstacle: Obstacle| obstacle.error(table, &index.description.rights);
+        let rights = &index.description.rights;
+        let refusal = |obstacle: Obstacle| obstacle.error(table, rights);
+        if let (Some(obstacle), Some(_)) = (&plan.epsilon_obstacle, &rights.privacy) {
+            return Err(obstacle.error(table, rights));
+        }
         let dimension = |number: i16| {
             let column = table.value(number).expect("the plan is of this table");
             require_same_type(table, column, &index).map(|()| column)

@@ -133,7 +133,7 @@ fn recognize(
     let mut conditions =
         distinct([rel.conditions(planner, others), rel.join_conditions()].concat());
     conditions.retain(|condition| !source.enforced.contains(condition));
-    let Conditions { tests, window, date, arguments, zoned, gates, on_groups } =
+    let Conditions { tests, window, date, arguments, zoned, gates, on_groups, epsilon_obstacle } =
         Conditions::sort(subject, &conditions, &listed)?;
 
     let is_carried = |column: &Expr| !subject.is_in(*column) && !groups.local.contains(column);
@@ -159,6 +159,7 @@ fn recognize(
         window,
         zoned: zoned.or(groups.zoned),
         compared: foreign.compared.clone(),
+        epsilon_obstacle,
     };
     // A group without columns must not stand in for an argument that equals it, since arguments
     // are computed before there is a row.

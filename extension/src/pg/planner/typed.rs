@@ -5,13 +5,55 @@ use std::ptr;
 
 use pgrx::pg_sys::{self, Node, NodeTag};
 
-use super::Planner;
+use super::{Expr, Planner};
 use crate::pg::pointers;
 
 impl Planner {
     /// The places in the statement's text that are in a condition of a `WHERE` or `ON` with only
-    /// one column. There are none if a node's place could be in another text.
+    /// one column.
     pub(super) fn places_with_one_column(self) -> Vec<c_int> {
+        // SAFETY: all are nodes of a parsed statement.
+        unsafe {
+            let clauses = self.typed_nodes().into_iter().filter_map(|it| clause(it));
+            let plain = clauses.flat_map(|clause| conjuncts(clause)).filter(|condition| {
+                let count = |tag| nodes(*condition).filter(|it| pgrx::is_a(*it, tag)).count();
+                count(NodeTag::T_ColumnRef) == 1 && count(NodeTag::T_SubLink) == 0
+            });
+            plain.flat_map(|it| places(it)).collect()
+        }
+    }
+
+    /// The places in the statement's text that are in this level's own `WHERE`. That is the one
+    /// of the `SELECT` which has this level's aggregates.
+    pub(super) fn places_in_own_where(self) -> Vec<c_int> {
+        let query = self.query();
+        // SAFETY: each node is cast to what its tag names.
+        unsafe {
+            let planned = [query.targetList.cast(), query.havingQual].map(|it| Expr(it).nodes());
+            let aggregates: Vec<_> = (planned.into_iter().flatten())
+                .filter(|it| pgrx::is_a(it.0, NodeTag::T_Aggref))
+                .map(|it| (*it.0.cast::<pg_sys::Aggref>()).location)
+                .collect();
+            let is_own_aggregate = |node: *mut Node| {
+                pgrx::is_a(node, NodeTag::T_FuncCall) && {
+                    let at = (*node.cast::<pg_sys::FuncCall>()).location;
+                    at >= 0 && aggregates.contains(&at)
+                }
+            };
+            let selects = (self.typed_nodes().into_iter())
+                .filter(|it| pgrx::is_a(*it, NodeTag::T_SelectStmt))
+                .map(|it| &*it.cast::<pg_sys::SelectStmt>());
+            let own = selects.filter(|select| {
+                let parts =
+                    [select.targetList.cast(), select.havingClause, select.sortClause.cast()];
+                parts.into_iter().flat_map(|part| nodes(part)).any(is_own_aggregate)
+            });
+            own.flat_map(|select| places(select.whereClause)).collect()
+        }
+    }
+
+    /// All nodes of the queries in the text. There are none if a place could be in another text.
+    fn typed_nodes(self) -> Vec<*mut Node> {
         // SAFETY: the text has been parsed before, and each node is cast to what its tag names.
         unsafe {
             // The planner notes here each function whose body it has taken in.
@@ -21,7 +63,7 @@ impl Planner {
             }
             let mode = pg_sys::RawParseMode::RAW_PARSE_DEFAULT;
             let parsed = pg_sys::raw_parser(pg_sys::debug_query_string, mode);
-            let mut clauses = Vec::new();
+            let mut found = Vec::new();
             for statement in pointers::<pg_sys::RawStmt>(parsed) {
                 let query = unwrapped((*statement).stmt);
                 match (*query).type_ {
@@ -30,22 +72,11 @@ impl Planner {
                     | NodeTag::T_InsertStmt
                     | NodeTag::T_UpdateStmt
                     | NodeTag::T_DeleteStmt
-                    | NodeTag::T_MergeStmt => {
-                        clauses.extend(nodes(query).filter_map(|it| clause(it)))
-                    }
+                    | NodeTag::T_MergeStmt => found.extend(nodes(query)),
                     _ => {}
                 }
             }
-            let conditions = clauses.into_iter().flat_map(|clause| conjuncts(clause));
-            let plain = conditions.filter(|condition| {
-                let count = |tag| nodes(*condition).filter(|it| pgrx::is_a(*it, tag)).count();
-                count(NodeTag::T_ColumnRef) == 1 && count(NodeTag::T_SubLink) == 0
-            });
-            plain
-                .flat_map(|it| nodes(it))
-                .filter_map(|it| place(it))
-                .filter(|at| *at >= 0)
-                .collect()
+            found
         }
     }
 }
@@ -120,6 +151,12 @@ unsafe fn conjuncts(clause: *mut Node) -> Vec<*mut Node> {
             _ => vec![clause],
         }
     }
+}
+
+/// The places that the conditions made of a node, or of any below it, will have.
+unsafe fn places(top: *mut Node) -> impl Iterator<Item = c_int> {
+    // SAFETY: the caller gives nothing, or a node of a parsed statement.
+    unsafe { nodes(top).filter_map(|it| place(it)).filter(|at| *at >= 0) }
 }
 
 /// The place that a condition made of this node will have.

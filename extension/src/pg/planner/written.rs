@@ -85,7 +85,11 @@ impl Planner {
             true => Some(0),
             false => Mark::at(self.query().stmt_len).map(|mark| mark.query),
         };
-        let is_own = |it: Expr| Mark::of(it).is_some_and(|mark| Some(mark.query) == number);
+        let is_typed_here = |at| self.is_unmarked() && self.places_in_own_where().contains(&at);
+        let is_own = |it: Expr| match Mark::of(it) {
+            Some(mark) => Some(mark.query) == number,
+            None => place(it).is_some_and(is_typed_here),
+        };
         // SAFETY: a query has its join tree.
         let outermost = conjuncts(Expr(unsafe { (*self.query().jointree).quals }));
         // An enclosing query's conditions come by way of `HAVING`, and go nowhere but there.
