@@ -10,6 +10,7 @@ from ._client import Client, Index, Stats
 from ._errors import (
     BudgetExceeded,
     Canceled,
+    Changed,
     ConnectionFailed,
     Denied,
     Error,
@@ -31,6 +32,7 @@ from ._rows import Rows
 __all__ = [
     "BudgetExceeded",
     "Canceled",
+    "Changed",
     "Client",
     "ConnectionFailed",
     "Denied",

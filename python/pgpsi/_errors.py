@@ -65,6 +65,12 @@ class NotIdle(Error):
     sqlstate = "25001"
 
 
+class Changed(Error):
+    """The index, the grant or the primary changed during the query, which may be asked again."""
+
+    sqlstate = "40001"
+
+
 class Canceled(Error):
     """The server cancelled the query, for a time-out or on request."""
 

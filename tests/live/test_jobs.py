@@ -271,6 +271,17 @@ def test_a_grant_that_changes_in_mid_query_ends_it(cluster: Cluster) -> None:
         assert "changed" in outcome.result().error
 
 
+def test_a_rebuild_in_mid_query_ends_it(cluster: Cluster) -> None:
+    cluster.hold_up(slow := cluster.standbys[0])
+    with cluster.client() as client, ThreadPoolExecutor() as pool:
+        total = pool.submit(client.index("members", jobs=2).sum, FEW, "spend")
+        wait_until(lambda: waiting(slow) or total.done(), "a part runs on the standby")
+        cluster.db.sql("REINDEX INDEX members")
+        slow.db.sql("SELECT pg_wal_replay_resume()", user="postgres")
+        with pytest.raises(pgpsi.Changed):
+            total.result()
+
+
 def test_an_interrupt_cancels_the_parts(cluster: Cluster) -> None:
     cluster.hold_up(slow := cluster.standbys[0])
     (file := cluster.db.scratch / "keys").write_text(lines(FEW))

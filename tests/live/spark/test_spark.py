@@ -384,7 +384,7 @@ def test_refusals_are_pgpsis_own(spark: SparkSession, owner: Owner, leads: DataF
         index.count(["u7@x.org"])  # type: ignore[arg-type]
     with (
         after_the_start(lambda: owner.grant("sales", "count")),
-        pytest.raises(pgpsi.Error) as error,
+        pytest.raises(pgpsi.Changed) as error,
     ):
         index.count(few)
     assert error.value.sqlstate == "40001"
