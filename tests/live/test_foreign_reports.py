@@ -172,23 +172,63 @@ def test_first_statement_tells_a_range_only_from_its_own_where(both: Loopback, f
                 assert found == told, query
 
 
-def test_epsilon_takes_no_range_from_having(both: Loopback) -> None:
+def test_having_stays_here_if_the_group_is_cast(both: Loopback) -> None:
+    both.run("CREATE DOMAIN day AS date; CREATE DOMAIN label AS text")
+    report = "SELECT {}, count(DISTINCT email) FROM far.sales JOIN exposures USING (email) GROUP BY"
+    for query in [
+        report.format("region::varchar") + " 1 HAVING region::varchar = 'north'",
+        report.format("sold_on::day") + " 1 HAVING sold_on::day >= '2026-11-07'",
+        f"SELECT * FROM ({report.format('region::label AS r')} 1) x WHERE r IN ('north', 'west')",
+        f"SELECT * FROM ({report.format('region::varchar AS r')} 1) x WHERE r LIKE 'n%'",
+        report.format("sold_on, seen_on::day")
+        + " 1, 2 HAVING sold_on BETWEEN seen_on::day AND seen_on::day + 3",
+    ]:
+        plan = "".join(line for (line,) in both.run(f"EXPLAIN {query}"))
+        assert re.findall(r"Remote (Conditions|Groups|Window)", plan) == ["Groups"], query
+        assert sorted(both.run(query)) == sorted(both.plain(query)) != []
+
+
+def test_first_statement_under_epsilon_is_right_or_refused_once(both: Loopback) -> None:
+    """Each key gets a second group, so a condition that stayed here would lose half of them."""
+    both.owner.sql("""INSERT INTO near.sales SELECT email, spend,
+        CASE region WHEN 'north' THEN 'south' ELSE 'north' END, sold_on + 40 FROM near.sales""")
     use_epsilon(both)
-    report = BY_DAY.format(f"AND {NOVEMBER}") + " HAVING count(DISTINCT s.email) > 0"
-    moved = BY_DAY.format("") + f" HAVING {NOVEMBER}"
-    truth, denied = sorted(both.plain(report)), psycopg.errors.InsufficientPrivilege
+    both.run("CREATE VIEW shown AS SELECT email FROM exposures")
+    having = " HAVING count(DISTINCT s.email) > 0"
+    by_region = BY_DAY.replace("sold_on", "region").format("AND region = 'north'")
+    for report in [
+        by_region + having,
+        by_region.replace("exposures", "shown"),
+        BY_DAY.format(f"AND {NOVEMBER}") + having,
+        BY_DAY.format("AND sold_on IN ('2026-11-07', '2026-11-08')") + having,
+        f"""{BUYERS} JOIN exposures l ON s.email = l.email AND sold_on > '2026-10-01'
+            WHERE {NOVEMBER} GROUP BY 1 {having}""",
+    ]:
+        truth = sorted(both.plain(report))
+        with both.partner.connect("postgres") as connection:
+            assert sorted(connection.execute(report)) == truth != []
+        assert len(both.audit()) == 1
+        with both.partner.connect("postgres") as connection:
+            connection.execute(f"PREPARE stored AS {report}")
+            with pytest.raises(psycopg.errors.InsufficientPrivilege, match="statement again"):
+                connection.execute("EXECUTE stored")
+            assert sorted(connection.execute("EXECUTE stored")) == truth
+        assert len(both.audit()) == 1
+
+
+def test_first_statement_under_epsilon_may_filter_a_view_or_follow_the_remedy(
+    both: Loopback,
+) -> None:
+    use_epsilon(both)
+    both.run(f"CREATE VIEW by_region AS {BY_DAY.replace('sold_on', 'region').format('')}")
+    both.run(f"CREATE VIEW by_day AS {BY_DAY.format(f'AND {NOVEMBER}')}")
     with both.partner.connect("postgres") as connection:
-        for _ in ("first", "second"):
-            with pytest.raises(denied, match="give it in the report's own WHERE"):
-                connection.execute(moved)
+        north = connection.execute("SELECT buyers FROM by_region WHERE region = 'north'")
+        assert north.fetchall() == [(20,)]
     with both.partner.connect("postgres") as connection:
-        connection.execute(f"PREPARE stored AS {report}")
-        with pytest.raises(denied, match="run the statement again"):
-            connection.execute("EXECUTE stored")
-        assert both.audit() == []
-        assert sorted(connection.execute("EXECUTE stored")) == truth != []
-    with both.partner.connect("postgres") as connection:
-        assert sorted(connection.execute(report)) == truth
+        connection.execute("SELECT psi.normalize('', 'none')")
+        found = connection.execute("SELECT * FROM by_day WHERE buyers > 0")
+        assert sorted(found) == sorted(both.plain(BY_DAY.format(f"AND {NOVEMBER}")))
 
 
 def test_first_statement_of_a_session_may_have_subqueries(both: Loopback) -> None:

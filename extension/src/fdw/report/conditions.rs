@@ -15,7 +15,7 @@ use crate::fdw::table::Column;
 use crate::pg::Type;
 use crate::pg::catalog::quoted;
 use crate::pg::operator::{Comparison, Operator};
-use crate::pg::planner::{Expr, Shape};
+use crate::pg::planner::{Expr, Shape, Written};
 use crate::pg::time::Dated;
 
 #[derive(Default)]
@@ -33,7 +33,8 @@ pub struct Conditions {
     /// Those on the groups alone, which each row of the report must pass, even if the owner has
     /// applied them too: under `epsilon` and `min_count` it lists groups that have no rows.
     pub on_groups: Vec<Expr>,
-    /// Under `epsilon` a grouped date needs a range. This says so if all of that stays here.
+    /// Under `epsilon` it matters who applies a condition, since a key's groups are drawn from those
+    /// that the owner lets pass. So there a condition cannot stay here just to be safe.
     pub epsilon_obstacle: Option<Obstacle>,
 }
 
@@ -49,27 +50,37 @@ impl Conditions {
     /// Of those that do not give the key. `groups` is what the statement groups by.
     pub fn sort(subject: Subject, conditions: &[Expr], groups: &[Expr]) -> Result<Self, Obstacle> {
         let planner = subject.planner;
-        let (mut sorted, mut ends, mut kept_ranges) = (Self::default(), Vec::new(), Vec::new());
+        let (mut sorted, mut ends) = (Self::default(), Vec::new());
+        let groups = with_uncast(subject, groups);
         for &condition in conditions {
             if !subject.is_in(condition) && !condition.is_volatile() {
                 sorted.gates.push(condition);
                 continue;
             }
             let is_on_groups = !condition.is_volatile()
-                && planner.relids_in(without_groups(condition, groups)).is_empty();
+                && planner.relids_in(without_groups(condition, &groups)).is_empty();
             sorted.on_groups.extend(is_on_groups.then_some(condition));
-            let stays = is_on_groups && planner.may_be_moved(condition);
+            // Only a condition on the groups can be moved.
+            let written =
+                if is_on_groups { planner.where_written(condition) } else { Written::Here };
+            if written == Written::Elsewhere {
+                continue;
+            }
             if let Some(Ok(end)) = End::of(subject, condition) {
-                if !stays {
-                    ends.push((is_on_groups, end));
+                match written {
+                    Written::Unknown => sorted.doubt(maybe_moved(subject, end.column)),
+                    _ => ends.push((is_on_groups, end)),
                 }
             } else if !says_key_is_not_null(subject, condition) {
                 match travelling(subject, condition, sorted.arguments.len()) {
-                    Ok(test) if stays => {
-                        kept_ranges.extend(test.bounds_time().then_some(test.column))
-                    }
                     Ok(test) if is_on_groups && test.may_be_refused() => {}
+                    Ok(test) if written == Written::Unknown => {
+                        sorted.doubt(maybe_moved(subject, test.column));
+                    }
                     Ok(test) if !planner.may_be_folded(condition) => sorted.add_test(test),
+                    Ok(test) if is_on_groups && planner.is_unmarked() => {
+                        sorted.doubt(with_folded_column(subject, test.column));
+                    }
                     _ if is_on_groups => {}
                     Ok(test) => return Err(with_folded_column(subject, test.column)),
                     Err(obstacle) => return Err(obstacle),
@@ -81,10 +92,12 @@ impl Conditions {
             Err(_) if ends.iter().all(|(is_on_groups, _)| *is_on_groups) => {}
             Err(obstacle) => return Err(obstacle),
         }
-        let is_untested = |it: &&Column| sorted.tests.iter().all(|test| test.column != it.number);
-        let unbounded = kept_ranges.into_iter().find(is_untested);
-        sorted.epsilon_obstacle = unbounded.map(|column| with_moved_range(subject, column));
         Ok(sorted)
+    }
+
+    /// For a condition that stays here only because it has no mark.
+    fn doubt(&mut self, obstacle: Obstacle) {
+        self.epsilon_obstacle.get_or_insert(obstacle);
     }
 
     fn add_test(&mut self, Travelling { column, kind, value, needs_utc }: Travelling) {
@@ -111,12 +124,14 @@ impl Travelling<'_> {
         matches!(self.kind, TestKind::Compares(comparison, _) if comparison.is_range())
             && self.column.ty.class().is_text()
     }
+}
 
-    fn bounds_time(&self) -> bool {
-        use TestKind::{Compares, ComparesDay};
-        matches!(self.kind, Compares(it, _) | ComparesDay(it, _) if it.is_range())
-            && self.column.ty.dated().is_some()
-    }
+/// Adds what is below each group's relabelling, which the planner folds away in a condition. A
+/// local group of another type than a date may be coarser than that.
+fn with_uncast(subject: Subject, groups: &[Expr]) -> Vec<Expr> {
+    let bare = groups.iter().map(|group| group.bare());
+    let same = bare.filter(|it| subject.is_in(*it) || it.ty().dated().is_some());
+    groups.iter().copied().chain(same).collect()
 }
 
 /// Puts NULL in place of each part that is the same for all rows of a group.
@@ -280,29 +295,27 @@ fn require_known(subject: Subject, column: &Column, value: Expr) -> Result<(), O
 fn with_folded_column(subject: Subject, column: &Column) -> Obstacle {
     let name = &column.name;
     let part = format!("a condition on column \"{name}\" that may hold a local column's value");
-    let remedy = "Make the local rows in a MATERIALIZED CTE, so that PostgreSQL cannot put \
-                  constants in place of their columns.";
-    Obstacle::new(part, or_again(subject, remedy, "the condition names no local column"))
-}
-
-fn with_moved_range(subject: Subject, column: &Column) -> Obstacle {
-    let name = &column.name;
-    let part = format!("a range of column \"{name}\" that may be in HAVING or an enclosing query");
-    let remedy =
-        "Under epsilon the owner must see the range, so give it in the report's own WHERE.";
-    Obstacle::new(part, or_again(subject, remedy, "it is there"))
-}
-
-/// Adds to a remedy that, in some `case`, the statement only fails for being a session's first.
-fn or_again(subject: Subject, remedy: &str, case: &str) -> String {
-    if !subject.planner.is_unmarked() {
-        return remedy.into();
+    let mut remedy = "Make the local rows in a MATERIALIZED CTE, so that PostgreSQL cannot put \
+                      constants in place of their columns."
+        .to_owned();
+    if subject.planner.is_unmarked() {
+        remedy += " If the condition names no local column, ";
+        remedy += run_again(subject);
     }
+    Obstacle::new(part, remedy)
+}
+
+fn maybe_moved(subject: Subject, column: &Column) -> Obstacle {
+    let name = &column.name;
+    let part = format!("a stored condition on column \"{name}\" that may be in HAVING or in WHERE");
+    Obstacle::new(part, format!("Wherever it is, {}", run_again(subject)))
+}
+
+/// The end of the remedy for a statement that has no marks.
+fn run_again(subject: Subject) -> &'static str {
     subject.planner.plan_again();
-    format!(
-        "{remedy} If {case}, run the statement again in this session, or EXPLAIN it first: the \
-         first one to use pg_psi cannot tell."
-    )
+    "run the statement again in this session: the first one to use pg_psi cannot tell where a \
+     condition was written. If it is in a set-returning SQL function, declare that VOLATILE."
 }
 
 fn with_local_column(column: &Column) -> Obstacle {

@@ -18,6 +18,7 @@ pub use super::expr::{Aggregate, Expr, Shape};
 pub use path::{AggregateNode, Join, NestedLoop, Path};
 pub use sets::{Operation, SetKind, SetTree};
 pub use uses::Use;
+pub use written::Written;
 
 use super::{allocate, members, pointers, versions};
 

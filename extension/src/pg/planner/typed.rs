@@ -23,10 +23,10 @@ impl Planner {
         }
     }
 
-    /// The places in the statement's text that are in this level's own `WHERE`. That is the one
-    /// of the `SELECT` which has this level's aggregates.
-    pub(super) fn places_in_own_where(self) -> Vec<c_int> {
-        let query = self.query();
+    /// Whether a place is in this level's own `WHERE`, if the statement's text tells. That `WHERE`
+    /// is of the `SELECT` which has this level's aggregates.
+    pub(super) fn is_in_own_where(self, at: c_int) -> Option<bool> {
+        let (query, typed) = (self.query(), self.typed_nodes());
         // SAFETY: each node is cast to what its tag names.
         unsafe {
             let planned = [query.targetList.cast(), query.havingQual].map(|it| Expr(it).nodes());
@@ -34,21 +34,24 @@ impl Planner {
                 .filter(|it| pgrx::is_a(it.0, NodeTag::T_Aggref))
                 .map(|it| (*it.0.cast::<pg_sys::Aggref>()).location)
                 .collect();
+            if at < 0 || aggregates.is_empty() || typed.iter().all(|it| place(*it) != Some(at)) {
+                return None;
+            }
             let is_own_aggregate = |node: *mut Node| {
                 pgrx::is_a(node, NodeTag::T_FuncCall) && {
                     let at = (*node.cast::<pg_sys::FuncCall>()).location;
                     at >= 0 && aggregates.contains(&at)
                 }
             };
-            let selects = (self.typed_nodes().into_iter())
+            let selects = (typed.into_iter())
                 .filter(|it| pgrx::is_a(*it, NodeTag::T_SelectStmt))
                 .map(|it| &*it.cast::<pg_sys::SelectStmt>());
-            let own = selects.filter(|select| {
-                let parts =
-                    [select.targetList.cast(), select.havingClause, select.sortClause.cast()];
-                parts.into_iter().flat_map(|part| nodes(part)).any(is_own_aggregate)
+            let mut own = selects.filter(|it| {
+                let lists = [it.targetList, it.distinctClause, it.windowClause, it.sortClause];
+                let parts = lists.into_iter().map(|list| list.cast()).chain([it.havingClause]);
+                parts.flat_map(|part| nodes(part)).any(is_own_aggregate)
             });
-            own.flat_map(|select| places(select.whereClause)).collect()
+            Some(own.any(|select| places(select.whereClause).any(|it| it == at)))
         }
     }
 
@@ -57,7 +60,9 @@ impl Planner {
         // SAFETY: the text has been parsed before, and each node is cast to what its tag names.
         unsafe {
             // The planner notes here each function whose body it has taken in.
-            let has_inlined = !(*self.info().glob).invalItems.is_null();
+            let has_inlined = pointers::<pg_sys::PlanInvalItem>((*self.info().glob).invalItems)
+                .into_iter()
+                .any(|item| (*item).cacheId == pg_sys::SysCacheIdentifier::PROCOID as c_int);
             if has_inlined || is_nested() || pg_sys::debug_query_string.is_null() {
                 return Vec::new();
             }

@@ -19,6 +19,17 @@ use crate::pg::{allocate, pointers};
 /// -1 is PostgreSQL's own for an unknown place.
 const FIRST_MARK: c_int = -2;
 
+/// Where the author of a query put one of its conditions.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Written {
+    /// In its own `WHERE` or `ON`.
+    Here,
+    /// In `HAVING` or in an enclosing query, or nowhere.
+    Elsewhere,
+    /// It has no mark, and is not in the statement's text.
+    Unknown,
+}
+
 #[derive(Clone, Copy)]
 struct Mark {
     /// The number of the query in whose `WHERE` or `ON` it is. The outermost has 0.
@@ -79,24 +90,31 @@ impl Planner {
         self.joins().nodes().into_iter().any(|node| says_the_same(node, condition))
     }
 
-    /// Whether it may have come from `HAVING`, or from an enclosing query.
-    pub fn may_be_moved(self, condition: Expr) -> bool {
+    pub fn where_written(self, condition: Expr) -> Written {
         let number = match self.info().parent_root.is_null() {
             true => Some(0),
             false => Mark::at(self.query().stmt_len).map(|mark| mark.query),
         };
-        let is_typed_here = |at| self.is_unmarked() && self.places_in_own_where().contains(&at);
-        let is_own = |it: Expr| match Mark::of(it) {
-            Some(mark) => Some(mark.query) == number,
-            None => place(it).is_some_and(is_typed_here),
-        };
         // SAFETY: a query has its join tree.
         let outermost = conjuncts(Expr(unsafe { (*self.query().jointree).quals }));
-        // An enclosing query's conditions come by way of `HAVING`, and go nowhere but there.
-        self.info().hasHavingQual
-            && !self
-                .sources(condition)
-                .any(|source| is_own(source) || !is_among(source, &outermost))
+        let is_here = |source: Expr| match Mark::of(source) {
+            // An enclosing query's conditions come by way of `HAVING`, and go nowhere but there.
+            _ if !is_among(source, &outermost) => Some(true),
+            Some(mark) => Some(Some(mark.query) == number),
+            None if self.is_unmarked() => self.is_in_own_where(place(source)?),
+            None => Some(false),
+        };
+        if !self.info().hasHavingQual {
+            return Written::Here;
+        }
+        let found: Vec<_> = self.sources(condition).map(is_here).collect();
+        if found.contains(&Some(true)) {
+            Written::Here
+        } else if found.contains(&None) {
+            Written::Unknown
+        } else {
+            Written::Elsewhere
+        }
     }
 
     /// Whether it may have named a column of a relation that the planner turned into constants.
