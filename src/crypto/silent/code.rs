@@ -112,13 +112,26 @@ fn expand(first: &mut [u128], second: &[u128]) {
     let length = first.len();
     for tap in 0..TAPS {
         let seventh = &second[tap * length / TAPS..(tap + 1) * length / TAPS];
+        bring_into_cache(seventh);
+        let chosen = |choice: u32| {
+            let at = (u64::from(u32::from_le(choice)) * seventh.len() as u64) >> 32;
+            Register::new(seventh[at as usize])
+        };
         for_each_step(PASSES + tap, length, |start, choices| {
-            for (word, choice) in first[start..].iter_mut().zip(choices.as_flattened()) {
-                let at = (u64::from(u32::from_le(*choice)) * seventh.len() as u64) >> 32;
-                *word = (Register::new(*word) ^ Register::new(seventh[at as usize])).word();
+            for (group, choices) in first[start..].as_chunks_mut::<4>().0.iter_mut().zip(choices) {
+                let taken = choices.map(chosen);
+                for (word, taken) in group.iter_mut().zip(taken) {
+                    *word = (Register::new(*word) ^ taken).word();
+                }
             }
         });
     }
+}
+
+/// Reads a word of each cache line. In order that is far quicker than one miss at a time.
+fn bring_into_cache(words: &[u128]) {
+    let lines = words.iter().step_by(4);
+    std::hint::black_box(lines.fold(Register::new(0), |sum, word| sum ^ Register::new(*word)));
 }
 
 #[cfg(test)]
