@@ -56,13 +56,13 @@ def test_min_count_withholds_a_small_or_empty_group_and_answers_the_rest(both: L
     assert ["withheld" in notice for notice in heard] == [True]
 
 
-def use_epsilon(both: Loopback) -> None:
+def use_epsilon(both: Loopback, dimensions: str = DIMENSIONS) -> None:
     """So much that a count has no noise."""
     agency = f"{both.owner.name}_agency"
     both.owner.sql("SELECT psi.create_partner(%s)", agency, user="postgres")
     both.owner.sql(f"""SELECT psi.grant('near.sales_keys', '{agency}', '{{count,sum}}',
         epsilon => 600, epsilon_per_month => 60000,
-        bounds => '{{"spend": [-5, 50], "*": [0, 1]}}' {DIMENSIONS})""")
+        bounds => '{{"spend": [-5, 50], "*": [0, 1]}}' {dimensions})""")
     both.run(f"ALTER USER MAPPING FOR CURRENT_USER SERVER acme OPTIONS (SET user '{agency}')")
 
 
@@ -186,6 +186,57 @@ def test_having_stays_here_if_the_group_is_cast(both: Loopback) -> None:
         plan = "".join(line for (line,) in both.run(f"EXPLAIN {query}"))
         assert re.findall(r"Remote (Conditions|Groups|Window)", plan) == ["Groups"], query
         assert sorted(both.run(query)) == sorted(both.plain(query)) != []
+
+
+def test_having_that_cannot_be_applied_here_is_refused(both: Loopback) -> None:
+    """PostgreSQL drops a group that follows from a primary key, and a char(n) may end in blanks."""
+    both.owner.sql("CREATE TABLE near.codes AS SELECT email, region::char(6) FROM near.sales")
+    both.offer("codes", "(email) INCLUDE (region)")
+    both.grant("codes", "count", ", dimensions => '{region}'")
+    both.run("ALTER TABLE exposures ADD id serial PRIMARY KEY")
+    count, join = "count(DISTINCT email)", "JOIN exposures USING (email) GROUP BY"
+    for report, condition in {
+        f"SELECT sold_on, id, seen_on, {count} FROM far.sales {join} 1, 2, 3": (
+            "sold_on BETWEEN seen_on + 2 AND seen_on + 6"
+        ),
+        f"SELECT region, {count} FROM far.codes {join} 1": """region COLLATE "C" = 'north'""",
+    }.items():
+        for query in (
+            f"{report} HAVING {condition}",
+            f"SELECT * FROM ({report}) r WHERE {condition}",
+        ):
+            with pytest.raises(psycopg.errors.InsufficientPrivilege, match="MATERIALIZED CTE"):
+                both.run(query)
+        assert both.audit() == []
+        both.same(f"WITH r AS MATERIALIZED ({report}) SELECT * FROM r WHERE {condition}")
+        assert len(both.audit()) == 1
+
+
+def test_own_condition_goes_to_the_owner_beside_having(both: Loopback) -> None:
+    both.run("CREATE FUNCTION is_north(text) RETURNS boolean IMMUTABLE RETURN $1 = 'north'")
+    for rows in [
+        "far.sales s, exposures l WHERE is_north(region) AND",
+        "(SELECT * FROM far.sales WHERE region = 'north') s, exposures l WHERE",
+    ]:
+        plan = both.run(f"""EXPLAIN SELECT region, count(DISTINCT s.email) FROM {rows}
+                            s.email = l.email GROUP BY 1 HAVING count(DISTINCT s.email) > 0""")
+        assert "Remote Conditions: region = 'north'" in [line.strip() for (line,) in plan], rows
+
+
+def test_first_statement_under_epsilon_doubts_a_subquerys_boolean(both: Loopback) -> None:
+    """All that is left of that condition is the subquery's own column."""
+    both.owner.sql("""ALTER TABLE near.sales ADD online boolean DEFAULT true;
+        INSERT INTO near.sales SELECT email, spend, region, sold_on, false FROM near.sales;
+        DROP INDEX near.sales_keys""")
+    both.run("DROP FOREIGN TABLE far.sales")
+    both.offer("sales", "(email) INCLUDE (spend, region, sold_on, online)")
+    use_epsilon(both, ", dimensions => '{online}'")
+    report = """SELECT online, count(DISTINCT email) FROM (SELECT * FROM far.sales) s
+        JOIN exposures USING (email) WHERE online GROUP BY 1 HAVING count(DISTINCT email) > 0"""
+    with both.partner.connect("postgres") as connection:
+        with pytest.raises(psycopg.errors.InsufficientPrivilege, match="statement again"):
+            connection.execute(report)
+        assert connection.execute(report).fetchall() == both.plain(report) == [(True, 40)]
 
 
 def test_first_statement_under_epsilon_is_right_or_refused_once(both: Loopback) -> None:

@@ -33,8 +33,8 @@ pub struct Conditions {
     /// Those on the groups alone, which each row of the report must pass, even if the owner has
     /// applied them too: under `epsilon` and `min_count` it lists groups that have no rows.
     pub on_groups: Vec<Expr>,
-    /// Under `epsilon` it matters who applies a condition, since a key's groups are drawn from those
-    /// that the owner lets pass. So there a condition cannot stay here just to be safe.
+    /// Set if a condition stays here only for lack of marks. Under `epsilon` that would change the
+    /// figures, since a key's groups are drawn from those that the owner lets pass.
     pub epsilon_obstacle: Option<Obstacle>,
 }
 
@@ -60,26 +60,24 @@ impl Conditions {
             let is_on_groups = !condition.is_volatile()
                 && planner.relids_in(without_groups(condition, &groups)).is_empty();
             sorted.on_groups.extend(is_on_groups.then_some(condition));
-            // Only a condition on the groups can be moved.
-            let written =
-                if is_on_groups { planner.where_written(condition) } else { Written::Here };
-            if written == Written::Elsewhere {
-                continue;
-            }
+            let written = match may_be_moved(subject, condition, &groups) {
+                true => planner.where_written(condition),
+                false => Written::Here,
+            };
             if let Some(Ok(end)) = End::of(subject, condition) {
                 match written {
-                    Written::Unknown => sorted.doubt(maybe_moved(subject, end.column)),
-                    _ => ends.push((is_on_groups, end)),
+                    Written::Here => ends.push((is_on_groups, end)),
+                    _ => sorted.keep_here(subject, end.column, written, is_on_groups)?,
                 }
             } else if !says_key_is_not_null(subject, condition) {
                 match travelling(subject, condition, sorted.arguments.len()) {
                     Ok(test) if is_on_groups && test.may_be_refused() => {}
-                    Ok(test) if written == Written::Unknown => {
-                        sorted.doubt(maybe_moved(subject, test.column));
+                    Ok(test) if written != Written::Here => {
+                        sorted.keep_here(subject, test.column, written, is_on_groups)?;
                     }
                     Ok(test) if !planner.may_be_folded(condition) => sorted.add_test(test),
                     Ok(test) if is_on_groups && planner.is_unmarked() => {
-                        sorted.doubt(with_folded_column(subject, test.column));
+                        sorted.epsilon_obstacle = Some(with_folded_column(subject, test.column));
                     }
                     _ if is_on_groups => {}
                     Ok(test) => return Err(with_folded_column(subject, test.column)),
@@ -95,9 +93,21 @@ impl Conditions {
         Ok(sorted)
     }
 
-    /// For a condition that stays here only because it has no mark.
-    fn doubt(&mut self, obstacle: Obstacle) {
-        self.epsilon_obstacle.get_or_insert(obstacle);
+    /// For a condition on that column which the owner could apply, but must not see.
+    fn keep_here(
+        &mut self,
+        subject: Subject,
+        column: &Column,
+        written: Written,
+        is_on_groups: bool,
+    ) -> Result<(), Obstacle> {
+        match (written, is_on_groups) {
+            (Written::Unknown, true) => self.epsilon_obstacle = Some(maybe_moved(subject, column)),
+            (Written::Unknown, false) => return Err(maybe_moved(subject, column)),
+            (_, true) => {}
+            (_, false) => return Err(moved(column)),
+        }
+        Ok(())
     }
 
     fn add_test(&mut self, Travelling { column, kind, value, needs_utc }: Travelling) {
@@ -132,6 +142,11 @@ fn with_uncast(subject: Subject, groups: &[Expr]) -> Vec<Expr> {
     let bare = groups.iter().map(|group| group.bare());
     let same = bare.filter(|it| subject.is_in(*it) || it.ty().dated().is_some());
     groups.iter().copied().chain(same).collect()
+}
+
+/// `HAVING` and an enclosing query can name the table's columns only within a group.
+fn may_be_moved(subject: Subject, condition: Expr, groups: &[Expr]) -> bool {
+    !subject.is_in(condition.rewritten(&|part| groups.contains(&part).then(|| part.as_null())))
 }
 
 /// Puts NULL in place of each part that is the same for all rows of a group.
@@ -303,6 +318,14 @@ fn with_folded_column(subject: Subject, column: &Column) -> Obstacle {
         remedy += run_again(subject);
     }
     Obstacle::new(part, remedy)
+}
+
+fn moved(column: &Column) -> Obstacle {
+    Obstacle::new(
+        format!("this condition on column \"{}\" in HAVING or an enclosing query", column.name),
+        "Make the report a MATERIALIZED CTE, and apply the condition to that. Or put the condition \
+         in the report's own WHERE, where the owner sees it.",
+    )
 }
 
 fn maybe_moved(subject: Subject, column: &Column) -> Obstacle {

@@ -23,8 +23,8 @@ impl Planner {
         }
     }
 
-    /// Whether a place is in this level's own `WHERE`, if the statement's text tells. That `WHERE`
-    /// is of the `SELECT` which has this level's aggregates.
+    /// Whether a place is in this level's own `WHERE`, if it is in any condition of the statement's
+    /// text. That `WHERE` is of the `SELECT` which has this level's aggregates.
     pub(super) fn is_in_own_where(self, at: c_int) -> Option<bool> {
         let (query, typed) = (self.query(), self.typed_nodes());
         // SAFETY: each node is cast to what its tag names.
@@ -34,7 +34,12 @@ impl Planner {
                 .filter(|it| pgrx::is_a(it.0, NodeTag::T_Aggref))
                 .map(|it| (*it.0.cast::<pg_sys::Aggref>()).location)
                 .collect();
-            if at < 0 || aggregates.is_empty() || typed.iter().all(|it| place(*it) != Some(at)) {
+            let selects = (typed.iter())
+                .filter(|it| pgrx::is_a(**it, NodeTag::T_SelectStmt))
+                .map(|it| &*it.cast::<pg_sys::SelectStmt>());
+            let having = selects.clone().map(|select| select.havingClause);
+            let clauses = typed.iter().filter_map(|it| clause(*it)).chain(having);
+            if aggregates.is_empty() || clauses.flat_map(|it| places(it)).all(|it| it != at) {
                 return None;
             }
             let is_own_aggregate = |node: *mut Node| {
@@ -43,9 +48,6 @@ impl Planner {
                     at >= 0 && aggregates.contains(&at)
                 }
             };
-            let selects = (typed.into_iter())
-                .filter(|it| pgrx::is_a(*it, NodeTag::T_SelectStmt))
-                .map(|it| &*it.cast::<pg_sys::SelectStmt>());
             let mut own = selects.filter(|it| {
                 let lists = [it.targetList, it.distinctClause, it.windowClause, it.sortClause];
                 let parts = lists.into_iter().map(|list| list.cast()).chain([it.havingClause]);

@@ -26,7 +26,7 @@ pub enum Written {
     Here,
     /// In `HAVING` or in an enclosing query, or nowhere.
     Elsewhere,
-    /// It has no mark, and is not in the statement's text.
+    /// It has no mark, and the statement's text does not tell.
     Unknown,
 }
 
@@ -97,7 +97,8 @@ impl Planner {
         };
         // SAFETY: a query has its join tree.
         let outermost = conjuncts(Expr(unsafe { (*self.query().jointree).quals }));
-        let is_here = |source: Expr| match Mark::of(source) {
+        // Of a function that was inlined, only the arguments have marks.
+        let is_here = |source: Expr| match source.nodes().into_iter().find_map(Mark::of) {
             // An enclosing query's conditions come by way of `HAVING`, and go nowhere but there.
             _ if !is_among(source, &outermost) => Some(true),
             Some(mark) => Some(Some(mark.query) == number),
