@@ -1,6 +1,7 @@
 //! The planner's structures. All of them live until the query has been planned.
 
 pub mod callbacks;
+mod nesting;
 mod path;
 mod sets;
 mod typed;

@@ -23,8 +23,8 @@ impl Planner {
         }
     }
 
-    /// Whether a place is in this level's own `WHERE`, if it is in any condition of the statement's
-    /// text. That `WHERE` is of the `SELECT` which has this level's aggregates.
+    /// Whether a place is in this level's own `WHERE`, or in a query that it reads, if the
+    /// statement's text tells. This level is the `SELECT` which has its aggregates.
     pub(super) fn is_in_own_where(self, at: c_int) -> Option<bool> {
         let (query, typed) = (self.query(), self.typed_nodes());
         // SAFETY: each node is cast to what its tag names.
@@ -38,8 +38,14 @@ impl Planner {
                 .filter(|it| pgrx::is_a(**it, NodeTag::T_SelectStmt))
                 .map(|it| &*it.cast::<pg_sys::SelectStmt>());
             let having = selects.clone().map(|select| select.havingClause);
-            let clauses = typed.iter().filter_map(|it| clause(*it)).chain(having);
-            if aggregates.is_empty() || clauses.flat_map(|it| places(it)).all(|it| it != at) {
+            let mut clauses = typed.iter().filter_map(|it| clause(*it)).chain(having);
+            let has_place = |node: *mut Node| places(node).any(|it| it == at);
+            let has_it_itself = |clause: *mut Node| {
+                let mut subqueries =
+                    nodes(clause).filter(|it| pgrx::is_a(*it, NodeTag::T_SelectStmt));
+                has_place(clause) && !subqueries.any(has_place)
+            };
+            if aggregates.is_empty() || !clauses.any(has_it_itself) {
                 return None;
             }
             let is_own_aggregate = |node: *mut Node| {
@@ -48,12 +54,21 @@ impl Planner {
                     at >= 0 && aggregates.contains(&at)
                 }
             };
-            let mut own = selects.filter(|it| {
+            let own = selects.filter(|it| {
                 let lists = [it.targetList, it.distinctClause, it.windowClause, it.sortClause];
                 let parts = lists.into_iter().map(|list| list.cast()).chain([it.havingClause]);
                 parts.flat_map(|part| nodes(part)).any(is_own_aggregate)
             });
-            Some(own.any(|select| places(select.whereClause).any(|it| it == at)))
+            let read = |it: &pg_sys::SelectStmt| {
+                [it.whereClause, it.fromClause.cast(), it.withClause.cast()]
+            };
+            if own.clone().flat_map(read).any(has_place) {
+                return Some(true);
+            }
+            // A CTE beside this level may be read by it, or read it.
+            let is_beside = |cte: *mut Node| has_place(cte) && !nodes(cte).any(is_own_aggregate);
+            let mut ctes = typed.iter().filter(|it| pgrx::is_a(**it, NodeTag::T_CommonTableExpr));
+            (own.count() == 0 || !ctes.any(|cte| is_beside(*cte))).then_some(false)
         }
     }
 

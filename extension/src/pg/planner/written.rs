@@ -8,11 +8,12 @@
 //! A mark only ever clears a condition of suspicion. The statement that loads this library has
 //! none, so its text is read instead. Nor has the body of a function that the planner inlines.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_int};
 use std::ptr;
 
 use pgrx::pg_sys::{self, Node, NodeTag, Query, RTEKind, RangeTblEntry};
 
+use super::nesting::{Nesting, entries};
 use super::{Expr, Planner, Shape, callbacks};
 use crate::pg::{allocate, pointers};
 
@@ -32,7 +33,8 @@ pub enum Written {
 
 #[derive(Clone, Copy)]
 struct Mark {
-    /// The number of the query in whose `WHERE` or `ON` it is. The outermost has 0.
+    /// The number of the query in whose `WHERE` or `ON` it is, or of the one with aggregates into
+    /// which that may be merged. The outermost has 0.
     query: c_int,
     names_one_column: bool,
 }
@@ -59,18 +61,21 @@ impl Mark {
 pub(super) unsafe fn mark(statement: *mut Query) {
     // SAFETY: the planner's input is its own to change. Only a whole statement's length is read.
     unsafe {
-        let queries = queries(statement);
+        let nesting = Nesting::of(statement);
+        let queries = &nesting.queries;
         let has_ours = |query: &*mut Query| entries(&**query).any(is_ours);
         if !queries.iter().any(|query| (**query).hasAggs) || !queries.iter().any(has_ours) {
             return;
         }
-        for (number, &query) in (0..).zip(&queries) {
-            spell_out_booleans(&*query, &queries);
+        for (number, aggregating) in nesting.aggregating().into_iter().enumerate() {
+            let query = queries[number];
+            let mark = |names_one_column| Mark { query: aggregating as c_int, names_one_column };
+            spell_out_booleans(&nesting, number);
             if number > 0 {
-                (*query).stmt_len = Mark { query: number, names_one_column: false }.place();
+                (*query).stmt_len = mark(false).place();
             }
             for condition in conditions(Expr((*query).jointree.cast())) {
-                let mark = Mark { query: number, names_one_column: names_one_column(condition) };
+                let mark = mark(names_one_column(condition));
                 condition
                     .nodes()
                     .into_iter()
@@ -91,30 +96,63 @@ impl Planner {
     }
 
     pub fn where_written(self, condition: Expr) -> Written {
-        let number = match self.info().parent_root.is_null() {
-            true => Some(0),
-            false => Mark::at(self.query().stmt_len).map(|mark| mark.query),
-        };
-        // SAFETY: a query has its join tree.
-        let outermost = conjuncts(Expr(unsafe { (*self.query().jointree).quals }));
-        // Of a function that was inlined, only the arguments have marks.
-        let is_here = |source: Expr| match source.nodes().into_iter().find_map(Mark::of) {
-            // An enclosing query's conditions come by way of `HAVING`, and go nowhere but there.
-            _ if !is_among(source, &outermost) => Some(true),
-            Some(mark) => Some(Some(mark.query) == number),
-            None if self.is_unmarked() => self.is_in_own_where(place(source)?),
-            None => Some(false),
-        };
         if !self.info().hasHavingQual {
             return Written::Here;
         }
-        let found: Vec<_> = self.sources(condition).map(is_here).collect();
-        if found.contains(&Some(true)) {
+        // An equality between columns may follow from others that pass through further columns.
+        let linking =
+            |it: Expr| sides(it).filter(|sides| !sides.iter().any(|it| columns(*it).is_empty()));
+        let related = conditions(self.joins()).into_iter().filter(|source| {
+            says_the_same(*source, condition) || linking(condition).and(linking(*source)).is_some()
+        });
+        let related: Vec<_> = related.map(|source| (source, self.origin(source))).collect();
+        let follows_from = |origins: &[Written]| {
+            let mut sources = related.iter().filter(|it| origins.contains(&it.1)).map(|it| it.0);
+            match linking(condition) {
+                Some(ends) => are_linked(ends, sources.filter_map(linking).collect()),
+                None => sources.next().is_some(),
+            }
+        };
+        if follows_from(&[Written::Here]) {
             Written::Here
-        } else if found.contains(&None) {
+        } else if follows_from(&[Written::Here, Written::Unknown]) {
             Written::Unknown
         } else {
             Written::Elsewhere
+        }
+    }
+
+    /// Of a condition in this level's join tree.
+    fn origin(self, source: Expr) -> Written {
+        // SAFETY: a query has its join tree.
+        let outermost = conjuncts(Expr(unsafe { (*self.query().jointree).quals }));
+        // An enclosing query's conditions come by way of `HAVING`, and go nowhere but there.
+        if !is_among(source, &outermost) || self.has_ungrouped_column(source) {
+            return Written::Here;
+        }
+        // Of a function that was inlined, only the arguments have marks.
+        let is_here = match source.nodes().into_iter().find_map(Mark::of) {
+            Some(mark) => Some(Some(mark.query) == self.number()),
+            None if self.is_unmarked() => place(source).and_then(|at| self.is_in_own_where(at)),
+            None => Some(false),
+        };
+        is_here.map_or(Written::Unknown, |it| if it { Written::Here } else { Written::Elsewhere })
+    }
+
+    /// Whether it has a column that `HAVING` could not have named. The target list has all groups,
+    /// also those that the planner has dropped, but not what follows from a grouped primary key.
+    fn has_ungrouped_column(self, condition: Expr) -> bool {
+        let listed = columns(Expr(self.query().targetList.cast()));
+        let is_listed =
+            |(rel, number)| listed.contains(&(rel, number)) || listed.contains(&(rel, 0));
+        self.query().constraintDeps.is_null() && !columns(condition).into_iter().all(is_listed)
+    }
+
+    /// The number in the marks of this level's own conditions, unless it is known to have none.
+    fn number(self) -> Option<c_int> {
+        match self.info().parent_root.is_null() {
+            true => Some(0),
+            false => Mark::at(self.query().stmt_len).map(|mark| mark.query),
         }
     }
 
@@ -139,9 +177,10 @@ impl Planner {
         })
     }
 
-    /// Whether none of this level's conditions has a mark.
+    /// Whether none of this level's own conditions has a mark.
     pub fn is_unmarked(self) -> bool {
-        self.joins().nodes().into_iter().all(|node| Mark::of(node).is_none())
+        self.number().is_none()
+            || self.joins().nodes().into_iter().all(|node| Mark::of(node).is_none())
     }
 
     /// Whether an enclosing query has flattened a relation whose columns this one could name.
@@ -178,33 +217,6 @@ impl Planner {
     }
 }
 
-/// The statement and all queries in it. Every statement pays for this, so no step is guarded.
-unsafe fn queries(statement: *mut Query) -> Vec<*mut Query> {
-    type Visit = unsafe extern "C-unwind" fn(*mut Node, *mut c_void) -> bool;
-    unsafe extern "C-unwind" {
-        #[cfg_attr(not(feature = "pg15"), link_name = "query_tree_walker_impl")]
-        fn query_tree_walker(query: *mut Query, visit: Visit, found: *mut c_void, _: c_int)
-        -> bool;
-        #[cfg_attr(not(feature = "pg15"), link_name = "expression_tree_walker_impl")]
-        fn expression_tree_walker(node: *mut Node, visit: Visit, found: *mut c_void) -> bool;
-    }
-    unsafe extern "C-unwind" fn visit(node: *mut Node, found: *mut c_void) -> bool {
-        // SAFETY: the context is the list below. An error jumps over a frame that holds nothing.
-        unsafe {
-            if !pgrx::is_a(node, NodeTag::T_Query) {
-                return expression_tree_walker(node, visit, found);
-            }
-            (*found.cast::<Vec<*mut Query>>()).push(node.cast());
-            query_tree_walker(node.cast(), visit, found, 0)
-        }
-    }
-    let mut found = Vec::new();
-    let context = (&raw mut found).cast();
-    // SAFETY: the boundary catches the error that `visit` may raise.
-    unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| visit(statement.cast(), context)) };
-    found
-}
-
 /// Gives `OFFSET 0` to each subquery that is one row of a key and more, so that it stays a
 /// relation as it would with two rows.
 unsafe fn keep_single_rows(query: &Query) {
@@ -231,11 +243,8 @@ unsafe fn keep_single_rows(query: &Query) {
 
 /// Respells each test of a boolean that a subquery passes on from a foreign table. Of `online` or
 /// `online = $1`, the planner would leave only the subquery's own node, which has no mark.
-unsafe fn spell_out_booleans(query: &Query, all: &[*mut Query]) {
-    let is_passed_on = |column: Expr| {
-        // SAFETY: the queries are those of one statement.
-        unsafe { depth_of_ours(column, query, all, all.len()) }.is_some_and(|depth| depth > 0)
-    };
+unsafe fn spell_out_booleans(nesting: &Nesting, query: usize) {
+    let is_passed_on = |column| depth_of_ours(column, nesting, query).is_some_and(|it| it > 0);
     let spelled = |condition: Expr| {
         let truth = |value| {
             // SAFETY: it only makes a node.
@@ -253,7 +262,7 @@ unsafe fn spell_out_booleans(query: &Query, all: &[*mut Query]) {
             };
         (is_passed_on(column) && names_one_column(condition)).then(|| equals_any(column, value))
     };
-    for clause in clauses(Expr(query.jointree.cast())) {
+    for clause in clauses(Expr(nesting.query(query).jointree.cast())) {
         // SAFETY: the field is of a node of the query, and holds nothing or an expression.
         unsafe {
             let parts = conjuncts(Expr(*clause));
@@ -286,37 +295,15 @@ fn equals_any(boolean: Expr, value: Expr) -> Expr {
     Expr(allocate(test).cast())
 }
 
-/// Through how many subqueries, up to `most`, it is a column of one of the wrapper's tables. The
-/// first CTE of the right name is taken, as a wrong one changes no answer.
-unsafe fn depth_of_ours(
-    column: Expr,
-    query: &Query,
-    all: &[*mut Query],
-    most: usize,
-) -> Option<usize> {
+/// Through how many subqueries and CTEs it is a column of one of the wrapper's tables.
+fn depth_of_ours(column: Expr, nesting: &Nesting, query: usize) -> Option<usize> {
     let Shape::Column { rel, number } = column.shape() else { return None };
-    let entry = entries(query).nth(usize::try_from(rel - 1).ok()?)?;
-    // SAFETY: the lists hold what their names say, and a CTE and its entries have names.
-    unsafe {
-        let below = |rows: *mut Query| {
-            let output = pg_sys::get_tle_by_resno((*rows).targetList, number).as_ref()?;
-            Some(1 + depth_of_ours(Expr(output.expr.cast()), &*rows, all, most.checked_sub(1)?)?)
-        };
-        match entry.rtekind {
-            RTEKind::RTE_SUBQUERY => below(entry.subquery),
-            RTEKind::RTE_CTE if !entry.self_reference => all
-                .iter()
-                .flat_map(|query| pointers::<pg_sys::CommonTableExpr>((**query).cteList))
-                .find(|cte| CStr::from_ptr((**cte).ctename) == CStr::from_ptr(entry.ctename))
-                .and_then(|cte| below((*cte).ctequery.cast())),
-            _ => is_ours(entry).then_some(0),
-        }
-    }
-}
-
-fn entries(query: &Query) -> impl Iterator<Item = &RangeTblEntry> {
-    // SAFETY: the list holds what its name says.
-    unsafe { pointers::<RangeTblEntry>(query.rtable).into_iter().map(|entry| &*entry) }
+    let entry = entries(nesting.query(query)).nth(usize::try_from(rel - 1).ok()?)?;
+    let Some(rows) = nesting.rows_of(query, entry) else { return is_ours(entry).then_some(0) };
+    // SAFETY: a look-up that returns null for no match.
+    let output =
+        unsafe { pg_sys::get_tle_by_resno(nesting.query(rows).targetList, number).as_ref() };
+    Some(1 + depth_of_ours(Expr(output?.expr.cast()), nesting, rows)?)
 }
 
 fn is_ours(entry: &RangeTblEntry) -> bool {
@@ -384,6 +371,15 @@ fn names_one_column(condition: Expr) -> bool {
     named.iter().all(|column| *column == named[0])
 }
 
+/// The relations and numbers of the columns in it; 0 is the whole row.
+fn columns(expr: Expr) -> Vec<(i32, i16)> {
+    let column = |node: Expr| match node.shape() {
+        Shape::Column { rel, number } => Some((rel, number)),
+        _ => None,
+    };
+    expr.nodes().into_iter().filter_map(column).collect()
+}
+
 fn place(condition: Expr) -> Option<c_int> {
     match condition.shape() {
         Shape::Not(operand) => place(operand),
@@ -414,13 +410,27 @@ fn place_of(Expr(node): Expr) -> Option<*mut c_int> {
 
 /// The planner makes equalities anew, perhaps turned round.
 fn says_the_same(a: Expr, b: Expr) -> bool {
-    let sides = |condition: Expr| match condition.shape() {
+    a == b || sides(a).zip(sides(b)).is_some_and(|(a, [x, y])| a == [x, y] || a == [y, x])
+}
+
+/// Those of an equality from which the planner derives others.
+fn sides(condition: Expr) -> Option<[Expr; 2]> {
+    match condition.shape() {
         Shape::Comparison { operator, left, right, is_any: false } if operator.can_merge(left) => {
             Some([left.bare(), right.bare()])
         }
         _ => None,
-    };
-    a == b || sides(a).zip(sides(b)).is_some_and(|(a, [x, y])| a == [x, y] || a == [y, x])
+    }
+}
+
+/// Whether a chain of the equalities leads from one end to the other.
+fn are_linked([from, to]: [Expr; 2], mut equalities: Vec<[Expr; 2]>) -> bool {
+    let mut reached = vec![from];
+    while let Some(next) = equalities.iter().position(|it| it.iter().any(|it| reached.contains(it)))
+    {
+        reached.extend(equalities.swap_remove(next));
+    }
+    reached.contains(&to)
 }
 
 /// This very node, and not an equal one.
