@@ -214,6 +214,62 @@ def test_own_window_goes_to_the_owner_beside_having(both: Loopback) -> None:
         assert both.same(query) != []
 
 
+def test_outer_join_does_not_make_a_window_of_having_the_reports_own(both: Loopback) -> None:
+    both.run("CREATE TABLE calendar (day date PRIMARY KEY)")
+    report = """SELECT sold_on, seen_on, count(DISTINCT email)
+        FROM far.sales JOIN exposures USING (email)
+        LEFT JOIN calendar ON day = sold_on AND day = seen_on + 1 GROUP BY 1, 2"""
+    assert_applied_here(both, f"{report} HAVING sold_on = seen_on + 1")
+    assert_applied_here(both, f"SELECT * FROM ({report}) r WHERE sold_on = seen_on + 1")
+
+
+def test_own_condition_in_doubt_never_lowers_a_figure_under_epsilon(both: Loopback) -> None:
+    """Each key gets a second group, so a condition that stayed here would lose half of them."""
+    both.owner.sql("""INSERT INTO near.sales SELECT email, spend,
+        CASE region WHEN 'north' THEN 'south' ELSE 'north' END, sold_on FROM near.sales""")
+    use_epsilon(both)
+    north = "SELECT * FROM far.sales WHERE region = 'north'"
+    both.run(f"""
+        CREATE TABLE campaigns AS SELECT DISTINCT campaign FROM exposures;
+        CREATE FUNCTION north() RETURNS SETOF far.sales STABLE LANGUAGE sql AS $${north}$$""")
+    report = """SELECT region, count(DISTINCT s.email)
+        FROM {} s, exposures l LEFT JOIN campaigns USING (campaign) WHERE s.email = l.email {}
+        GROUP BY 1"""
+    having = " HAVING count(DISTINCT s.email) > 0"
+    own, shared = (
+        report.format("far.sales", "AND region = 'north'"),
+        report.format("x", "") + having,
+    )
+    flagged = "(SELECT *, region = 'north' AS is_north FROM far.sales)"
+    refused = [
+        f"{own} UNION ALL {report.format('north()', '')}",
+        f"{own} UNION ALL {report.format('north()', '')} {having}",
+        f"{own} UNION ALL {report.format(flagged, 'AND is_north')}",
+    ]
+    right = [f"{own} UNION ALL {own} {having}"]
+    # Only from 16 on does the planner move the CTE's WHERE into the report's.
+    (right if both.connection.info.server_version < 160000 else refused).append(
+        f"WITH x AS NOT MATERIALIZED ({north}) {shared} UNION ALL {shared}"
+    )
+    for query in refused:
+        with pytest.raises(psycopg.errors.InsufficientPrivilege, match="column or a CTE"):
+            both.run(query)
+    assert both.audit() == []
+    for query in right:
+        assert both.run(query) == [("north", 40)] * 2
+
+
+def test_having_under_epsilon_is_not_doubted_beside_an_inlined_function(both: Loopback) -> None:
+    use_epsilon(both)
+    both.run("CREATE FUNCTION clean(text) RETURNS text IMMUTABLE RETURN lower($1)")
+    assert_applied_here(
+        both,
+        """SELECT region, count(DISTINCT s.email)
+           FROM far.sales s JOIN exposures l ON s.email = clean(l.email)
+           GROUP BY 1 HAVING region = 'north'""",
+    )
+
+
 def test_inlined_report_under_epsilon_is_refused_beside_another(both: Loopback) -> None:
     """The other report has the statement marked, but not the function's body."""
     use_epsilon(both)

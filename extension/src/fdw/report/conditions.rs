@@ -33,8 +33,8 @@ pub struct Conditions {
     /// Those on the groups alone, which each row of the report must pass, even if the owner has
     /// applied them too: under `epsilon` and `min_count` it lists groups that have no rows.
     pub on_groups: Vec<Expr>,
-    /// Set if a condition stays here only for lack of marks. Under `epsilon` that would change the
-    /// figures, since a key's groups are drawn from those that the owner lets pass.
+    /// Set if a condition stays here only because it is in doubt. Under `epsilon` that would
+    /// change the figures, since a key's groups are drawn from those that the owner lets pass.
     pub epsilon_obstacle: Option<Obstacle>,
 }
 
@@ -76,10 +76,10 @@ impl Conditions {
                         sorted.keep_here(subject, test.column, written, is_on_groups)?;
                     }
                     Ok(test) if !planner.may_be_folded(condition) => sorted.add_test(test),
-                    Ok(test) if is_on_groups && planner.is_unmarked() => {
+                    Ok(test) if is_on_groups => {
                         sorted.epsilon_obstacle = Some(with_folded_column(subject, test.column));
                     }
-                    _ if is_on_groups => {}
+                    Err(_) if is_on_groups => {}
                     Ok(test) => return Err(with_folded_column(subject, test.column)),
                     Err(obstacle) => return Err(obstacle),
                 }
@@ -310,13 +310,11 @@ fn require_known(subject: Subject, column: &Column, value: Expr) -> Result<(), O
 fn with_folded_column(subject: Subject, column: &Column) -> Obstacle {
     let name = &column.name;
     let part = format!("a condition on column \"{name}\" that may hold a local column's value");
-    let mut remedy = "Make the local rows in a MATERIALIZED CTE, so that PostgreSQL cannot put \
-                      constants in place of their columns."
-        .to_owned();
-    if subject.planner.is_unmarked() {
-        remedy += " If the condition names no local column, ";
-        remedy += run_again(subject);
-    }
+    let remedy = format!(
+        "Make the local rows in a MATERIALIZED CTE, so that PostgreSQL cannot put constants in \
+         place of their columns. If the condition names no local column, {}",
+        remove_doubt(subject)
+    );
     Obstacle::new(part, remedy)
 }
 
@@ -331,14 +329,19 @@ fn moved(column: &Column) -> Obstacle {
 fn maybe_moved(subject: Subject, column: &Column) -> Obstacle {
     let name = &column.name;
     let part = format!("a stored condition on column \"{name}\" that may be in HAVING or in WHERE");
-    Obstacle::new(part, format!("Wherever it is, {}", run_again(subject)))
+    Obstacle::new(part, format!("To settle which it is, {}", remove_doubt(subject)))
 }
 
-/// The end of the remedy for a statement that has no marks.
-fn run_again(subject: Subject) -> &'static str {
+/// The end of the remedy for a condition whose mark is missing, or does not tell.
+fn remove_doubt(subject: Subject) -> &'static str {
+    if !subject.planner.is_unmarked() {
+        return "write it out in the report's own WHERE, and not in a function, a subquery's \
+                column or a CTE that is read twice.";
+    }
     subject.planner.plan_again();
     "run the statement again in this session: the first one to use pg_psi cannot tell where a \
-     condition was written. If it is in a set-returning SQL function, declare that VOLATILE."
+     condition was written. If the report is in a set-returning SQL function, declare that \
+     VOLATILE; if only the condition is, write it out in the report's own WHERE."
 }
 
 fn with_local_column(column: &Column) -> Obstacle {

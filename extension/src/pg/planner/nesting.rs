@@ -57,19 +57,19 @@ impl Nesting {
 
     /// For each query, the nearest one with aggregates that reads its rows, directly or not, or
     /// else the statement. The planner may merge it into that one, but into none further out.
-    pub fn aggregating(&self) -> Vec<usize> {
+    /// It is `None` if a CTE on the way has several readers.
+    pub fn aggregating(&self) -> Vec<Option<usize>> {
         let mut readers = self.parents.clone();
         for reader in 0..self.queries.len() {
-            let ctes = entries(self.query(reader)).filter_map(|entry| self.cte(reader, entry));
-            for cte in ctes.filter(|cte| cte.cterefcount == 1) {
+            for cte in entries(self.query(reader)).filter_map(|entry| self.cte(reader, entry)) {
                 if let Some(rows) = self.number_of(cte.ctequery.cast()) {
-                    readers[rows] = Some(reader);
+                    readers[rows] = Some(reader).filter(|_| cte.cterefcount == 1);
                 }
             }
         }
         let nearest = |number: usize| {
             let mut outwards = std::iter::successors(Some(number), |inner| readers[*inner]);
-            outwards.find(|it| self.query(*it).hasAggs).unwrap_or(0)
+            outwards.find(|it| *it == 0 || self.query(*it).hasAggs)
         };
         (0..self.queries.len()).map(nearest).collect()
     }

@@ -11,7 +11,7 @@
 use std::ffi::{CStr, c_int};
 use std::ptr;
 
-use pgrx::pg_sys::{self, Node, NodeTag, Query, RTEKind, RangeTblEntry};
+use pgrx::pg_sys::{self, JoinType, Node, NodeTag, Query, RTEKind, RangeTblEntry};
 
 use super::nesting::{Nesting, entries};
 use super::{Expr, Planner, Shape, callbacks};
@@ -33,20 +33,37 @@ pub enum Written {
 
 #[derive(Clone, Copy)]
 struct Mark {
-    /// The number of the query in whose `WHERE` or `ON` it is, or of the one with aggregates into
-    /// which that may be merged. The outermost has 0.
-    query: c_int,
+    clause: Clause,
     names_one_column: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Clause {
+    Having,
+    /// A `WHERE` or `ON` of a CTE that several queries read.
+    Shared,
+    /// One of the query with this number, or of any that may be merged into it.
+    Of(usize),
 }
 
 impl Mark {
     fn place(self) -> c_int {
-        FIRST_MARK - 2 * self.query - c_int::from(self.names_one_column)
+        let clause = match self.clause {
+            Clause::Having => 0,
+            Clause::Shared => 1,
+            Clause::Of(query) => 2 + query as c_int,
+        };
+        FIRST_MARK - 2 * clause - c_int::from(self.names_one_column)
     }
 
     fn at(place: c_int) -> Option<Self> {
         let code = (place <= FIRST_MARK).then(|| FIRST_MARK - place)?;
-        Some(Self { query: code / 2, names_one_column: code % 2 == 1 })
+        let clause = match code / 2 {
+            0 => Clause::Having,
+            1 => Clause::Shared,
+            other => Clause::Of(other as usize - 2),
+        };
+        Some(Self { clause, names_one_column: code % 2 == 1 })
     }
 
     fn of(condition: Expr) -> Option<Self> {
@@ -68,19 +85,19 @@ pub(super) unsafe fn mark(statement: *mut Query) {
             return;
         }
         for (number, aggregating) in nesting.aggregating().into_iter().enumerate() {
-            let query = queries[number];
-            let mark = |names_one_column| Mark { query: aggregating as c_int, names_one_column };
+            let (query, own) = (queries[number], aggregating.map_or(Clause::Shared, Clause::Of));
             spell_out_booleans(&nesting, number);
             if number > 0 {
-                (*query).stmt_len = mark(false).place();
+                (*query).stmt_len = Mark { clause: own, names_one_column: false }.place();
             }
-            for condition in conditions(Expr((*query).jointree.cast())) {
-                let mark = mark(names_one_column(condition));
-                condition
-                    .nodes()
-                    .into_iter()
-                    .filter_map(place_of)
-                    .for_each(|at| *at = mark.place());
+            let having = conjuncts(Expr((*query).havingQual)).into_iter();
+            let joining = conditions(Expr((*query).jointree.cast())).into_iter();
+            for (clause, condition) in
+                having.map(|it| (Clause::Having, it)).chain(joining.map(|it| (own, it)))
+            {
+                let mark = Mark { clause, names_one_column: names_one_column(condition) };
+                let places = condition.nodes().into_iter().filter_map(place_of);
+                places.for_each(|at| *at = mark.place());
             }
             if (*query).hasAggs && has_ours(&query) {
                 keep_single_rows(&*query);
@@ -102,7 +119,7 @@ impl Planner {
         // An equality between columns may follow from others that pass through further columns.
         let linking =
             |it: Expr| sides(it).filter(|sides| !sides.iter().any(|it| columns(*it).is_empty()));
-        let related = conditions(self.joins()).into_iter().filter(|source| {
+        let related = binding_conditions(self.joins()).into_iter().filter(|source| {
             says_the_same(*source, condition) || linking(condition).and(linking(*source)).is_some()
         });
         let related: Vec<_> = related.map(|source| (source, self.origin(source))).collect();
@@ -131,9 +148,11 @@ impl Planner {
             return Written::Here;
         }
         // Of a function that was inlined, only the arguments have marks.
-        let is_here = match source.nodes().into_iter().find_map(Mark::of) {
-            Some(mark) => Some(Some(mark.query) == self.number()),
+        let is_here = match source.nodes().into_iter().find_map(Mark::of).map(|it| it.clause) {
+            Some(Clause::Shared) => None,
+            Some(clause) => Some(Some(clause) == self.own_clause()),
             None if self.is_unmarked() => place(source).and_then(|at| self.is_in_own_where(at)),
+            None if self.has_inlined() => None,
             None => Some(false),
         };
         is_here.map_or(Written::Unknown, |it| if it { Written::Here } else { Written::Elsewhere })
@@ -148,11 +167,21 @@ impl Planner {
         self.query().constraintDeps.is_null() && !columns(condition).into_iter().all(is_listed)
     }
 
-    /// The number in the marks of this level's own conditions, unless it is known to have none.
-    fn number(self) -> Option<c_int> {
+    /// What the marks of this level's own conditions say, unless it is known to have none.
+    fn own_clause(self) -> Option<Clause> {
         match self.info().parent_root.is_null() {
-            true => Some(0),
-            false => Mark::at(self.query().stmt_len).map(|mark| mark.query),
+            true => Some(Clause::Of(0)),
+            false => Mark::at(self.query().stmt_len).map(|mark| mark.clause),
+        }
+    }
+
+    /// Whether the planner has taken in the body of a function, anywhere in the statement.
+    pub(super) fn has_inlined(self) -> bool {
+        // SAFETY: the list holds what its name says. The planner notes each such function there.
+        unsafe {
+            pointers::<pg_sys::PlanInvalItem>((*self.info().glob).invalItems)
+                .into_iter()
+                .any(|item| (*item).cacheId == pg_sys::SysCacheIdentifier::PROCOID as c_int)
         }
     }
 
@@ -179,7 +208,7 @@ impl Planner {
 
     /// Whether none of this level's own conditions has a mark.
     pub fn is_unmarked(self) -> bool {
-        self.number().is_none()
+        self.own_clause().is_none()
             || self.joins().nodes().into_iter().all(|node| Mark::of(node).is_none())
     }
 
@@ -244,7 +273,7 @@ unsafe fn keep_single_rows(query: &Query) {
 /// Respells each test of a boolean that a subquery passes on from a foreign table. Of `online` or
 /// `online = $1`, the planner would leave only the subquery's own node, which has no mark.
 unsafe fn spell_out_booleans(nesting: &Nesting, query: usize) {
-    let is_passed_on = |column| depth_of_ours(column, nesting, query).is_some_and(|it| it > 0);
+    let is_passed_on = |column| is_ours_by_subquery(column, nesting, query);
     let spelled = |condition: Expr| {
         let truth = |value| {
             // SAFETY: it only makes a node.
@@ -295,15 +324,23 @@ fn equals_any(boolean: Expr, value: Expr) -> Expr {
     Expr(allocate(test).cast())
 }
 
-/// Through how many subqueries and CTEs it is a column of one of the wrapper's tables.
-fn depth_of_ours(column: Expr, nesting: &Nesting, query: usize) -> Option<usize> {
-    let Shape::Column { rel, number } = column.shape() else { return None };
-    let entry = entries(nesting.query(query)).nth(usize::try_from(rel - 1).ok()?)?;
-    let Some(rows) = nesting.rows_of(query, entry) else { return is_ours(entry).then_some(0) };
-    // SAFETY: a look-up that returns null for no match.
-    let output =
-        unsafe { pg_sys::get_tle_by_resno(nesting.query(rows).targetList, number).as_ref() };
-    Some(1 + depth_of_ours(Expr(output?.expr.cast()), nesting, rows)?)
+/// Whether subqueries or CTEs pass the column on from one of the wrapper's tables.
+fn is_ours_by_subquery(mut column: Expr, nesting: &Nesting, query: usize) -> bool {
+    let mut level = query;
+    while let Shape::Column { rel, number } = column.shape()
+        && let Some(entry) = entries(nesting.query(level)).nth(rel as usize - 1)
+    {
+        let Some(rows) = nesting.rows_of(level, entry) else {
+            return level != query && is_ours(entry);
+        };
+        let outputs = nesting.query(rows).targetList;
+        // SAFETY: a look-up that returns null for no match.
+        let Some(output) = (unsafe { pg_sys::get_tle_by_resno(outputs, number).as_ref() }) else {
+            break;
+        };
+        (column, level) = (Expr(output.expr.cast()), rows);
+    }
+    false
 }
 
 fn is_ours(entry: &RangeTblEntry) -> bool {
@@ -331,6 +368,32 @@ fn is_subquery_of_in(entry: &RangeTblEntry) -> bool {
 fn conditions(joins: Expr) -> Vec<Expr> {
     // SAFETY: each field is of a node of the tree.
     clauses(joins).flat_map(|clause| conjuncts(Expr(unsafe { *clause }))).collect()
+}
+
+/// Those of them that hold for all rows which the tree gives, unlike an outer join's.
+fn binding_conditions(joins: Expr) -> Vec<Expr> {
+    let (mut found, mut unseen) = (Vec::new(), vec![joins.0]);
+    while let Some(node) = unseen.pop() {
+        // SAFETY: each node is cast to the type that its tag names.
+        unsafe {
+            if pgrx::is_a(node, NodeTag::T_FromExpr) {
+                let from = &*node.cast::<pg_sys::FromExpr>();
+                found.extend(conjuncts(Expr(from.quals)));
+                unseen.extend(pointers::<Node>(from.fromlist));
+            } else if pgrx::is_a(node, NodeTag::T_JoinExpr) {
+                let join = &*node.cast::<pg_sys::JoinExpr>();
+                match join.jointype {
+                    JoinType::JOIN_INNER | JoinType::JOIN_SEMI => {
+                        found.extend(conjuncts(Expr(join.quals)));
+                        unseen.extend([join.larg, join.rarg]);
+                    }
+                    JoinType::JOIN_LEFT | JoinType::JOIN_ANTI => unseen.push(join.larg),
+                    _ => {}
+                }
+            }
+        }
+    }
+    found
 }
 
 /// The fields of a join tree that hold a `WHERE` or `ON`.
