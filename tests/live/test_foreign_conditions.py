@@ -39,6 +39,16 @@ def assert_applied_here(both: Loopback, query: str) -> None:
     assert len(both.audit()) == 1
 
 
+def sell_both_ways(both: Loopback) -> None:
+    """Under epsilon, with each key in both groups of the dimension `online`."""
+    both.owner.sql("""ALTER TABLE near.sales ADD online boolean DEFAULT true;
+        INSERT INTO near.sales SELECT email, spend, region, sold_on, false FROM near.sales;
+        DROP INDEX near.sales_keys""")
+    both.run("DROP FOREIGN TABLE far.sales")
+    both.offer("sales", "(email) INCLUDE (spend, region, sold_on, online)")
+    use_epsilon(both, ", dimensions => '{online,region}'")
+
+
 def test_first_statement_of_a_session_tells_no_more(both: Loopback) -> None:
     """It loads the library too late to be seen as it was written."""
 
@@ -245,6 +255,7 @@ def test_own_condition_in_doubt_never_lowers_a_figure_under_epsilon(both: Loopba
         f"{own} UNION ALL {report.format('north()', '')}",
         f"{own} UNION ALL {report.format('north()', '')} {having}",
         f"{own} UNION ALL {report.format(flagged, 'AND is_north')}",
+        f"{own} UNION ALL {report.format(flagged, 'AND is_north')} {having}",
     ]
     right = [f"{own} UNION ALL {own} {having}"]
     # Only from 16 on does the planner move the CTE's WHERE into the report's.
@@ -259,15 +270,46 @@ def test_own_condition_in_doubt_never_lowers_a_figure_under_epsilon(both: Loopba
         assert both.run(query) == [("north", 40)] * 2
 
 
-def test_having_under_epsilon_is_not_doubted_beside_an_inlined_function(both: Loopback) -> None:
-    use_epsilon(both)
-    both.run("CREATE FUNCTION clean(text) RETURNS text IMMUTABLE RETURN lower($1)")
-    assert_applied_here(
-        both,
-        """SELECT region, count(DISTINCT s.email)
-           FROM far.sales s JOIN exposures l ON s.email = clean(l.email)
-           GROUP BY 1 HAVING region = 'north'""",
-    )
+def test_conditions_on_a_report_under_epsilon_are_not_doubted(both: Loopback) -> None:
+    sell_both_ways(both)
+    report = "SELECT {0}, count(DISTINCT email) AS n FROM viewed JOIN exposures USING (email)"
+    report += " GROUP BY {0}"
+    both.run(f"""
+        CREATE FUNCTION twice(bigint) RETURNS bigint IMMUTABLE RETURN 2 * $1;
+        CREATE TABLE regions AS SELECT DISTINCT region FROM near.sales;
+        CREATE VIEW viewed AS TABLE far.sales;
+        CREATE VIEW by_region AS {report.format("region")};
+        CREATE VIEW by_online AS {report.format("online")}""")
+    for query in [
+        f"{report.format('region')} HAVING region = 'north' AND twice(count(DISTINCT email)) > 0",
+        f"{report.format('online')} HAVING online AND twice(count(DISTINCT email)) >= 0",
+        "SELECT twice(n) FROM by_region JOIN regions USING (region) WHERE region = 'north'",
+        "SELECT twice(n) FROM by_online WHERE NOT online",
+        """WITH x AS (SELECT * FROM by_region WHERE region <> 'south')
+           SELECT n / (SELECT sum(n) FROM x) FROM x""",
+    ]:
+        assert told(both.connection, query) == [], query
+        assert len(both.run(query)) == 1, query
+
+
+def test_any_test_of_a_views_boolean_goes_to_the_owner_beside_having(both: Loopback) -> None:
+    sell_both_ways(both)
+    both.run("CREATE VIEW viewed AS TABLE far.sales")
+    for condition in ["$1 IS NULL OR online = $1", "online <> (NOT $1)", "NOT online <> $1"]:
+        both.run(f"""PREPARE p (boolean) AS SELECT online, count(DISTINCT email)
+            FROM viewed JOIN exposures USING (email) WHERE {condition}
+            GROUP BY 1 HAVING count(DISTINCT email) > 0""")
+        assert both.run("EXECUTE p (true)") == [(True, 40)], condition
+        assert both.run("EXECUTE p (false)") == [(False, 40)], condition
+        both.run("DEALLOCATE p")
+
+
+def test_having_does_not_vouch_for_the_same_condition_on_a_local_column(both: Loopback) -> None:
+    report = """SELECT region, count(DISTINCT email) FROM far.sales
+        JOIN (SELECT email, 'north'::text AS home FROM exposures) l USING (email)
+        WHERE region = home GROUP BY 1"""
+    assert_applied_here(both, f"{report} HAVING region = 'north'")
+    assert_applied_here(both, f"SELECT * FROM ({report}) r WHERE region = 'north'")
 
 
 def test_inlined_report_under_epsilon_is_refused_beside_another(both: Loopback) -> None:
@@ -287,12 +329,7 @@ def test_inlined_report_under_epsilon_is_refused_beside_another(both: Loopback) 
 
 def test_first_statement_under_epsilon_doubts_a_subquerys_boolean(both: Loopback) -> None:
     """All that is left of that condition is the subquery's own column."""
-    both.owner.sql("""ALTER TABLE near.sales ADD online boolean DEFAULT true;
-        INSERT INTO near.sales SELECT email, spend, region, sold_on, false FROM near.sales;
-        DROP INDEX near.sales_keys""")
-    both.run("DROP FOREIGN TABLE far.sales")
-    both.offer("sales", "(email) INCLUDE (spend, region, sold_on, online)")
-    use_epsilon(both, ", dimensions => '{online}'")
+    sell_both_ways(both)
     report = """SELECT online, count(DISTINCT email) FROM (SELECT * FROM far.sales) s
         JOIN exposures USING (email) WHERE online GROUP BY 1 HAVING count(DISTINCT email) > 0"""
     for query in (report, f"SELECT true, 40 WHERE (true, 40) = ({report})"):

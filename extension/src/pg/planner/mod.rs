@@ -1,5 +1,6 @@
 //! The planner's structures. All of them live until the query has been planned.
 
+mod booleans;
 pub mod callbacks;
 mod nesting;
 mod path;

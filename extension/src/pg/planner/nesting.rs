@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_int, c_void};
 
 use pgrx::pg_sys::{self, CommonTableExpr, Node, NodeTag, Query, RTEKind, RangeTblEntry};
 
+use super::callbacks;
 use crate::pg::pointers;
 
 /// The statement, which has the number 0, and all queries in it.
@@ -57,13 +58,15 @@ impl Nesting {
 
     /// For each query, the nearest one with aggregates that reads its rows, directly or not, or
     /// else the statement. The planner may merge it into that one, but into none further out.
-    /// It is `None` if a CTE on the way has several readers.
+    /// It is `None` if a CTE on the way may be merged into several readers.
     pub fn aggregating(&self) -> Vec<Option<usize>> {
         let mut readers = self.parents.clone();
         for reader in 0..self.queries.len() {
             for cte in entries(self.query(reader)).filter_map(|entry| self.cte(reader, entry)) {
                 if let Some(rows) = self.number_of(cte.ctequery.cast()) {
-                    readers[rows] = Some(reader).filter(|_| cte.cterefcount == 1);
+                    let is_shared = cte.cterefcount > 1
+                        && cte.ctematerialized == pg_sys::CTEMaterialize::CTEMaterializeNever;
+                    readers[rows] = (!is_shared).then_some(reader);
                 }
             }
         }
@@ -101,4 +104,11 @@ impl Nesting {
 pub(super) fn entries(query: &Query) -> impl Iterator<Item = &RangeTblEntry> {
     // SAFETY: the list holds what its name says.
     unsafe { pointers::<RangeTblEntry>(query.rtable).into_iter().map(|entry| &*entry) }
+}
+
+/// Whether it is one of the wrapper's tables.
+pub(super) fn is_ours(entry: &RangeTblEntry) -> bool {
+    entry.rtekind == RTEKind::RTE_RELATION
+        && entry.relkind as u8 == pg_sys::RELKIND_FOREIGN_TABLE
+        && callbacks::wraps(entry.relid)
 }

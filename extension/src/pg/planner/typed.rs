@@ -76,7 +76,11 @@ impl Planner {
     fn typed_nodes(self) -> Vec<*mut Node> {
         // SAFETY: the text has been parsed before, and each node is cast to what its tag names.
         unsafe {
-            if self.has_inlined() || is_nested() || pg_sys::debug_query_string.is_null() {
+            // The planner notes here each function whose body it has taken in.
+            let has_inlined = pointers::<pg_sys::PlanInvalItem>((*self.info().glob).invalItems)
+                .into_iter()
+                .any(|item| (*item).cacheId == pg_sys::SysCacheIdentifier::PROCOID as c_int);
+            if has_inlined || is_nested() || pg_sys::debug_query_string.is_null() {
                 return Vec::new();
             }
             let mode = pg_sys::RawParseMode::RAW_PARSE_DEFAULT;

@@ -13,9 +13,10 @@ use std::ptr;
 
 use pgrx::pg_sys::{self, JoinType, Node, NodeTag, Query, RTEKind, RangeTblEntry};
 
-use super::nesting::{Nesting, entries};
-use super::{Expr, Planner, Shape, callbacks};
-use crate::pg::{allocate, pointers};
+use super::booleans::spelled_out;
+use super::nesting::{Nesting, entries, is_ours};
+use super::{Expr, Planner, Shape};
+use crate::pg::pointers;
 
 /// -1 is PostgreSQL's own for an unknown place.
 const FIRST_MARK: c_int = -2;
@@ -40,7 +41,7 @@ struct Mark {
 #[derive(Clone, Copy, PartialEq)]
 enum Clause {
     Having,
-    /// A `WHERE` or `ON` of a CTE that several queries read.
+    /// A `WHERE` or `ON` of a CTE that may be merged into several queries.
     Shared,
     /// One of the query with this number, or of any that may be merged into it.
     Of(usize),
@@ -144,7 +145,8 @@ impl Planner {
         // SAFETY: a query has its join tree.
         let outermost = conjuncts(Expr(unsafe { (*self.query().jointree).quals }));
         // An enclosing query's conditions come by way of `HAVING`, and go nowhere but there.
-        if !is_among(source, &outermost) || self.has_ungrouped_column(source) {
+        let may_be_moved = self.info().hasHavingQual && is_among(source, &outermost);
+        if !may_be_moved || self.has_ungrouped_column(source) {
             return Written::Here;
         }
         // Of a function that was inlined, only the arguments have marks.
@@ -152,8 +154,7 @@ impl Planner {
             Some(Clause::Shared) => None,
             Some(clause) => Some(Some(clause) == self.own_clause()),
             None if self.is_unmarked() => place(source).and_then(|at| self.is_in_own_where(at)),
-            None if self.has_inlined() => None,
-            None => Some(false),
+            None => self.loses_mark_when_moved(source).then_some(false),
         };
         is_here.map_or(Written::Unknown, |it| if it { Written::Here } else { Written::Elsewhere })
     }
@@ -175,13 +176,16 @@ impl Planner {
         }
     }
 
-    /// Whether the planner has taken in the body of a function, anywhere in the statement.
-    pub(super) fn has_inlined(self) -> bool {
-        // SAFETY: the list holds what its name says. The planner notes each such function there.
-        unsafe {
-            pointers::<pg_sys::PlanInvalItem>((*self.info().glob).invalItems)
-                .into_iter()
-                .any(|item| (*item).cacheId == pg_sys::SysCacheIdentifier::PROCOID as c_int)
+    /// Whether it is of a kind that comes without its mark from `HAVING` or an enclosing query: a
+    /// boolean group by itself, or an equality which that query's planner has derived.
+    fn loses_mark_when_moved(self, condition: Expr) -> bool {
+        match condition.shape() {
+            Shape::Column { .. } => true,
+            Shape::Not(operand) => self.loses_mark_when_moved(operand),
+            _ => {
+                let is_made = sides(condition).is_some() && place(condition) == Some(-1);
+                is_made && !self.info().parent_root.is_null()
+            }
         }
     }
 
@@ -200,7 +204,8 @@ impl Planner {
         let is_typed_so = |at| at >= 0 && self.places_with_one_column().contains(&at);
         let names_one_column =
             |at| Mark::at(at).map_or_else(|| is_typed_so(at), |it| it.names_one_column);
-        !self.sources(condition).any(|source| {
+        let mut own = self.sources(condition).filter(|it| self.origin(*it) == Written::Here);
+        !own.any(|source| {
             !is_anywhere && !is_among(source, &tested)
                 || place(source).is_some_and(names_one_column)
         })
@@ -246,6 +251,24 @@ impl Planner {
     }
 }
 
+/// Respells the tests of booleans that would lose their marks.
+unsafe fn spell_out_booleans(nesting: &Nesting, query: usize) {
+    let respell = |it: &Expr| match names_one_column(*it) {
+        true => spelled_out(*it, nesting, query),
+        false => *it,
+    };
+    for clause in clauses(Expr(nesting.query(query).jointree.cast())) {
+        // SAFETY: the field is of a node of the query, and holds nothing or an expression.
+        unsafe {
+            let parts = conjuncts(Expr(*clause));
+            let respelled: Vec<_> = parts.iter().map(respell).collect();
+            if respelled != parts {
+                *clause = pg_sys::make_ands_explicit(Expr::list(&respelled)).cast();
+            }
+        }
+    }
+}
+
 /// Gives `OFFSET 0` to each subquery that is one row of a key and more, so that it stays a
 /// relation as it would with two rows.
 unsafe fn keep_single_rows(query: &Query) {
@@ -268,85 +291,6 @@ unsafe fn keep_single_rows(query: &Query) {
             }
         }
     }
-}
-
-/// Respells each test of a boolean that a subquery passes on from a foreign table. Of `online` or
-/// `online = $1`, the planner would leave only the subquery's own node, which has no mark.
-unsafe fn spell_out_booleans(nesting: &Nesting, query: usize) {
-    let is_passed_on = |column| is_ours_by_subquery(column, nesting, query);
-    let spelled = |condition: Expr| {
-        let truth = |value| {
-            // SAFETY: it only makes a node.
-            Expr(unsafe { pg_sys::makeBoolConst(value, false) })
-        };
-        let (column, value) =
-            match condition.shape() {
-                Shape::Not(operand) => (operand, truth(false)),
-                Shape::Comparison { operator, left, right, is_any: false }
-                    if operator.oid.to_u32() == pg_sys::BooleanEqualOperator =>
-                {
-                    if is_passed_on(left) { (left, right) } else { (right, left) }
-                }
-                _ => (condition, truth(true)),
-            };
-        (is_passed_on(column) && names_one_column(condition)).then(|| equals_any(column, value))
-    };
-    for clause in clauses(Expr(nesting.query(query).jointree.cast())) {
-        // SAFETY: the field is of a node of the query, and holds nothing or an expression.
-        unsafe {
-            let parts = conjuncts(Expr(*clause));
-            if parts.iter().any(|part| spelled(*part).is_some()) {
-                let parts: Vec<_> = parts.into_iter().map(|it| spelled(it).unwrap_or(it)).collect();
-                *clause = pg_sys::make_ands_explicit(Expr::list(&parts)).cast();
-            }
-        }
-    }
-}
-
-/// `boolean = ANY (ARRAY[value])`.
-fn equals_any(boolean: Expr, value: Expr) -> Expr {
-    let array = pg_sys::ArrayExpr {
-        xpr: pg_sys::Expr { type_: NodeTag::T_ArrayExpr },
-        array_typeid: pg_sys::BOOLARRAYOID,
-        element_typeid: pg_sys::BOOLOID,
-        elements: Expr::list(&[value]),
-        location: -1,
-        ..Default::default()
-    };
-    let test = pg_sys::ScalarArrayOpExpr {
-        xpr: pg_sys::Expr { type_: NodeTag::T_ScalarArrayOpExpr },
-        opno: pg_sys::BooleanEqualOperator.into(),
-        opfuncid: pg_sys::F_BOOLEQ.into(),
-        useOr: true,
-        args: Expr::list(&[boolean, Expr(allocate(array).cast())]),
-        ..Default::default()
-    };
-    Expr(allocate(test).cast())
-}
-
-/// Whether subqueries or CTEs pass the column on from one of the wrapper's tables.
-fn is_ours_by_subquery(mut column: Expr, nesting: &Nesting, query: usize) -> bool {
-    let mut level = query;
-    while let Shape::Column { rel, number } = column.shape()
-        && let Some(entry) = entries(nesting.query(level)).nth(rel as usize - 1)
-    {
-        let Some(rows) = nesting.rows_of(level, entry) else {
-            return level != query && is_ours(entry);
-        };
-        let outputs = nesting.query(rows).targetList;
-        // SAFETY: a look-up that returns null for no match.
-        let Some(output) = (unsafe { pg_sys::get_tle_by_resno(outputs, number).as_ref() }) else {
-            break;
-        };
-        (column, level) = (Expr(output.expr.cast()), rows);
-    }
-    false
-}
-
-fn is_ours(entry: &RangeTblEntry) -> bool {
-    entry.rtekind == RTEKind::RTE_RELATION
-        && entry.relkind as u8 == pg_sys::RELKIND_FOREIGN_TABLE
-        && callbacks::wraps(entry.relid)
 }
 
 /// Whether it was a subquery, or a function of constants. A query without `FROM` has a row too.
