@@ -270,6 +270,45 @@ def test_own_condition_in_doubt_never_lowers_a_figure_under_epsilon(both: Loopba
         assert both.run(query) == [("north", 40)] * 2
 
 
+@pytest.mark.parametrize(
+    ("group", "rows", "condition"),
+    [
+        ("online", "viewed", "wanted(online, true)"),
+        ("online", "viewed", "online === true"),
+        ("online", "viewed", "CASE WHEN 1 = 1 THEN online ELSE true END"),
+        ("online", "viewed", "CASE WHEN 1 = 2 THEN true ELSE NOT online END"),
+        ("online", "viewed", "1 = 2 OR online AND campaign = 'tv'"),
+        ("online", "(SELECT *, NOT online AS offline FROM far.sales) s", "offline"),
+        ("online", "flagged", "is_online"),
+        ("region", "viewed", "is_north(region)"),
+        ("region", "flagged", "in_north"),
+        ("region", "flagged", "in_north = true"),
+    ],
+)
+def test_own_condition_that_looks_like_havings_is_refused_under_epsilon(
+    both: Loopback, group: str, rows: str, condition: str
+) -> None:
+    """All that the planner leaves of each is a bare boolean, or an equality from the catalog."""
+    sell_both_ways(both)
+    both.run("""
+        CREATE VIEW viewed AS TABLE far.sales;
+        CREATE VIEW flagged AS
+            SELECT *, region = 'north' AS in_north, online AND true AS is_online FROM far.sales;
+        CREATE FUNCTION wanted(boolean, boolean) RETURNS boolean IMMUTABLE
+            RETURN $2 IS NULL OR $1 = $2;
+        CREATE OPERATOR === (FUNCTION = wanted, LEFTARG = boolean, RIGHTARG = boolean);
+        CREATE FUNCTION is_north(text) RETURNS boolean IMMUTABLE RETURN $1 = 'north'""")
+    report = f"""SELECT {group}, count(DISTINCT email) AS n FROM {rows} JOIN exposures USING (email)
+                 WHERE {condition} GROUP BY 1"""
+    for query in [
+        f"{report} HAVING count(DISTINCT email) > 0",
+        f"SELECT * FROM ({report}) r WHERE n > 0",
+    ]:
+        with pytest.raises(psycopg.errors.InsufficientPrivilege, match="column or a CTE"):
+            both.run(query)
+    assert both.audit() == []
+
+
 def test_conditions_on_a_report_under_epsilon_are_not_doubted(both: Loopback) -> None:
     sell_both_ways(both)
     report = "SELECT {0}, count(DISTINCT email) AS n FROM viewed JOIN exposures USING (email)"
@@ -277,7 +316,10 @@ def test_conditions_on_a_report_under_epsilon_are_not_doubted(both: Loopback) ->
     both.run(f"""
         CREATE FUNCTION twice(bigint) RETURNS bigint IMMUTABLE RETURN 2 * $1;
         CREATE TABLE regions AS SELECT DISTINCT region FROM near.sales;
+        CREATE TABLE flags AS SELECT true AS is_active;
         CREATE VIEW viewed AS TABLE far.sales;
+        CREATE VIEW active AS SELECT email, is_active
+            FROM (SELECT DISTINCT email FROM exposures) l, flags;
         CREATE VIEW by_region AS {report.format("region")};
         CREATE VIEW by_online AS {report.format("online")}""")
     for query in [
@@ -285,11 +327,59 @@ def test_conditions_on_a_report_under_epsilon_are_not_doubted(both: Loopback) ->
         f"{report.format('online')} HAVING online AND twice(count(DISTINCT email)) >= 0",
         "SELECT twice(n) FROM by_region JOIN regions USING (region) WHERE region = 'north'",
         "SELECT twice(n) FROM by_online WHERE NOT online",
+        """SELECT count(DISTINCT email) FROM viewed JOIN active USING (email)
+           WHERE is_active AND starts_with(active.email, 'e') GROUP BY online HAVING online""",
+        """SELECT count(DISTINCT email) FROM viewed
+           WHERE email IN (SELECT * FROM unnest('{e1,e2}'::text[]))
+           GROUP BY online HAVING online""",
         """WITH x AS (SELECT * FROM by_region WHERE region <> 'south')
            SELECT n / (SELECT sum(n) FROM x) FROM x""",
     ]:
         assert told(both.connection, query) == [], query
         assert len(both.run(query)) == 1, query
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "campaign IS DISTINCT FROM 'radio'",
+        "NOT coalesce(campaign = 'radio', false)",
+        "CASE WHEN saw_tv THEN true ELSE campaign IS NULL END",
+        "is_tv(campaign)",
+        "saw_tv",
+        "is_late",
+    ],
+)
+def test_condition_on_local_columns_casts_no_doubt(both: Loopback, condition: str) -> None:
+    sell_both_ways(both)
+    both.run("""
+        CREATE FUNCTION is_tv(text) RETURNS boolean IMMUTABLE RETURN $1 = 'tv';
+        CREATE TABLE regions AS SELECT DISTINCT region FROM near.sales;
+        CREATE VIEW seen AS SELECT email, campaign, seen_on > '2026-11-08' AS is_late,
+            bool_or(campaign = 'tv') AS saw_tv FROM exposures GROUP BY 1, 2, 3;
+        CREATE VIEW joined AS SELECT * FROM far.sales JOIN seen USING (email)""")
+    for rows in ["far.sales JOIN seen USING (email)", "joined"]:
+        report = f"SELECT {{}}, count(DISTINCT email) FROM {rows} WHERE {condition} GROUP BY 1"
+        for query in [
+            f"{report.format('online')} HAVING online",
+            f"SELECT * FROM ({report.format('online')}) r WHERE online",
+            f"""SELECT * FROM ({report.format("region")}) r JOIN regions USING (region)
+                WHERE region = 'north'""",
+        ]:
+            assert told(both.connection, query) == [], query
+            assert len(both.run(query)) == 1, query
+
+
+def test_generated_column_is_not_taken_for_a_condition_from_outside(both: Loopback) -> None:
+    """From 18 on, the planner puts its expression in its place. Before, the owner lacks it."""
+    sell_both_ways(both)
+    is_virtual = both.connection.info.server_version >= 180000
+    both.run(f"""ALTER FOREIGN TABLE far.sales ADD in_north boolean
+        GENERATED ALWAYS AS (region = 'north') {"VIRTUAL" if is_virtual else "STORED"}""")
+    with pytest.raises(psycopg.Error, match="column or a CTE" if is_virtual else "in_north"):
+        both.run("""SELECT * FROM (SELECT region, count(DISTINCT email) AS n
+            FROM far.sales JOIN exposures USING (email) WHERE in_north GROUP BY 1) r WHERE n > 0""")
+    assert both.audit() == []
 
 
 def test_any_test_of_a_views_boolean_goes_to_the_owner_beside_having(both: Loopback) -> None:

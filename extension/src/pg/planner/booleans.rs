@@ -5,7 +5,7 @@
 
 use pgrx::pg_sys::{self, BoolExprType, NodeTag};
 
-use super::nesting::{Nesting, entries, is_ours};
+use super::nesting::Nesting;
 use super::{Expr, Shape};
 use crate::pg::allocate;
 
@@ -13,7 +13,7 @@ use crate::pg::allocate;
 pub(super) fn spelled_out(condition: Expr, nesting: &Nesting, query: usize) -> Expr {
     // SAFETY: it only raises an error, for a condition that is nested too deeply.
     unsafe { pg_sys::check_stack_depth() };
-    let is_passed_on = |column| is_ours_by_subquery(column, nesting, query);
+    let is_passed_on = |column| nesting.passes_on_ours(column, query);
     let each =
         |parts: &[Expr]| Vec::from_iter(parts.iter().map(|it| spelled_out(*it, nesting, query)));
     let not = |operand| logic(BoolExprType::NOT_EXPR, &[operand]);
@@ -64,23 +64,4 @@ fn equals_any(boolean: Expr, value: Expr) -> Expr {
         ..Default::default()
     };
     Expr(allocate(test).cast())
-}
-
-/// Whether subqueries or CTEs pass the column on from one of the wrapper's tables.
-fn is_ours_by_subquery(mut column: Expr, nesting: &Nesting, query: usize) -> bool {
-    let mut level = query;
-    while let Shape::Column { rel, number } = column.shape()
-        && let Some(entry) = entries(nesting.query(level)).nth(rel as usize - 1)
-    {
-        let Some(rows) = nesting.rows_of(level, entry) else {
-            return level != query && is_ours(entry);
-        };
-        let outputs = nesting.query(rows).targetList;
-        // SAFETY: a look-up that returns null for no match.
-        let Some(output) = (unsafe { pg_sys::get_tle_by_resno(outputs, number).as_ref() }) else {
-            break;
-        };
-        (column, level) = (Expr(output.expr.cast()), rows);
-    }
-    false
 }

@@ -2,6 +2,7 @@
 
 mod booleans;
 pub mod callbacks;
+mod lasting;
 mod nesting;
 mod path;
 mod sets;

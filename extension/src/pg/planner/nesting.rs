@@ -1,10 +1,11 @@
 //! The queries of a statement that has yet to be planned, and which of them reads which.
 
+use std::collections::HashSet;
 use std::ffi::{CStr, c_int, c_void};
 
 use pgrx::pg_sys::{self, CommonTableExpr, Node, NodeTag, Query, RTEKind, RangeTblEntry};
 
-use super::callbacks;
+use super::{Expr, Shape, callbacks};
 use crate::pg::pointers;
 
 /// The statement, which has the number 0, and all queries in it.
@@ -77,9 +78,58 @@ impl Nesting {
         (0..self.queries.len()).map(nearest).collect()
     }
 
-    /// The subquery or CTE that an entry of this query reads.
-    pub fn rows_of(&self, reader: usize, entry: &RangeTblEntry) -> Option<usize> {
-        self.number_of(self.cte(reader, entry).map_or(entry.subquery, |cte| cte.ctequery.cast()))
+    /// Whether subqueries or CTEs pass this query's column on from one of the wrapper's tables.
+    pub fn passes_on_ours(&self, mut column: Expr, query: usize) -> bool {
+        let mut level = query;
+        while let Shape::Column { rel, number } = column.shape()
+            && let Some(entry) = entries(self.query(level)).nth(rel as usize - 1)
+        {
+            let Some(output) = self.output(level, entry, number) else {
+                return level != query && is_ours(entry);
+            };
+            (column, level) = output;
+        }
+        false
+    }
+
+    /// Whether this query's expression is known to read nothing of the wrapper's tables, not even
+    /// through what its subqueries and CTEs compute.
+    pub fn is_local(&self, expr: Expr, query: usize) -> bool {
+        let (mut seen, mut unseen) = (HashSet::new(), vec![(expr, query)]);
+        while let Some((expr, level)) = unseen.pop() {
+            for node in expr.nodes() {
+                let Shape::Column { rel, number } = node.shape() else {
+                    // SAFETY: every node has a tag.
+                    match unsafe { (*node.0).type_ } {
+                        // It is an enclosing query's column, or a query that can name any.
+                        NodeTag::T_Var | NodeTag::T_SubLink => return false,
+                        _ => continue,
+                    }
+                };
+                let entry = entries(self.query(level)).nth(rel as usize - 1);
+                let Some(entry) = entry.filter(|entry| !is_ours(entry)) else { return false };
+                let passes_on = matches!(
+                    entry.rtekind,
+                    RTEKind::RTE_SUBQUERY | RTEKind::RTE_CTE | RTEKind::RTE_JOIN
+                );
+                match self.output(level, entry, number) {
+                    Some(output) => unseen.extend(seen.insert(output.0.0).then_some(output)),
+                    None if passes_on || entry.lateral => return false,
+                    None => {}
+                }
+            }
+        }
+        true
+    }
+
+    /// The expression behind a column of a subquery or CTE, and the number of the query it is in.
+    fn output(&self, reader: usize, entry: &RangeTblEntry, column: i16) -> Option<(Expr, usize)> {
+        let query = self.cte(reader, entry).map_or(entry.subquery, |cte| cte.ctequery.cast());
+        let rows = self.number_of(query)?;
+        // SAFETY: a look-up that returns null for no match.
+        let output =
+            unsafe { pg_sys::get_tle_by_resno(self.query(rows).targetList, column).as_ref() }?;
+        Some((Expr(output.expr.cast()), rows))
     }
 
     fn number_of(&self, query: *mut Query) -> Option<usize> {

@@ -14,6 +14,7 @@ use std::ptr;
 use pgrx::pg_sys::{self, JoinType, Node, NodeTag, Query, RTEKind, RangeTblEntry};
 
 use super::booleans::spelled_out;
+use super::lasting::keep_marks;
 use super::nesting::{Nesting, entries, is_ours};
 use super::{Expr, Planner, Shape};
 use crate::pg::pointers;
@@ -36,6 +37,8 @@ pub enum Written {
 struct Mark {
     clause: Clause,
     names_one_column: bool,
+    /// Whether every condition of the `WHERE`s and `ON`s that are merged with it keeps its mark.
+    all_last: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,17 +57,20 @@ impl Mark {
             Clause::Shared => 1,
             Clause::Of(query) => 2 + query as c_int,
         };
-        FIRST_MARK - 2 * clause - c_int::from(self.names_one_column)
+        FIRST_MARK
+            - 4 * clause
+            - 2 * c_int::from(self.all_last)
+            - c_int::from(self.names_one_column)
     }
 
     fn at(place: c_int) -> Option<Self> {
         let code = (place <= FIRST_MARK).then(|| FIRST_MARK - place)?;
-        let clause = match code / 2 {
+        let clause = match code / 4 {
             0 => Clause::Having,
             1 => Clause::Shared,
             other => Clause::Of(other as usize - 2),
         };
-        Some(Self { clause, names_one_column: code % 2 == 1 })
+        Some(Self { clause, names_one_column: code & 1 != 0, all_last: code & 2 != 0 })
     }
 
     fn of(condition: Expr) -> Option<Self> {
@@ -85,18 +91,27 @@ pub(super) unsafe fn mark(statement: *mut Query) {
         if !queries.iter().any(|query| (**query).hasAggs) || !queries.iter().any(has_ours) {
             return;
         }
-        for (number, aggregating) in nesting.aggregating().into_iter().enumerate() {
-            let (query, own) = (queries[number], aggregating.map_or(Clause::Shared, Clause::Of));
+        let merged =
+            nesting.aggregating().into_iter().map(|it| it.map_or(Clause::Shared, Clause::Of));
+        let merged: Vec<_> = merged.enumerate().collect();
+        let joining = |number: usize| conditions(Expr(nesting.query(number).jointree.cast()));
+        let mut losing = Vec::new();
+        for &(number, own) in &merged {
             spell_out_booleans(&nesting, number);
+            losing.extend((!keep_marks(&joining(number), &nesting, number)).then_some(own));
+        }
+        for (number, own) in merged {
+            let query = queries[number];
+            let all_last = !losing.contains(&own) && !losing.contains(&Clause::Shared);
             if number > 0 {
-                (*query).stmt_len = Mark { clause: own, names_one_column: false }.place();
+                (*query).stmt_len = Mark { clause: own, names_one_column: false, all_last }.place();
             }
             let having = conjuncts(Expr((*query).havingQual)).into_iter();
-            let joining = conditions(Expr((*query).jointree.cast())).into_iter();
+            let joining = joining(number).into_iter();
             for (clause, condition) in
                 having.map(|it| (Clause::Having, it)).chain(joining.map(|it| (own, it)))
             {
-                let mark = Mark { clause, names_one_column: names_one_column(condition) };
+                let mark = Mark { clause, names_one_column: names_one_column(condition), all_last };
                 let places = condition.nodes().into_iter().filter_map(place_of);
                 places.for_each(|at| *at = mark.place());
             }
@@ -154,7 +169,7 @@ impl Planner {
             Some(Clause::Shared) => None,
             Some(clause) => Some(Some(clause) == self.own_clause()),
             None if self.is_unmarked() => place(source).and_then(|at| self.is_in_own_where(at)),
-            None => self.loses_mark_when_moved(source).then_some(false),
+            None => (self.own_marks_last() && self.loses_mark_when_moved(source)).then_some(false),
         };
         is_here.map_or(Written::Unknown, |it| if it { Written::Here } else { Written::Elsewhere })
     }
@@ -176,14 +191,22 @@ impl Planner {
         }
     }
 
+    /// Whether a condition without a mark cannot be one of this level's own.
+    fn own_marks_last(self) -> bool {
+        let mut marks = self.joins().nodes().into_iter().filter_map(Mark::of);
+        marks.any(|mark| Some(mark.clause) == self.own_clause() && mark.all_last)
+    }
+
     /// Whether it is of a kind that comes without its mark from `HAVING` or an enclosing query: a
-    /// boolean group by itself, or an equality which that query's planner has derived.
+    /// boolean group by itself, or an equality with a value which that query's planner has derived.
     fn loses_mark_when_moved(self, condition: Expr) -> bool {
         match condition.shape() {
             Shape::Column { .. } => true,
             Shape::Not(operand) => self.loses_mark_when_moved(operand),
             _ => {
-                let is_made = sides(condition).is_some() && place(condition) == Some(-1);
+                let has_value = |sides: [Expr; 2]| sides.iter().any(|it| columns(*it).is_empty());
+                let is_made =
+                    sides(condition).is_some_and(has_value) && place(condition) == Some(-1);
                 is_made && !self.info().parent_root.is_null()
             }
         }
