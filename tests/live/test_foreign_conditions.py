@@ -279,6 +279,7 @@ def test_own_condition_in_doubt_never_lowers_a_figure_under_epsilon(both: Loopba
         ("online", "viewed", "CASE WHEN 1 = 2 THEN true ELSE NOT online END"),
         ("online", "viewed", "1 = 2 OR online AND campaign = 'tv'"),
         ("online", "(SELECT *, NOT online AS offline FROM far.sales) s", "offline"),
+        ("online", "far.sales CROSS JOIN LATERAL (VALUES (NOT online)) v(offline)", "offline"),
         ("online", "flagged", "is_online"),
         ("region", "viewed", "is_north(region)"),
         ("region", "flagged", "in_north"),

@@ -112,11 +112,13 @@ impl Nesting {
                     entry.rtekind,
                     RTEKind::RTE_SUBQUERY | RTEKind::RTE_CTE | RTEKind::RTE_JOIN
                 );
-                match self.output(level, entry, number) {
-                    Some(output) => unseen.extend(seen.insert(output.0.0).then_some(output)),
+                let source = match self.output(level, entry, number) {
+                    Some(output) => output,
                     None if passes_on || entry.lateral => return false,
-                    None => {}
-                }
+                    // `VALUES` can name an enclosing query's columns. A table has no such list.
+                    None => (Expr(entry.values_lists.cast()), level),
+                };
+                unseen.extend(seen.insert(source.0.0).then_some(source));
             }
         }
         true
