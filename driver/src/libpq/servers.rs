@@ -133,16 +133,21 @@ impl Servers {
         Ok(Line { libpq, number, may_lag, in_flight: 0, servers, fault })
     }
 
-    /// The host whose turn a part is, among the best of those that it has not tried.
+    /// The host whose turn a part is. If that has failed, the best of those that the part has not
+    /// tried. Other parts keep their hosts, or it would depend on timing whether some stay idle.
     fn turn(&self, part: usize, tried: &[usize], spares_primary: bool) -> Option<usize> {
-        let state = self.state();
-        let is_last = |host: &usize| {
-            state.failed.contains(host) || (spares_primary && state.primary == Some(*host))
-        };
-        let untried = (0..self.listed.count()).filter(|host| !tried.contains(host));
+        let (state, listed) = (self.state(), 0..self.listed.count());
+        let is_spared = |host: &usize| spares_primary && state.primary == Some(*host);
+        let is_last = |host: &usize| state.failed.contains(host) || is_spared(host);
+        let untried = listed.clone().filter(|host| !tried.contains(host));
         let (last, first): (Vec<_>, Vec<_>) = untried.partition(is_last);
-        let hosts = if first.is_empty() { last } else { first };
-        part.checked_rem(hosts.len()).map(|turn| hosts[turn])
+        let best = if first.is_empty() { last } else { first };
+
+        let in_turn = Vec::from_iter(listed.filter(|host| !is_spared(host)));
+        let own = in_turn.iter().cycle().nth(part).filter(|host| best.contains(host));
+        // The hosts at the end of the list have the fewest parts of their own.
+        let round = part / in_turn.len().max(1);
+        own.or_else(|| best.iter().rev().cycle().nth(round)).copied()
     }
 
     fn run(
@@ -309,9 +314,19 @@ mod tests {
         assert_eq!(turns(&[], false), [0, 1, 2, 0]);
         assert_eq!(turns(&[], true), [1, 2, 1, 2]);
         servers.state().failed.push(1);
-        assert_eq!(turns(&[], false), [0, 2, 0, 2]);
+        assert_eq!(turns(&[], false), [0, 2, 2, 0]);
+        assert_eq!(turns(&[], true), [2; 4]);
         assert_eq!(turns(&[0, 2], false), [1; 4]);
         assert_eq!(servers.turn(0, &[0, 1, 2], false), None);
+    }
+
+    #[test]
+    fn only_the_parts_of_a_failed_host_move_and_the_others_share_them() {
+        let servers = Servers::new("host=/a,/b,/c port=1", None, "i").unwrap();
+        let turns = || [0, 1, 2, 3, 4, 5].map(|part| servers.turn(part, &[], false).unwrap());
+        assert_eq!(turns(), [0, 1, 2, 0, 1, 2]);
+        servers.state().failed.push(0);
+        assert_eq!(turns(), [2, 1, 2, 1, 1, 2]);
     }
 
     #[test]
