@@ -117,6 +117,11 @@ impl SampleIndex {
         Self { is_in_steps: true, ..self }
     }
 
+    /// Whether the grant gives the rows, so that the client works out a report.
+    pub fn may_join(&self) -> bool {
+        self.privacy.is_none() && self.min_count.is_none()
+    }
+
     pub fn digest(&self, key: i64) -> Option<Digest> {
         self.index.layout.key.digest(&[Some(Part::Integer(key))])
     }
@@ -137,7 +142,7 @@ impl SampleIndex {
     pub fn description(&mut self) -> Result<Description> {
         let sizes = Sizes::read(&self.index, &mut self.store)?;
         let Description { index, mut rights, .. } = sent::describe(&self.index.layout, sizes);
-        if self.privacy.is_some() || self.min_count.is_some() {
+        if !self.may_join() {
             let (queries, privacy) = (vec![QueryKind::Count, QueryKind::Sum], self.privacy.clone());
             let (min_count, exact) = (self.min_count.unwrap_or(0), privacy.is_none());
             rights = Rights { queries, privacy, protocols: None, min_count, exact, ..rights };

@@ -129,10 +129,13 @@ fn messages(protocol: Protocol) -> Run {
             }
             seen += 1;
         };
-        use ErrorKind::{Changed, Denied, Limit, Malformed, Withheld};
+        use ErrorKind::{Changed, Denied, Limit, Malformed, OutOfRange, Withheld};
         // An edited pass or seal is refused by the step that it is shown to.
         let of_passes: &[_] = if table.is_in_steps { &[Changed, Denied] } else { &[] };
-        let kinds = [&[Malformed, Limit, Withheld], of_passes].concat();
+        // To a client that adds up the rows, an edited value is one of the owner's, such as NaN.
+        let reads_rows = table.may_join() && matches!(query, Query::Report(_));
+        let of_rows: &[_] = if reads_rows { &[OutOfRange] } else { &[] };
+        let kinds = [&[Malformed, Limit, Withheld], of_passes, of_rows].concat();
         allow(table.ask(protocol, query, None, &mut tap), &kinds);
     })
 }
@@ -255,6 +258,18 @@ mod tests {
             for _ in 0..3 {
                 run(&[&[case], &generator.array::<{ SAMPLE_BYTES - 1 }>()[..]].concat());
             }
+        }
+    }
+
+    /// Where the rows lie in the last reply is random, so the edit hits a date one time in several.
+    #[test]
+    fn a_report_from_joined_rows_survives_a_garbled_date() {
+        let (mut run, cases) = (messages(Protocol::Vole), cases(Protocol::Vole));
+        let has_window = |query| query == Query::Report(Shape::ALL[2]);
+        let case = cases.iter().position(|(table, query)| table.may_join() && has_window(*query));
+        let (last_reply, clear_a_byte) = (9, [0xc1, 0, 0x83, 0xe4]);
+        for _ in 0..60 {
+            run(&[[case.unwrap() as u8, 0, last_reply].as_slice(), &clear_a_byte].concat());
         }
     }
 
