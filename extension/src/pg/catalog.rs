@@ -156,6 +156,15 @@ pub fn access_method(name: &std::ffi::CStr) -> Option<(Oid, Oid)> {
     }
 }
 
+/// Whether a function is written in SQL. The planner inlines none in another language.
+pub fn is_in_sql(function: Oid) -> bool {
+    /// PostgreSQL's `SQLlanguageId`, which pgrx lacks.
+    const SQL_LANGUAGE: u32 = 14;
+    let language = |row: &pg_sys::FormData_pg_proc| row.prolang.to_u32();
+    // SAFETY: that cache holds rows of pg_proc.
+    unsafe { cached(Cache::PROCOID, function, language) == Some(SQL_LANGUAGE) }
+}
+
 /// A function that takes no arguments.
 pub fn function_in(schema: Oid, name: &str) -> Option<Oid> {
     // SAFETY: the cache's three keys are a name, a vector of argument types and a schema.

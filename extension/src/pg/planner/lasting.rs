@@ -4,15 +4,11 @@
 //! function, or the expression behind a boolean column that a subquery computes or a table
 //! generates.
 
-use std::ffi::c_int;
-
-use pgrx::pg_sys::{self, NodeTag, Oid, RTEKind, RangeTblEntry};
+use pgrx::pg_sys::{self, NodeTag, RTEKind, RangeTblEntry};
 
 use super::nesting::{Nesting, entries};
 use super::{Expr, Shape};
-
-/// PostgreSQL's `SQLlanguageId`, which pgrx lacks.
-const SQL_LANGUAGE: u32 = 14;
+use crate::pg::catalog::is_in_sql;
 
 /// Whether all that the planner can make of these conditions of that query has a mark, as far as
 /// it may be about a foreign table. A function in `FROM` can bring conditions that have none.
@@ -32,8 +28,7 @@ fn keeps_mark(condition: Expr, nesting: &Nesting, query: usize) -> bool {
         Shape::And(parts) | Shape::Or(parts) => all(&parts),
         Shape::Not(operand) => all(&[operand]),
         Shape::Column { rel, number } => {
-            let entry = entries(nesting.query(query)).nth(rel as usize - 1);
-            entry.is_some_and(|entry| is_plain_column(entry, number))
+            nesting.entry(query, rel).is_some_and(|entry| is_plain_column(entry, number))
                 || nesting.is_local(condition, query)
         }
         Shape::Comparison { operator, left, right, is_any: false } => match operator.oid.to_u32() {
@@ -71,20 +66,5 @@ fn calls_sql(Expr(node): Expr) -> bool {
     unsafe {
         pgrx::is_a(node, NodeTag::T_FuncExpr)
             && is_in_sql((*node.cast::<pg_sys::FuncExpr>()).funcid)
-    }
-}
-
-/// The planner inlines no function in another language.
-fn is_in_sql(function: Oid) -> bool {
-    // SAFETY: that cache holds rows of pg_proc, and the row is read before it is released.
-    unsafe {
-        let cache = pg_sys::SysCacheIdentifier::PROCOID as c_int;
-        let tuple = pg_sys::SearchSysCache1(cache, function.into());
-        if tuple.is_null() {
-            return false;
-        }
-        let language = (*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_proc>(tuple)).prolang;
-        pg_sys::ReleaseSysCache(tuple);
-        language.to_u32() == SQL_LANGUAGE
     }
 }

@@ -78,11 +78,16 @@ impl Nesting {
         (0..self.queries.len()).map(nearest).collect()
     }
 
+    /// The relation that this query's columns name by that number.
+    pub fn entry(&self, query: usize, rel: i32) -> Option<&RangeTblEntry> {
+        entries(self.query(query)).nth(rel as usize - 1)
+    }
+
     /// Whether subqueries or CTEs pass this query's column on from one of the wrapper's tables.
     pub fn passes_on_ours(&self, mut column: Expr, query: usize) -> bool {
         let mut level = query;
         while let Shape::Column { rel, number } = column.shape()
-            && let Some(entry) = entries(self.query(level)).nth(rel as usize - 1)
+            && let Some(entry) = self.entry(level, rel)
         {
             let Some(output) = self.output(level, entry, number) else {
                 return level != query && is_ours(entry);
@@ -106,8 +111,9 @@ impl Nesting {
                         _ => continue,
                     }
                 };
-                let entry = entries(self.query(level)).nth(rel as usize - 1);
-                let Some(entry) = entry.filter(|entry| !is_ours(entry)) else { return false };
+                let Some(entry) = self.entry(level, rel).filter(|entry| !is_ours(entry)) else {
+                    return false;
+                };
                 let passes_on = matches!(
                     entry.rtekind,
                     RTEKind::RTE_SUBQUERY | RTEKind::RTE_CTE | RTEKind::RTE_JOIN
